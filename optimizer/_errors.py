@@ -1,0 +1,49 @@
+"""The errors einplan raises. Each is also the builtin that NumPy or Python raises for the same fault."""
+
+
+class EinplanError(Exception):
+    """The base of every error that einplan raises on purpose."""
+
+
+class SubscriptError(EinplanError, ValueError):
+    """The subscripts cannot be parsed, or do not fit the operands' orders."""
+
+
+class ShapeError(EinplanError, ValueError):
+    """Two axes that must agree in size do not."""
+
+
+class OptionError(EinplanError, ValueError):
+    """An option has a value that it does not take."""
+
+
+class OperandError(EinplanError, ValueError):
+    """An operand's contents are inconsistent, or outside the operation's domain."""
+
+
+class DTypeError(EinplanError, TypeError):
+    """An operand's type is unsupported, or cannot be cast as asked."""
+
+
+class StatisticsError(EinplanError, ValueError):
+    """Statistics are malformed or contradict each other."""
+
+
+class PlanError(EinplanError, ValueError):
+    """A plan is malformed, or does not compute its query."""
+
+
+class FileFormatError(EinplanError, ValueError):
+    """A file's contents are damaged or ambiguous."""
+
+
+class FileAccessError(EinplanError, OSError):
+    """A file cannot be opened, read or written."""
+
+
+class MissingFileError(FileAccessError, FileNotFoundError):
+    """A file does not exist."""
+
+
+class MemoryLimitError(EinplanError, MemoryError):
+    """The work needs more memory than it may take."""

@@ -1,0 +1,119 @@
+"""Reading NumPy's two spellings of an einsum into one label per axis."""
+
+import operator
+import string
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from optimizer._errors import SubscriptError
+
+ELLIPSIS = "..."
+Term = tuple[str, ...]
+
+
+class Subscripts(NamedTuple):
+    """Labels as written, with `ELLIPSIS` still in place. `output` is None where it is implicit."""
+
+    inputs: tuple[Term, ...]
+    output: Term | None
+
+
+@lru_cache(maxsize=1024)
+def parse(text: str) -> Subscripts:
+    left, arrow, right = text.partition("->")
+    inputs = tuple(_parse_term(term, text) for term in left.split(","))
+    return Subscripts(inputs, _parse_term(right, text) if arrow else None)
+
+
+def _parse_term(term: str, text: str) -> Term:
+    pieces = term.split(ELLIPSIS)
+    if len(pieces) > 2:
+        raise SubscriptError(f"the term {term!r} has more than one ellipsis")
+    labels: list[str] = []
+    for number, piece in enumerate(pieces):
+        if number:
+            labels.append(ELLIPSIS)
+        for char in piece:
+            # opt_einsum and cotengra continue past the 52 letters with any character from U+00C0 on.
+            if char in string.ascii_letters or (char >= "\xc0" and not char.isspace()):
+                labels.append(char)
+            elif not char.isspace():
+                raise SubscriptError(
+                    f"invalid character {char!r} in the subscripts {text!r}: "
+                    "write letters, with ',' between operands, '...' for the other axes and one '->'"
+                )
+    return tuple(labels)
+
+
+def split_arguments(first: Any, rest: tuple[Any, ...]) -> tuple[Subscripts, tuple[Any, ...]]:
+    """Tell `subscripts, *operands` from `operand, labels, ..., [output labels]`."""
+    if isinstance(first, str):
+        return parse(first), rest
+    if isinstance(first, bytes):
+        return parse(first.decode("latin-1")), rest
+    if not rest:
+        raise SubscriptError("give subscripts and operands, or operands each followed by a list of labels")
+    arguments = (first, *rest)
+    paired = len(arguments) // 2 * 2
+    inputs = tuple(map(_interleaved_term, arguments[1:paired:2]))
+    output = _interleaved_term(arguments[-1]) if len(arguments) % 2 else None
+    return Subscripts(inputs, output), arguments[:paired:2]
+
+
+def _interleaved_term(labels: Any) -> Term:
+    try:
+        numbers = [label if label is Ellipsis else operator.index(label) for label in labels]
+    except TypeError:
+        raise SubscriptError(
+            f"each operand must be followed by a list of integers and at most one Ellipsis, not {labels!r}"
+        ) from None
+    if numbers.count(Ellipsis) > 1 or any(n is not Ellipsis and n < 0 for n in numbers):
+        raise SubscriptError(f"the labels {labels!r} may hold no negative number and at most one Ellipsis")
+    return tuple(ELLIPSIS if number is Ellipsis else str(number) for number in numbers)
+
+
+def expand(subscripts: Subscripts, orders: Sequence[int]) -> tuple[tuple[Term, ...], Term]:
+    """One label for each axis of each operand and of the output. Ellipsis axes are '.1', '.2', from the right."""
+    if len(subscripts.inputs) != len(orders):
+        raise SubscriptError(
+            f"the subscripts name {len(subscripts.inputs)} operand(s), but {len(orders)} were given"
+        )
+    inputs = []
+    widest = 0
+    for number, (term, order) in enumerate(zip(subscripts.inputs, orders, strict=True)):
+        spare = order - len(term) + (ELLIPSIS in term)
+        if spare < 0 or (spare and ELLIPSIS not in term):
+            raise SubscriptError(
+                f"operand {number} has {order} axes, but its subscripts {spell(term)!r} name {order - spare}"
+            )
+        widest = max(widest, spare)
+        inputs.append(_fill_ellipsis(term, spare))
+
+    counts = Counter(label for term in subscripts.inputs for label in term if label != ELLIPSIS)
+    output = subscripts.output
+    if output is None:
+        # Sorting by length first puts interleaved labels in numeric order.
+        once = sorted((label for label, n in counts.items() if n == 1), key=lambda s: (len(s), s))
+        output = (ELLIPSIS, *once)
+    if widest and ELLIPSIS not in output:
+        raise SubscriptError(f"the operands' '...' stands for {widest} axes, so the output needs '...' too")
+    for label, repeats in Counter(output).items():
+        if repeats > 1:
+            raise SubscriptError(f"the output names index {label!r} more than once")
+        if label != ELLIPSIS and label not in counts:
+            raise SubscriptError(f"the output names index {label!r}, which no operand has")
+    return tuple(inputs), _fill_ellipsis(output, widest)
+
+
+def _fill_ellipsis(term: Term, axes: int) -> Term:
+    if ELLIPSIS not in term:
+        return term
+    at = term.index(ELLIPSIS)
+    return (*term[:at], *(f".{n}" for n in range(axes, 0, -1)), *term[at + 1 :])
+
+
+def spell(term: Sequence[str]) -> str:
+    letters = all(label == ELLIPSIS or (len(label) == 1 and not label.isdigit()) for label in term)
+    return ("" if letters else " ").join(term)
