@@ -1,0 +1,54 @@
+"""Turning checked coordinates into the SciPy array that einplan returns."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from optimizer._files.options import MAX_SIZE
+from optimizer._machine import require_bytes
+
+_CSR_ROWS = 2**27
+
+
+def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> Any:
+    """Repeated coordinates are added; stored zeros are kept."""
+    from scipy import sparse
+
+    index_type = np.int32 if max(*shape, len(values)) < 2**31 else np.int64
+    if values.dtype == np.float16:  # SciPy has none
+        values = values.astype(np.float32)
+    coo = sparse.coo_array((values, tuple(ids.astype(index_type, copy=False) for ids in coords)), shape=shape)
+    if len(shape) == 2 and shape[0] < _CSR_ROWS:
+        require_bytes(shape[0] * np.dtype(index_type).itemsize, f"a matrix of {shape[0]} rows")
+        return coo.tocsr()
+    if _may_repeat(coo.coords, shape):
+        coo.sum_duplicates()
+    return coo
+
+
+def _may_repeat(coords: Sequence[np.ndarray], shape: tuple[int, ...]) -> bool:
+    """Sorting one key is many times cheaper than `sum_duplicates`, and most files have no repeats."""
+    cells = np.zeros(len(coords[0]), np.uint64)
+    wraps = math.prod(shape) > MAX_SIZE
+    for ids, size in zip(coords, shape, strict=True):
+        # Where the key wraps, an odd factor keeps every bit in play. A collision costs time only.
+        cells *= np.uint64(size | wraps)
+        cells += ids.astype(np.uint64)
+    cells.sort()
+    return bool((cells[1:] == cells[:-1]).any())
+
+
+def simple_graph(rows: np.ndarray, columns: np.ndarray, nodes: int, file: object) -> Any:
+    """The symmetric 0/1 adjacency matrix, without loops."""
+    edge = rows != columns
+    if not edge.all():
+        loops = len(np.unique(rows[~edge]))
+        warnings.warn(f"{file}: dropped {loops} self-loop{'s' * (loops > 1)}", stacklevel=2)
+        rows, columns = rows[edge], columns[edge]
+    both_ways = np.concatenate([rows, columns]), np.concatenate([columns, rows])
+    graph = assemble(both_ways, np.ones(2 * len(rows), np.int64), (nodes, nodes))
+    graph.data[:] = 1
+    return graph

@@ -1,0 +1,128 @@
+"""Deciding which columns of an edge list or a CSV table are indices, and which holds the values."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from optimizer._files.columns import mostly_numeric, read_ids, read_names, read_values
+from optimizer._files.entries import Axis, Entries
+from optimizer._files.layout import ENDPOINT_TITLES, INDEX_TITLES, VALUE_TITLES, find_layout
+from optimizer._files.options import MAX_ORDER
+from optimizer._files.text import Table, Text
+
+
+def read_coordinates(text: Text, edge_list: bool) -> Entries:
+    source, options = text.source, text.source.options
+    delimiter, header, start = find_layout(text, blanks_first=edge_list)
+    table = Table(text, start, delimiter, strings=range(MAX_ORDER + 1) if options.names else ())
+    if start is None:
+        table.require_width(len(header) if header else source.order or 2, "")
+    titles = _drop_unused_columns(table, header)
+    if len(table.columns) < 2 and source.order != 1:
+        raise source.error("expected at least two fields on a line", start and start.number)
+
+    indices, value, graph = _roles(table, titles, edge_list)
+    if not 0 < len(indices) <= MAX_ORDER:
+        raise source.error(f"found {len(indices)} index columns, where 1 to {MAX_ORDER} are possible")
+    named = [options.names or not mostly_numeric(table.columns[c]) for c in indices]
+    if graph and any(named):
+        named = [True, True]
+    axes = tuple(
+        read_names(table, table.columns[c])
+        if by_name
+        else read_ids(table, table.columns[c], int(options.index_base or 0), may_be_names=True)
+        for c, by_name in zip(indices, named, strict=True)
+    )
+    if value is None:
+        values = np.ones(len(table), np.int64)
+    else:
+        advice = "; if this column holds no values, set the option values to false"
+        values = read_values(table, table.columns[value], advice)
+    entries = Entries(axes, values, graph=graph, locate=lambda row: f"line {table.line(row).number}")
+
+    if header is None and options.header is None and not edge_list and value is None and _may_be_header(axes):
+        raise table.error(0, "cannot tell whether this line is a header or an entry; set the option header")
+    if len(axes) == 2 and value is None and (entries.ties or not any(named)):
+        return replace(entries, graph=True)
+    return entries
+
+
+def _drop_unused_columns(table: Table, header: list[str] | None) -> list[str]:
+    """Drop empty columns, and the untitled row numbers that pandas and R write. Returns the titles left."""
+    titles = [*(header or ()), *[""] * len(table.columns)]
+    if header and header[-1] and len(header) > len(table.columns):
+        raise table.error(0, f"found {len(table.columns)} fields, but the header has {len(header)}")
+    if header and len(header) == len(table.columns) - 1 and _counts_rows(table.columns[0]):
+        titles.insert(0, "")
+    kept = [
+        c
+        for c, column in enumerate(table.columns)
+        if titles[c] or not (_is_empty(column) or (header and c == 0 and _counts_rows(column)))
+    ]
+    table.columns = [table.columns[c] for c in kept]
+    return [titles[c] for c in kept]
+
+
+def _is_empty(column: np.ndarray) -> bool:
+    # "{}" is what networkx writes after an edge that has no attributes.
+    return column.dtype == object and all(field in ("", "{}") for field in column)
+
+
+def _counts_rows(column: np.ndarray) -> bool:
+    return len(column) > 0 and mostly_numeric(column)
+
+
+def _roles(table: Table, titles: list[str], edge_list: bool) -> tuple[list[int], int | None, bool]:
+    """The index columns, the value column if there is one, and whether the rows are a graph's edges."""
+    order, has_values = table.text.source.order, table.text.source.options.values
+    columns = list(range(len(titles)))
+    numeric = [mostly_numeric(column) for column in table.columns]
+    titled = next((c for c in reversed(columns) if titles[c] in VALUE_TITLES), None)
+    ends = next(([titles.index(a), titles.index(b)] for a, b in ENDPOINT_TITLES if {a, b} <= {*titles}), None)
+    if ends is None and edge_list and len(columns) > 1:
+        ends = [0, 1]
+
+    if ends is not None and order in (None, 2):
+        rest = [c for c in columns if c not in ends]
+        if rest and len(table) and str(table.columns[rest[0]][0]).startswith("{"):
+            raise table.error(0, "cannot read networkx's attributes; write with write_weighted_edgelist")
+        labelled = (
+            len(rest) == 1 and numeric != [True] * 3 and (not numeric[rest[0]] or numeric[0] > numeric[1])
+        )
+        vector = not rest and edge_list and order is None and has_values
+        if not vector and (order == 2 or not labelled or has_values or numeric[:2] == [True, True]):
+            # After the weight, KONECT has a time. A titled table may have any number of attributes.
+            if titled is None and len(rest) > 2 and not any(titles) and has_values is not False:
+                raise table.error(
+                    0, f"an edge has at most 4 fields, not {len(columns)}; set the option format"
+                )
+            if titled is None and rest and (has_values or len(rest) == 1 or not any(titles)):
+                titled = rest[0]
+            if has_values and titled is None:
+                raise table.text.source.error("the option values is set, but there is no column of weights")
+            return ends, None if has_values is False else titled, True
+        if labelled and has_values is None:
+            has_values = False
+
+    if has_values is None and order is not None and len(columns) - order in (0, 1):
+        has_values = len(columns) > order
+    if has_values is None:
+        if titled is not None or titles[-1] in INDEX_TITLES:
+            has_values = titled is not None
+        elif len(columns) == 2:
+            whole = table.columns[1].dtype.kind in "iu" or table.text.source.options.names
+            has_values = numeric[1] and not (numeric[0] and whole)
+        else:
+            has_values = numeric[-1] or all(numeric[:-1])
+    value = (columns[-1] if titled is None else titled) if has_values else None
+    return [c for c in columns if c != value], value, False
+
+
+def _may_be_header(axes: tuple[Axis, ...]) -> bool:
+    """Whether the first row is all names that occur nowhere else."""
+    if any(axis.names is None for axis in axes) or not len(axes[0].ids):
+        return False
+    # Names are numbered as they first appear, so the first row's are numbered 0.
+    first = {name for axis in axes for name in (axis.names or ())[:1]}
+    others = (name for axis in axes for name in (axis.names or ())[1:])
+    return all(axis.ids[1:].all() for axis in axes) and first.isdisjoint(others)

@@ -1,0 +1,49 @@
+"""The file formats. To add one, write a module with `read` and `write`, and list it in `FORMATS`."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from optimizer._errors import OptionError
+from optimizer._files.entries import Contents
+from optimizer._files.formats import delimited, edge_list, frostt, matrix_market, npy, npz
+from optimizer._files.source import Source
+
+
+class Format(NamedTuple):
+    """`write` is given an ndarray or a SciPy sparse array, with a number of axes that is in `orders`."""
+
+    suffixes: tuple[str, ...]
+    read: Callable[[Source], Contents]
+    write: Callable[[BinaryIO, Any], None]
+    orders: range = range(65)
+
+
+_MATRICES = range(2, 3)
+_NO_SCALARS = range(1, 65)
+FORMATS = (
+    Format(("mtx", "mm"), matrix_market.read, matrix_market.write, _MATRICES),
+    Format(("tns",), frostt.read, frostt.write, _NO_SCALARS),
+    Format(("npy",), npy.read, npy.write),
+    Format(("npz",), npz.read, npz.write),
+    Format(("csv",), delimited.read, partial(delimited.write, delimiter=","), _NO_SCALARS),
+    Format(("tsv",), delimited.read, partial(delimited.write, delimiter="\t"), _NO_SCALARS),
+    Format(("edges", "txt", "edgelist", "el"), edge_list.read, edge_list.write, _MATRICES),
+)
+
+
+def find_format(path: Path, name: str | None, reading: bool) -> Format:
+    spelled = (path.name if name is None else str(name)).lower().removesuffix(".gz")
+    suffix = Path(spelled).suffix[1:] if name is None else spelled.lstrip(".")
+    by_suffix = {suffix: format for format in FORMATS for suffix in format.suffixes}
+    if suffix in by_suffix:
+        return by_suffix[suffix]
+    known = ", ".join(format.suffixes[0] for format in FORMATS)
+    if name is not None:
+        raise OptionError(f"unknown format {name!r}; the formats are {known}")
+    if reading and spelled.startswith("out."):  # KONECT's naming
+        return by_suffix["edges"]
+    raise OptionError(
+        f"{path}: the suffix names no format; use a suffix, or the option format, from: {known}"
+    )

@@ -1,0 +1,55 @@
+"""Edge lists as SNAP and KONECT publish them, and knowledge graphs as triples."""
+
+import re
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from optimizer._files.coordinates import read_coordinates
+from optimizer._files.entries import Axis, Entries, listing
+from optimizer._files.source import Source
+from optimizer._files.text import Text, write_rows
+
+_KONECT_KIND = re.compile(rb"\s*%\s*(sym|bip)\s")
+
+
+def read(source: Source) -> Entries:
+    text = Text(source, rb"[#%][^\r\n]*")
+    if text.data[:14].lower() == b"%%matrixmarket":
+        raise source.error("this is a Matrix Market file; set the option format to mtx", 1)
+    entries = read_coordinates(text, edge_list=True)
+    kind = _KONECT_KIND.match(text.data)
+    if kind is None or not entries.graph:
+        return entries
+    if kind[1] == b"sym":
+        return _both_ways(entries)
+    if source.options.simple_graph:
+        raise source.error("a bipartite graph numbers its two sides apart, so simple_graph cannot apply", 1)
+    return replace(entries, graph=False)
+
+
+def _both_ways(entries: Entries) -> Entries:
+    """KONECT lists each edge of an undirected graph once."""
+    tails, heads = entries.axes
+    if tails.names is not None and heads.names is not None:
+        offset = len(tails.names)
+        names, ids = np.unique(np.array([*tails.names, *heads.names], object), return_inverse=True)
+        tails, heads = Axis(ids[tails.ids], list(names)), Axis(ids[offset + heads.ids], list(names))
+    mirrored = tails.ids != heads.ids
+    axes = tuple(
+        Axis(np.concatenate([axis.ids, other.ids[mirrored]]), axis.names)
+        for axis, other in ((tails, heads), (heads, tails))
+    )
+    listed = len(entries.values)
+    return replace(
+        entries,
+        axes=axes,
+        values=np.concatenate([entries.values, entries.values[mirrored]]),
+        locate=lambda n: entries.locate(n if n < listed else int(np.flatnonzero(mirrored)[n - listed])),
+    )
+
+
+def write(stream: BinaryIO, array: Any) -> None:
+    coords, values = listing(array)
+    write_rows(stream, "# source\ttarget\tweight\n", [*coords, values], "\t")

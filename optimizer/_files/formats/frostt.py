@@ -1,0 +1,59 @@
+"""FROSTT's .tns: indices then a value on each line, bare or under MLIR's or pyttb's header."""
+
+from itertools import islice
+from typing import Any, BinaryIO
+
+from optimizer._files.columns import read_ids, read_integers, read_sizes, read_values, require_count
+from optimizer._files.entries import Entries, listing
+from optimizer._files.options import MAX_ORDER
+from optimizer._files.source import Source
+from optimizer._files.text import Line, Table, Text, write_rows
+
+
+def read(source: Source) -> Entries:
+    text = Text(source, rb"[#%;][^\r\n]*")
+    lines = list(islice(text.lines(), 5))
+    shape, count, used = _header(text, lines)
+    table = Table(text, lines[used] if used < len(lines) else None)
+    order = len(shape) if shape is not None else len(table.columns) - 1 if lines else source.order
+    if not order or order > MAX_ORDER:
+        raise source.error(
+            f"expected 1 to {MAX_ORDER} indices, then a value", lines[0].number if lines else None
+        )
+    table.require_width(order + 1, f"{order} for the indices and one for the value")
+    if count is not None:
+        require_count(table, *count)
+
+    columns = [read_integers(table, column, "index") for column in table.columns[:-1]]
+    base, guessed = source.options.index_base, None
+    if base is None:
+        base = int(all(column.all() for column in columns))
+        guessed = base if shape is None and len(table) else None
+    axes = tuple(read_ids(table, column, int(base)) for column in columns)
+    values = read_values(table, table.columns[-1])
+    return Entries(axes, values, shape, False, guessed, lambda row: f"line {table.line(row).number}")
+
+
+def _header(text: Text, lines: list[Line]) -> tuple[tuple[int, ...] | None, tuple[int, Line] | None, int]:
+    """The stated shape, the stated number of entries with its line, and how many lines state them."""
+    rows = [line.fields() for line in lines]
+    if rows and rows[0][0].lower() == "sptensor":
+        if len(lines) < 4:
+            raise text.source.error("the header must give the order, the sizes and the number of entries", 1)
+        (order,) = read_sizes(text, lines[1], 1, "the number of axes")
+        shape = read_sizes(text, lines[2], order, f"{order} sizes")
+        (count,) = read_sizes(text, lines[3], 1, "the number of entries")
+        return shape, (count, lines[3]), 4
+    if len(rows) < 2 or len(rows[0]) != 2 or rows[0][0] != str(len(rows[1])):
+        return None, None, 0
+    # "2 n" and two sizes are also the first two entries of a vector, whose next line has two fields as well.
+    if len(rows[1]) == 2 and (len(rows[2]) == 2 if len(rows) > 2 else rows[0][1] != "0"):
+        return None, None, 0
+    order, count = read_sizes(text, lines[0], 2, "the number of axes and the number of entries")
+    return read_sizes(text, lines[1], order, f"{order} sizes"), (count, lines[0]), 2
+
+
+def write(stream: BinaryIO, array: Any) -> None:
+    coords, values = listing(array)
+    head = f"# extended FROSTT format\n{array.ndim} {len(values)}\n{' '.join(map(str, array.shape))}\n"
+    write_rows(stream, head, [*(ids + 1 for ids in coords), values], " ")

@@ -1,0 +1,148 @@
+"""Matrix Market. We parse with pandas, as `scipy.io.mmread` reads "1.5D+02" as 1.5 and "1,5" as 1."""
+
+import re
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from optimizer._files.columns import read_ids, read_integers, read_sizes, read_values, require_count
+from optimizer._files.entries import Axis, Contents, Entries, widened
+from optimizer._files.source import Source
+from optimizer._files.text import Table, Text
+
+_BANNER = re.compile(
+    rb"\s*%%?MatrixMarket[ \t]+matrix[ \t]+(coordinate|array)[ \t]+"
+    rb"(real|double|integer|unsigned-integer|complex|pattern)[ \t]+"
+    rb"(general|symmetric|skew-symmetric|hermitian)\b",
+    re.IGNORECASE,
+)
+_VALUE_FIELDS = {"pattern": 0, "complex": 2}
+_Mirror = Callable[[np.ndarray], np.ndarray]
+_MIRRORS: dict[str, _Mirror] = {"symmetric": np.positive, "skew-symmetric": np.negative, "hermitian": np.conj}
+
+
+def read(source: Source) -> Contents:
+    text = Text(source, rb"[%#][^\r\n]*")
+    if not (banner := _BANNER.match(text.data)):
+        raise source.error("expected a banner such as '%%MatrixMarket matrix coordinate real general'", 1)
+    layout, field, symmetry = (word.decode().lower() for word in banner.groups())
+    dense = layout == "array"
+    if dense and field == "pattern":
+        raise source.error("a matrix in array layout cannot be a pattern", 1)
+    header, start, *_ = *islice(text.lines(), 2), None, None
+    if header is None:
+        raise source.error("the line of sizes is missing")
+    meaning = "the numbers of rows and columns" if dense else "the numbers of rows, columns and entries"
+    rows, columns, *stated = read_sizes(text, header, 2 if dense else 3, meaning)
+    if symmetry != "general" and rows != columns:
+        raise source.error(f"a {symmetry} matrix must be square, not {rows} by {columns}", header.number)
+    skew = symmetry == "skew-symmetric"
+    cells = rows * columns if symmetry == "general" else rows * (rows + 1) // 2 - rows * skew
+    count = cells if dense else stated[0]
+    if count > len(text.data) or (dense and max(rows, columns) >= 2**58):
+        raise source.error(f"the header claims more than fits in {len(text.data)} bytes", header.number)
+
+    table = Table(text, start)
+    table.require_width(2 * (not dense) + _VALUE_FIELDS.get(field, 1), f"as the banner says {layout} {field}")
+    values = _values(table, field)
+    require_count(table, count, header)
+    if dense:
+        return _dense(values, rows, columns, symmetry)
+    axes = read_ids(table, table.columns[0], 1), read_ids(table, table.columns[1], 1)
+    for axis, size in zip(axes, (rows, columns), strict=True):
+        if axis.extent > size:
+            row = int((axis.ids >= size).argmax())
+            raise table.error(
+                row, f"the index {axis.ids[row] + 1} is beyond the header's {rows} by {columns}"
+            )
+    if symmetry == "general":
+        return Entries(axes, values, (rows, columns))
+    return _mirrored(table, axes[0].ids, axes[1].ids, values, rows, symmetry)
+
+
+def _values(table: Table, field: str) -> np.ndarray:
+    last = table.columns[-1]
+    if field == "pattern":
+        return np.ones(len(table), np.int64)
+    if field == "unsigned-integer" and last.dtype.kind in "iu" and (last >= 0).all():
+        return last.astype(np.uint64)
+    if field.endswith("integer"):
+        return read_integers(table, last, "value")
+    if field != "complex":
+        return _reals(table, last)
+    values = _reals(table, table.columns[-2]).astype(np.complex128)
+    values.imag = _reals(table, last)
+    return values
+
+
+def _reals(table: Table, column: np.ndarray) -> np.ndarray:
+    values = read_values(table, column)
+    if values.dtype.kind == "c":
+        raise table.error(int((values.imag != 0).argmax()), "expected a real number")
+    return values.astype(np.float64, copy=False)
+
+
+def _dense(values: np.ndarray, rows: int, columns: int, symmetry: str) -> np.ndarray:
+    if symmetry == "general":
+        return np.ascontiguousarray(values.reshape(columns, rows).T)
+    # The lower triangle by columns is the upper triangle by rows, transposed.
+    j, i = np.triu_indices(rows, int(symmetry == "skew-symmetric"))
+    matrix = np.zeros((rows, rows), values.dtype)
+    matrix[j, i] = _MIRRORS[symmetry](values)
+    matrix[i, j] = values
+    return matrix
+
+
+def _mirrored(
+    table: Table, i: np.ndarray, j: np.ndarray, values: np.ndarray, size: int, symmetry: str
+) -> Entries:
+    mirror, lone = _MIRRORS[symmetry], i != j
+    if symmetry == "skew-symmetric" and (bad := ~lone & (values != 0)).any():
+        raise table.error(int(bad.argmax()), "a skew-symmetric matrix has zeros on its diagonal")
+    if (i < j).any() and (i > j).any():
+        lone &= ~_listed_both_ways(table, i, j, values, symmetry)
+    axes = Axis(np.concatenate([i, j[lone]])), Axis(np.concatenate([j, i[lone]]))
+    return Entries(axes, np.concatenate([values, mirror(values[lone])]), (size, size))
+
+
+def _listed_both_ways(
+    table: Table, i: np.ndarray, j: np.ndarray, values: np.ndarray, symmetry: str
+) -> np.ndarray:
+    """Which entries already have their mirror image in the file. The two must agree."""
+    import pandas as pd
+
+    pair = pd.DataFrame({"low": np.minimum(i, j), "high": np.maximum(i, j)}).groupby(["low", "high"]).ngroup()
+    pairs = pair.to_numpy()
+    totals = np.zeros((2, len(pairs)), values.dtype)
+    listed = np.zeros((2, len(pairs)), bool)
+    place = (i < j).astype(np.intp), pairs
+    np.add.at(totals, place, values)
+    listed[place] = True
+    both = listed[0] & listed[1]
+    agree = np.isclose(totals[1], _MIRRORS[symmetry](totals[0]), rtol=1e-14, atol=0, equal_nan=True)
+    if (bad := (both & ~agree)[pairs]).any():
+        row = int(bad.argmax())
+        cell = f"({i[row] + 1}, {j[row] + 1})"
+        raise table.error(
+            row, f"the banner says {symmetry}, but the entry {cell} and its mirror image disagree"
+        )
+    return both[pairs]
+
+
+def write(stream: BinaryIO, array: Any) -> None:
+    from scipy.io import mmwrite
+
+    if isinstance(array, np.ndarray):
+        array = widened(array)
+    else:
+        array = array.tocoo(copy=True)
+        array.data = widened(array.data)
+    field = {"i": "integer", "u": "unsigned-integer", "f": "real", "c": "complex"}[array.dtype.kind]
+    if array.size:
+        mmwrite(stream, array, field=field, symmetry="general")
+    else:  # SciPy calls every empty matrix real
+        layout, count = ("array", "") if isinstance(array, np.ndarray) else ("coordinate", " 0")
+        rows, columns = array.shape
+        stream.write(f"%%MatrixMarket matrix {layout} {field} general\n{rows} {columns}{count}\n".encode())
