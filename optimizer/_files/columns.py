@@ -110,10 +110,10 @@ def read_ids(table: Table, column: np.ndarray, base: int, may_be_names: bool = F
     if len(ids) and ids.min() < base:
         row = int((ids < base).argmax())
         raise table.error(row, f"found the index {ids[row]}, but indices start at {base}{advice}")
-    axis = Axis(ids - base if base else ids)
-    if axis.extent > MAX_SIZE:
-        raise table.error(int(ids.argmax()), f"the index {ids.max()} is too large{advice}")
-    return axis
+    largest = ids.max(initial=0)
+    if largest - base == MAX_SIZE:
+        raise table.error(int(ids.argmax()), f"the index {largest} is too large{advice}")
+    return Axis(np.subtract(ids, base, dtype=np.int32 if largest < 2**31 else np.int64, casting="unsafe"))
 
 
 def read_names(table: Table, column: np.ndarray) -> Axis:

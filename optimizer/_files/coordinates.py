@@ -10,6 +10,8 @@ from optimizer._files.layout import ENDPOINT_TITLES, INDEX_TITLES, VALUE_TITLES,
 from optimizer._files.options import MAX_ORDER
 from optimizer._files.text import Table, Text
 
+_NOT_WEIGHTS = {"id", "label", "type", "time", "timestamp", "date", "year"}
+
 
 def read_coordinates(text: Text, edge_list: bool) -> Entries:
     source, options = text.source, text.source.options
@@ -84,25 +86,15 @@ def _roles(table: Table, titles: list[str], edge_list: bool) -> tuple[list[int],
 
     if ends is not None and order in (None, 2):
         rest = [c for c in columns if c not in ends]
+        relation = any(titles[c] in INDEX_TITLES for c in rest)
         if rest and len(table) and str(table.columns[rest[0]][0]).startswith("{"):
             raise table.error(0, "cannot read networkx's attributes; write with write_weighted_edgelist")
-        labelled = (
-            len(rest) == 1 and numeric != [True] * 3 and (not numeric[rest[0]] or numeric[0] > numeric[1])
-        )
-        vector = not rest and edge_list and order is None and has_values
-        if not vector and (order == 2 or not labelled or has_values or numeric[:2] == [True, True]):
-            # After the weight, KONECT has a time. A titled table may have any number of attributes.
-            if titled is None and len(rest) > 2 and not any(titles) and has_values is not False:
-                raise table.error(
-                    0, f"an edge has at most 4 fields, not {len(columns)}; set the option format"
-                )
-            if titled is None and rest and (has_values or len(rest) == 1 or not any(titles)):
-                titled = rest[0]
-            if has_values and titled is None:
-                raise table.text.source.error("the option values is set, but there is no column of weights")
-            return ends, None if has_values is False else titled, True
-        if labelled and has_values is None:
-            has_values = False
+        triple = len(rest) == 1 and (relation or not (numeric[rest[0]] or all(numeric[c] for c in ends)))
+        triple |= numeric == [True, False, True] and ends == [0, 1]
+        if triple and order is None and not has_values:
+            return columns, None, False
+        if rest or not has_values:
+            return ends, _weights(table, titles, rest), True
 
     if has_values is None and order is not None and len(columns) - order in (0, 1):
         has_values = len(columns) > order
@@ -116,6 +108,25 @@ def _roles(table: Table, titles: list[str], edge_list: bool) -> tuple[list[int],
             has_values = numeric[-1] or all(numeric[:-1])
     value = (columns[-1] if titled is None else titled) if has_values else None
     return [c for c in columns if c != value], value, False
+
+
+def _weights(table: Table, titles: list[str], attributes: list[int]) -> int | None:
+    """Which of the columns beside an edge's two ends holds its weight."""
+    has_values = table.text.source.options.values
+    if has_values is False or not attributes:
+        return None
+    if not any(titles):
+        if len(attributes) > 2:  # KONECT has a weight, then a time
+            raise table.error(0, f"an edge has at most 4 fields, not {len(titles)}; set the option format")
+        return attributes[0]
+    if titled := [c for c in attributes if titles[c] in VALUE_TITLES]:
+        return titled[-1]
+    likely = [c for c in attributes if titles[c] not in _NOT_WEIGHTS and mostly_numeric(table.columns[c])]
+    if len(likely) > 1:
+        raise table.error(
+            0, "several columns could be weights; title one 'weight', or set the option values to false"
+        )
+    return likely[0] if likely else attributes[0] if has_values else None
 
 
 def _may_be_header(axes: tuple[Axis, ...]) -> bool:

@@ -21,9 +21,8 @@ ENDPOINT_TITLES = (
     ("id1", "id2"),
     ("u", "v"),
 )
-INDEX_TITLES = {"i", "j", "k", "l", "row", "col", "column", "head", "relation", "tail"}.union(
-    ("subject", "predicate", "object"), *ENDPOINT_TITLES
-)
+INDEX_TITLES = {"i", "j", "k", "l", "row", "col", "column"}
+INDEX_TITLES |= {"head", "relation", "tail", "subject", "predicate", "object"}
 _SAMPLE_LINES = 200
 
 

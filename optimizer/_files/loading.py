@@ -144,7 +144,7 @@ def _build_all(operands: Sequence[Operand]) -> tuple[list[Any], dict[str, list[s
         stated = operand.stated_shape
         shape = tuple(sizes[index] for index in indices) if stated is None else tuple(stated)
         names = [labels.get(index) if contents.shape is None else None for index in indices]
-        key = id(contents), shape, tuple(found and tuple(found) for found in names)
+        key = id(contents), shape, tuple(tuple(found or ()) for found in names)
         if key not in built:
             built[key] = _build(source, contents, shape, names) if isinstance(contents, Entries) else contents
         arrays.append(built[key])

@@ -3,23 +3,24 @@
 import codecs
 import csv
 import io
+import mmap
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice, pairwise
+from itertools import islice
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from optimizer._errors import FileFormatError
 from optimizer._files.source import Source
-from optimizer._machine import cores
 
 BLANKS = " "  # as a delimiter: any run of spaces and tabs
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _EMPTY_ROW = rb"[ \t,;\"\x1a]*"
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
-_CHUNK_BYTES = 4 << 20
+_REMARK = re.compile(rb"(?<=\d)[ \t]+# [^\r\n]*")  # a comment after a line's last number
+_SAMPLE_LINES = 200
 
 
 class Line(NamedTuple):
@@ -28,9 +29,10 @@ class Line(NamedTuple):
     text: str
 
     def fields(self, delimiter: str = BLANKS) -> list[str]:
-        text = self.text.replace("\t", " ").strip() if delimiter == BLANKS else self.text
+        text = self.text.replace("\t", " ").strip(" ") if delimiter == BLANKS else self.text
         try:
-            return [f.strip() for f in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
+            fields = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+            return [field.strip() for field in fields] or [""]
         except csv.Error:  # a field over the csv module's size limit
             return [text]
 
@@ -39,28 +41,38 @@ class Text:
     """`comment` is a pattern for a whole line that is to be skipped."""
 
     def __init__(self, source: Source, comment: bytes) -> None:
+        self.data: bytes | mmap.mmap
         with source.open() as stream:
-            self.data = stream.read().removeprefix(codecs.BOM_UTF8)
+            if isinstance(stream, io.BytesIO) or not source.path.stat().st_size:
+                self.data = stream.read()
+            else:
+                self.data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         self.source = source
+        self.origin = len(codecs.BOM_UTF8) if self.data[:3] == codecs.BOM_UTF8 else 0
         self._skipped = rb"(?:[ \t]*(?:%s)|%s)(?![^\r\n])" % (comment, _EMPTY_ROW)
-        if b"\0" in self.data:
+        if self.data.find(b"\0") >= 0:
             raise source.error("this is not UTF-8 text; unpack an archive, and save UTF-16 again as UTF-8")
-        if not self.data or self.data.isspace():
+        if self.opens_with(re.compile(rb"\s*\Z")):
             raise source.error("the file is empty")
+
+    def opens_with(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
+        return pattern.match(self.data, self.origin)
 
     def lines(self, start: Line | None = None) -> Iterator[Line]:
         """The lines that are neither blank nor comments."""
         skipped = re.compile(self._skipped)
-        first, offset = (start.number, start.offset) if start else (1, 0)
+        first, offset = (start.number, start.offset) if start else (1, self.origin)
         for number, match in enumerate(_LINE.finditer(self.data, offset), first):
             if not skipped.match(match[0]):
-                yield Line(number, match.start(), match[0].decode(errors="replace").rstrip("\r\n"))
+                line = _REMARK.sub(b"", match[0]).decode(errors="replace")
+                yield Line(number, match.start(), line.rstrip("\r\n"))
 
     def without_comments(self, start: Line) -> bytes:
         body = self.data[start.offset :]
         if b"\r" in body:
             body = body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        return re.sub(b"\n" + self._skipped, b"", body)
+        body = re.sub(b"\n" + self._skipped, b"", body)
+        return _REMARK.sub(b"", body) if b"# " in body else body
 
 
 class Table:
@@ -70,6 +82,7 @@ class Table:
         self, text: Text, start: Line | None, delimiter: str = BLANKS, strings: Sequence[int] = ()
     ) -> None:
         self.text, self.start, self.delimiter = text, start, delimiter
+        self._separator = r"\s+" if delimiter == BLANKS else delimiter
         self.columns: list[np.ndarray] = []
         if start is not None:
             first = start.fields(delimiter)
@@ -94,23 +107,32 @@ class Table:
             raise self.error(0, f"expected {width} field(s), {meaning}, but found {len(self.columns)}")
 
     def _numbers(self, start: Line) -> list[np.ndarray] | None:
-        """The common case, on all cores: plain numbers to the end of the file. Otherwise None."""
-        data = self.text.data
-        cuts = [start.offset]
-        while cuts[-1] < len(data):
-            cuts.append(data.find(b"\n", cuts[-1] + _CHUNK_BYTES) + 1 or len(data))
-
-        def parse(cut: tuple[int, int]) -> list[np.ndarray]:
-            return self._parse(data[cut[0] : cut[1]], set())
-
+        """The common case, in one pass over the file: plain numbers to its end. Otherwise None."""
+        sample = [line.fields(self.delimiter) for line in islice(self.text.lines(start), _SAMPLE_LINES)]
+        whole = [
+            all(field.lstrip("+-").isdigit() for field in column) for column in zip(*sample, strict=False)
+        ]
+        types = {n: np.int64 if is_whole else np.float64 for n, is_whole in enumerate(whole)}
+        separator = self._separator
+        if self.delimiter == BLANKS:  # pandas splits faster at one character
+            separator = next((blank for blank in " \t" if start.text.split(blank) == sample[0]), separator)
+        # Given a path, pandas parses on all cores. It counts the lines to skip as we do if they end in LF.
+        preamble = self.text.data[: start.offset]
+        by_path = isinstance(self.text.data, mmap.mmap) and preamble.count(b"\r") == preamble.count(b"\r\n")
         try:
-            with ThreadPoolExecutor(cores()) as pool:
-                chunks = list(pool.map(parse, pairwise(cuts)))
-                if any(len(c) != len(chunks[0]) or any(a.dtype.kind not in "if" for a in c) for c in chunks):
-                    return None
-                return list(pool.map(np.concatenate, zip(*chunks, strict=True)))
+            with np.errstate(invalid="ignore"):
+                columns = _read_csv(
+                    self.text.source.path.absolute()
+                    if by_path
+                    else io.BytesIO(self.text.data[start.offset :]),
+                    sep=separator,
+                    skiprows=start.number - 1 if by_path else 0,
+                    dtype=types,
+                    quoting=csv.QUOTE_NONE,
+                )
         except (ValueError, OverflowError):
             return None
+        return columns if [column.dtype for column in columns] == list(types.values()) else None
 
     def _mixed(self, start: Line, strings: set[int]) -> list[np.ndarray]:
         body = self.text.without_comments(start)
@@ -133,23 +155,22 @@ class Table:
             raise self.text.source.error(f"cannot be read as a table ({str(error).strip()})") from None
 
     def _parse(self, body: bytes, strings: set[int]) -> list[np.ndarray]:
-        import pandas as pd
-
-        # Before 3.1, pandas's default parser could be off in a float's last digit.
-        old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-        exact: dict[str, Any] = {"float_precision": "round_trip"} if old else {}
-        frame = pd.read_csv(
-            io.BytesIO(body),
-            sep=r"\s+" if self.delimiter == BLANKS else self.delimiter,
-            header=None,
-            dtype=dict.fromkeys(strings, object) or None,
-            na_filter=False,
-            skipinitialspace=True,
-            low_memory=False,
-            encoding_errors="replace",
-            **exact,
+        types = dict.fromkeys(strings, object) or None
+        return _read_csv(
+            io.BytesIO(body), sep=self._separator, dtype=types, low_memory=False, encoding_errors="replace"
         )
-        return [frame[column].to_numpy() for column in frame]
+
+
+def _read_csv(file: Path | BinaryIO, **options: Any) -> list[np.ndarray]:
+    import pandas as pd
+
+    # Before 3.1, pandas's default parser could be off in a float's last digit.
+    if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
+        options["float_precision"] = "round_trip"
+    frame = pd.read_csv(
+        file, header=None, na_filter=False, skipinitialspace=True, compression=None, **options
+    )
+    return [frame[column].to_numpy() for column in frame]
 
 
 def write_rows(stream: BinaryIO, head: str, columns: Sequence[np.ndarray], delimiter: str) -> None:

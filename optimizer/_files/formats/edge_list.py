@@ -16,10 +16,10 @@ _KONECT_KIND = re.compile(rb"\s*%\s*(sym|bip)\s")
 
 def read(source: Source) -> Entries:
     text = Text(source, rb"[#%][^\r\n]*")
-    if text.data[:14].lower() == b"%%matrixmarket":
+    if text.opens_with(re.compile(rb"%%MatrixMarket")):
         raise source.error("this is a Matrix Market file; set the option format to mtx", 1)
     entries = read_coordinates(text, edge_list=True)
-    kind = _KONECT_KIND.match(text.data)
+    kind = text.opens_with(_KONECT_KIND)
     if kind is None or not entries.graph:
         return entries
     if kind[1] == b"sym":

@@ -25,7 +25,7 @@ _MIRRORS: dict[str, _Mirror] = {"symmetric": np.positive, "skew-symmetric": np.n
 
 def read(source: Source) -> Contents:
     text = Text(source, rb"[%#][^\r\n]*")
-    if not (banner := _BANNER.match(text.data)):
+    if not (banner := text.opens_with(_BANNER)):
         raise source.error("expected a banner such as '%%MatrixMarket matrix coordinate real general'", 1)
     layout, field, symmetry = (word.decode().lower() for word in banner.groups())
     dense = layout == "array"

@@ -1,0 +1,130 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from optimizer._errors import FileFormatError
+from optimizer._files import load
+
+WEIGHTED = [[0, 1.5], [2, 0], [0, 3]]
+PATH = [[0, 1, 0], [0, 0, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        "0,1,1.5\n1,0,2\n2,1,3\n",
+        "\ufeffi,j,value\r\n0,1,1.5\r\n1,0,2\r\n2,1,3",
+        "i,j,value\r0,1,1.5\r1,0,2\r2,1,3\r",
+        "Report 2024,,\n\nrow,col,x\n0,1,1.5\n,,\n1,0,2\n# note, too\n2,1,3\n\n",
+        "sep=;\ni;j;Wert\n0;1;1,5\n1;0;2\n2;1;3\n",
+        '"i","j","v"\n"0","1","1.5"\n"1","0","2"\n"2","1","3"\n',
+        "i, j, v,\n0, 1 , 1.5,\n1, 0, 2,\n2, 1, 3,\n",
+        ",i,j,value\n0,0,1,1.5\n1,1,0,2\n2,2,1,3\n",
+        "value\ti\tj\n1.5\t0\t1\n2\t1\t0\n3\t2\t1\n",
+        "0.0e+00 1.0e+00 1.5\n1.0 0.0 2\n2.0 1.0 3\n",
+        'user,film,stars\nann,"Up, up",1.5\nbob,NA,2\ncy,"Up, up",3\n',
+        "#a,y,1.5\n#b,x,2\n#c,y,3\n",
+    ],
+)
+def test_one_table_as_people_save_it(file, contents):
+    assert load(file("t.csv", contents)).toarray().tolist() == WEIGHTED
+
+
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [
+        ("g.txt", "# Nodes: 3\r\n# From\tTo\r\n0\t1\r\n1 2\r\n"),
+        ("G.TXT.GZ", gzip.compress(b"0 1\n1 2\n")),
+        ("packed.edges", gzip.compress(b"0,1\n1,2\n")),
+        ("out.name", "% asym positive\n% 2 3 3\n0 1 1 1262304000\n1 2 1 1262304001\n"),
+        ("g.edgelist", "0 1 {}\n1 2 {}\n"),
+        ("g.txt", "a b\nb c\n"),
+        ("g.txt", "New York\tOslo\nOslo\tSan Jose\n"),
+        ("g.txt", "from to\n0 1\n1 2\n"),
+        ("g.txt", "0 1 # first\n1 2\n"),
+        ("g.csv", "0,1\n1,2\n"),
+        ("g.csv", "node_1,node_2\n0,1\n1,2\n"),
+        ("g.csv", "source,target\nann,bob\nbob,cy\n"),
+        ("g.csv", "ann,bob\nbob,cy\n"),
+        ("g.csv", "Target,Source,Type,Id,Weight\n1,0,Directed,7,1\n2,1,Directed,8,1\n"),
+    ],
+)
+def test_one_graph_as_people_save_it(file, name, contents):
+    graph = load(file(name, contents))
+    assert (graph.format, graph.dtype, graph.toarray().tolist()) == ("csr", np.int64, PATH)
+
+
+def test_konect_kinds(file):
+    assert load(file("out.a", "% sym posweighted\n0 1 4\n1 1 2\n")).toarray().tolist() == [[0, 4], [4, 2]]
+    assert load(file("out.a", "% sym unweighted\nb a\n")).toarray().tolist() == [[0, 1], [1, 0]]
+    assert load(file("out.b", "% bip unweighted\n1 3\n"), index_base=1).shape == (1, 3)
+
+
+def test_simple_graph_says_what_it_dropped(file):
+    with pytest.warns(UserWarning, match="g.txt: dropped 1 self-loop$"):
+        graph = load(file("g.txt", "0 1 5\n1 0 5\n1 2 5\n2 0 -1\n0 0 5\n"), simple_graph=True)
+    np.testing.assert_array_equal(graph.toarray(), 1 - np.eye(3, dtype=np.int64), strict=True)
+
+
+def test_triples_share_their_entities(file):
+    tensor = load(file("kg.txt", "ann\tlikes\tbob\nbob\tknows\tcy\n"))
+    assert tensor.shape == (3, 2, 3)
+    assert np.argwhere(tensor.toarray()).tolist() == [[0, 1, 1], [1, 0, 2]]
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "options", "shape", "total"),
+    [
+        ("t.csv", "0,1,2\n", {}, (1, 2), 2),
+        ("t.csv", "0,1,2\n", {"values": False}, (1, 2, 3), 1),
+        ("t.csv", "i,j,k\n0,1,2\n", {}, (1, 2, 3), 1),
+        ("t.csv", "0,1,2\n", {"shape": (4, 4, 4)}, (4, 4, 4), 1),
+        ("t.csv", "0,7\n1,2\n", {"values": True}, (2,), 9),
+        ("t.csv", "0,7.5\n1,2\n", {}, (2,), 9.5),
+        ("t.csv", "name,age\nann,7\nbob,2\n", {}, (2,), 9),
+        ("t.csv", "0,1,2\n3,3,5\n", {"header": True}, (4, 4), 5),
+        ("t.csv", "ann,x\nbob,y\n", {"header": False}, (2, 2), 2),
+        ("t.csv", "who,what\nbob,y\n", {"header": True}, (1, 1), 1),
+        ("g.txt", "0 1 1262304000\n", {"values": False}, (2, 2), 1),
+        ("g.txt", "0 1\n0 1\n", {}, (2, 2), 2),
+        ("g.txt", f"{10**21} -1\n007 7\n", {"names": True}, (4, 4), 2),
+        ("g.txt", f"0 {10**12}\n", {}, (10**12 + 1,) * 2, 1),
+        ("g.txt", "# no edges\n", {}, (0, 0), 0),
+    ],
+)
+def test_roles_of_columns(file, name, contents, options, shape, total):
+    array = load(file(name, contents), **options)
+    assert (array.shape, array.data.sum()) == (shape, total)
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [
+        ("t.csv", "ann,x\nbob,y\n", "line 1: .* option header"),
+        ("t.csv", "0,1,2\n1,1,n/a\n2,2,3\n", "line 2: cannot read 'n/a'"),
+        ("t.csv", "a,x,$5\nb,y,$6\n", r"line 1: cannot read '\$5'"),
+        ("t.csv", "i,j,v\n0,1,2\n\n1,,2\n", "line 4: a field is missing"),
+        ("t.csv", "i,j,v\n0,1,2\n1,1,2\nTotal,,4\n", "line 4"),
+        ("t.csv", 'a,b,1\n"b,c,2\nc,d,3\n', "line 2: a quotation mark"),
+        ("t.csv", "a,b,1\nZoë,c,2\n".encode("latin-1"), "line 2: .* not UTF-8"),
+        ("t.csv", "0,1,2\n".encode("utf-16"), "not UTF-8"),
+        ("t.tsv", "0\t1\t1,234\n", "line 1: .* thousands"),
+        ("g.txt", "0 1\n1 2\n2 3x\n3 4\n", "line 3: .* option names"),
+        ("g.txt", "x 1\n1 2\n2 3\n3 4\n", "line 1: .* option names"),
+        ("g.txt", "0\n1 2\n2 3\n3 4\n", "line 2: found 2 fields"),
+        ("g.txt", "0 1\n1 2\n2", "line 3: a field is missing"),
+        ("g.txt", "0 1 {'weight': 3}\n", "networkx"),
+        ("g.txt", "%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 1\n", "format to mtx"),
+        ("g.txt", "", "empty"),
+    ],
+)
+def test_damage_and_ambiguity_are_named(file, name, contents, message):
+    with pytest.raises(FileFormatError, match=f"{name}.*{message}"):
+        load(file(name, contents))
+
+
+def test_surprises_far_down_a_large_file(file):
+    rows = '# a "comment\n\n' + "0 1 1\n" * 1_000_000
+    assert load(file("g.txt", rows))[0, 1] == 1_000_000
+    assert load(file("g.txt", rows + "# more\n0 1 0.5\n"))[0, 1] == 1_000_000.5
