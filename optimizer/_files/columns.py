@@ -1,6 +1,7 @@
 """Reading one column of a table as values, as integer ids or as names."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -120,9 +121,13 @@ def read_names(table: Table, column: np.ndarray) -> Axis:
     import pandas as pd
 
     ids, spellings = pd.factorize(column)
-    names: Sequence[str] = [str(name).strip() for name in spellings]
+    names: Sequence[str] = [unicodedata.normalize("NFC", str(name).strip()) for name in spellings]
     for number, name in enumerate(names):
         if not name or "\ufffd" in name or "\n" in name:
-            cause = "a quotation mark is not closed" if "\n" in name else "the file is not UTF-8 text"
+            cause = (
+                "a quoted name runs past the end of the line"
+                if "\n" in name
+                else "the file is not UTF-8 text"
+            )
             raise table.error(int((ids == number).argmax()), cause if name else "a field is missing or empty")
     return Axis(ids, names)

@@ -41,38 +41,52 @@ def find_layout(text: Text, blanks_first: bool) -> Layout:
     if not lines:
         return Layout(delimiter, None, None)
     rows = [line.fields(delimiter) for line in lines]
-    filled = [[field for field in row if field] for row in rows]
-    width = _usual([len(row) for row in filled])
-    full = next(n for n, row in enumerate(filled) if len(row) == width)
+    heading, first = _heading(rows)
     header = text.source.options.header
-
-    # Titles and the header have words in the columns where the entries have numbers.
-    later = [row for row in rows[len(rows) // 2 :] if len(row) == len(rows[-1])]
-    numeric = [c for c in range(len(rows[-1])) if 2 * sum(looks_numeric(r[c]) for r in later) > len(later)]
-    first = next((n for n, row in enumerate(rows) if _is_entry(row, numeric, width)), full)
-    if not numeric:
-        first = full
-        titles = set(map(_plain, filled[full]))
-        recurs = any(not set(filled[full]).isdisjoint(row) for row in filled[full + 1 :])
-        known = titles <= INDEX_TITLES | VALUE_TITLES or any(titles >= set(p) for p in ENDPOINT_TITLES)
-        if (known or (len(rows) == 1 and _plain(rows[0][-1]) in VALUE_TITLES)) and not recurs:
-            first += 1
-    has_header = first > 0 and width - 1 <= len(filled[first - 1]) <= width and len(filled[first - 1]) > 1
-    if header and not has_header:
-        first, has_header = first + 1, True
-    elif header is False and has_header:
-        first, has_header = first - 1, False
-    if not has_header and 0 not in numeric and any(len(row) > 1 for row in filled[:first]):
-        first = 0  # among names, a stray line cannot be told from a damaged entry
-    titles_found = list(map(_plain, rows[first - 1])) if has_header else None
-    return Layout(delimiter, titles_found, lines[first] if first < len(lines) else None)
+    if header and heading is None:
+        heading = first
+        first += 1
+    elif header is False and heading is not None:
+        first = heading
+    titles = None if heading is None or header is False else list(map(_plain, rows[heading]))
+    return Layout(delimiter, titles, lines[first] if first < len(lines) else None)
 
 
-def _is_entry(row: list[str], numeric: list[int], width: int) -> bool:
-    """A damaged entry counts too, so that it is reported rather than skipped as a title."""
-    if looks_numeric(row[0]) and 0 in numeric:
-        return True
-    return sum(map(bool, row)) == width and any(looks_numeric(row[c]) for c in numeric if c < len(row))
+def _heading(rows: list[list[str]]) -> tuple[int | None, int]:
+    """The row of column titles, if any, and the row of the first entry.
+
+    A row that may be a damaged entry counts as an entry, so that it is reported rather than skipped.
+    """
+    filled = [sum(map(bool, row)) for row in rows]
+    width = _usual(filled)
+    later = [row for row in rows[-max(len(rows) // 2, 1) :] if len(row) == len(rows[-1])]
+    numeric = {c for c in range(len(rows[-1])) if 2 * sum(looks_numeric(r[c]) for r in later) > len(later)}
+
+    def is_entry(n: int) -> bool:
+        numbers = {c for c, field in enumerate(rows[n]) if looks_numeric(field)} & numeric
+        return 0 in numbers or (bool(numbers) and (filled[n] >= width or filled[n] == len(numbers)))
+
+    def recurs(n: int) -> bool:
+        return any(not set(rows[n]).isdisjoint(filter(None, row)) for row in rows[n + 1 :])
+
+    # Above the entries are words where the entries have numbers. Among names alone, only known titles tell.
+    full = filled.index(width)
+    first = next(filter(is_entry, range(len(rows))), full + 1)
+    known = [n for n in range(first) if _are_titles(rows[n]) and (numeric or not recurs(n))]
+    # pandas and R leave the column of row numbers untitled.
+    wide = [n for n in range(first) if numeric and filled[n] > 1 and filled[n] + (0 in numeric) >= width]
+    if 0 in numeric:
+        return max(known or wide, default=None), first
+    if known or (wide := [n for n in wide if not recurs(n)]):
+        heading = (known or wide)[0]
+        return heading, heading + 1
+    return None, next((n for n in range(full) if filled[n] > 1), full)
+
+
+def _are_titles(row: list[str]) -> bool:
+    titles = {_plain(field) for field in row if field}
+    ends = any(titles >= set(pair) for pair in ENDPOINT_TITLES)
+    return len(titles) > 1 and (ends or titles <= INDEX_TITLES or _plain(row[-1]) in VALUE_TITLES)
 
 
 def _delimiter(lines: list[Line], blanks_first: bool) -> str:

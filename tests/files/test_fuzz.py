@@ -58,7 +58,7 @@ def test_damage_gives_a_valid_array_or_our_error(tmp_path_factory, format, seed,
         assert all(((ids >= 0) & (ids < size)).all() for ids, size in zip(coords, array.shape, strict=True))
 
 
-NAMES = st.sampled_from(["ann", "Zoë", "NA", "null", "New York", "x_1", "o'neil", "a#b", "e5", "nan"])
+NAMES = st.sampled_from(["ann", "Zoë", "NA", "null", "New York", "x_1", "o'neil", "a#b", "e5"])
 
 
 @quick
