@@ -1,0 +1,1 @@
+"""The HTTP service, started by `einplan serve`. Its interface is its routes."""

@@ -124,10 +124,6 @@ def read_names(table: Table, column: np.ndarray) -> Axis:
     names: Sequence[str] = [unicodedata.normalize("NFC", str(name).strip()) for name in spellings]
     for number, name in enumerate(names):
         if not name or "\ufffd" in name or "\n" in name:
-            cause = (
-                "a quoted name runs past the end of the line"
-                if "\n" in name
-                else "the file is not UTF-8 text"
-            )
+            cause = "a quoted name runs past the end of the line" if "\n" in name else "the file is not UTF-8 text"
             raise table.error(int((ids == number).argmax()), cause if name else "a field is missing or empty")
     return Axis(ids, names)

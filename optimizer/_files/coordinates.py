@@ -123,9 +123,7 @@ def _weights(table: Table, titles: list[str], attributes: list[int]) -> int | No
         return titled[-1]
     likely = [c for c in attributes if titles[c] not in _NOT_WEIGHTS and mostly_numeric(table.columns[c])]
     if len(likely) > 1:
-        raise table.error(
-            0, "several columns could be weights; title one 'weight', or set the option values to false"
-        )
+        raise table.error(0, "several columns could be weights; title one 'weight', or set the option values to false")
     return likely[0] if likely else attributes[0] if has_values else None
 
 

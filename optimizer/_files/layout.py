@@ -92,8 +92,7 @@ def _are_titles(row: list[str]) -> bool:
 def _delimiter(lines: list[Line], blanks_first: bool) -> str:
     later = lines[len(lines) // 2 :]
     if blanks_first and all(
-        len(row := line.fields()) > 1 and all(looks_numeric(f) and not f.endswith(",") for f in row)
-        for line in later
+        len(row := line.fields()) > 1 and all(looks_numeric(f) and not f.endswith(",") for f in row) for line in later
     ):
         return BLANKS
     for delimiter in "\t;,|":

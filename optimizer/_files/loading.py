@@ -67,9 +67,7 @@ def load_operands(
         raise OptionError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
     checked, parsed = Options(**options), parse(subscripts)
     if len(parsed.inputs) != len(paths):
-        raise SubscriptError(
-            f"the subscripts name {len(parsed.inputs)} operand(s), but got {len(paths)} file(s)"
-        )
+        raise SubscriptError(f"the subscripts name {len(parsed.inputs)} operand(s), but got {len(paths)} file(s)")
 
     keys = [os.path.realpath(path) for path in paths]
     files: dict[str, tuple[Source, Contents]] = {}
@@ -78,9 +76,7 @@ def load_operands(
             source = Source(Path(path), checked, None if ELLIPSIS in term else len(term))
             files[key] = source, _read(source)
         if ELLIPSIS not in term and (order := _order(files[key][1])) != len(term):
-            raise SubscriptError(
-                f"{path} has {order} axes, but its subscripts {spell(term)!r} name {len(term)}"
-            )
+            raise SubscriptError(f"{path} has {order} axes, but its subscripts {spell(term)!r} name {len(term)}")
     if checked.simple_graph:
         for key in _graphs({key: contents for key, (_, contents) in files.items()}):
             files[key] = files[key][0], _as_graph(*files[key])
@@ -151,9 +147,7 @@ def _build_all(operands: Sequence[Operand]) -> tuple[list[Any], dict[str, list[s
     return arrays, labels
 
 
-def _build(
-    source: Source, entries: Entries, shape: tuple[int, ...], labels: Sequence[list[str] | None]
-) -> Any:
+def _build(source: Source, entries: Entries, shape: tuple[int, ...], labels: Sequence[list[str] | None]) -> Any:
     coords = []
     for number, (axis, size, names) in enumerate(zip(entries.axes, shape, labels, strict=True)):
         if axis.names is not None and names is not None:
@@ -166,9 +160,7 @@ def _build(
             if entries.shape is not None:
                 raise FileFormatError(f"{place}: {cause}, but the header gives it size {size}")
             giver = "another operand" if source.options.shape is None else "the option shape"
-            advice = (
-                "" if entries.guessed_base == 1 else "; if ids start at 1, set the option index_base to 1"
-            )
+            advice = "" if entries.guessed_base == 1 else "; if ids start at 1, set the option index_base to 1"
             raise ShapeError(f"{place}: {cause}, but {giver} gives it size {size}{advice}")
         coords.append(axis.ids)
     if not isinstance(entries, _SimpleGraph):

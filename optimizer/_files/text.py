@@ -78,9 +78,7 @@ class Text:
 class Table:
     """The rows from `start` on, as columns: numbers where pandas found only numbers, else strings."""
 
-    def __init__(
-        self, text: Text, start: Line | None, delimiter: str = BLANKS, strings: Sequence[int] = ()
-    ) -> None:
+    def __init__(self, text: Text, start: Line | None, delimiter: str = BLANKS, strings: Sequence[int] = ()) -> None:
         self.text, self.start, self.delimiter = text, start, delimiter
         self._separator = r"\s+" if delimiter == BLANKS else delimiter
         self.columns: list[np.ndarray] = []
@@ -109,9 +107,7 @@ class Table:
     def _numbers(self, start: Line) -> list[np.ndarray] | None:
         """The common case, in one pass over the file: plain numbers to its end. Otherwise None."""
         sample = [line.fields(self.delimiter) for line in islice(self.text.lines(start), _SAMPLE_LINES)]
-        whole = [
-            all(field.lstrip("+-").isdigit() for field in column) for column in zip(*sample, strict=False)
-        ]
+        whole = [all(field.lstrip("+-").isdigit() for field in column) for column in zip(*sample, strict=False)]
         types = {n: np.int64 if is_whole else np.float64 for n, is_whole in enumerate(whole)}
         separator = self._separator
         if self.delimiter == BLANKS:  # pandas splits faster at one character
@@ -122,9 +118,7 @@ class Table:
         try:
             with np.errstate(invalid="ignore"):
                 columns = _read_csv(
-                    self.text.source.path.absolute()
-                    if by_path
-                    else io.BytesIO(self.text.data[start.offset :]),
+                    self.text.source.path.absolute() if by_path else io.BytesIO(self.text.data[start.offset :]),
                     sep=separator,
                     skiprows=start.number - 1 if by_path else 0,
                     dtype=types,
@@ -167,9 +161,7 @@ def _read_csv(file: Path | BinaryIO, **options: Any) -> list[np.ndarray]:
     # Before 3.1, pandas's default parser could be off in a float's last digit.
     if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
         options["float_precision"] = "round_trip"
-    frame = pd.read_csv(
-        file, header=None, na_filter=False, skipinitialspace=True, compression=None, **options
-    )
+    frame = pd.read_csv(file, header=None, na_filter=False, skipinitialspace=True, compression=None, **options)
     return [frame[column].to_numpy() for column in frame]
 
 

@@ -77,9 +77,7 @@ def _interleaved_term(labels: Any) -> Term:
 def expand(subscripts: Subscripts, orders: Sequence[int]) -> tuple[tuple[Term, ...], Term]:
     """One label for each axis of each operand and of the output. Ellipsis axes are '.1', '.2', from the right."""
     if len(subscripts.inputs) != len(orders):
-        raise SubscriptError(
-            f"the subscripts name {len(subscripts.inputs)} operand(s), but {len(orders)} were given"
-        )
+        raise SubscriptError(f"the subscripts name {len(subscripts.inputs)} operand(s), but {len(orders)} were given")
     inputs = []
     widest = 0
     for number, (term, order) in enumerate(zip(subscripts.inputs, orders, strict=True)):

@@ -103,9 +103,7 @@ def test_files_that_cannot_be_read(tmp_path, file):
         load(file("a.txt.gz", gzip.compress(b"0 1\n")[:-6]))
 
 
-@pytest.mark.parametrize(
-    "options", [{"format": "xls"}, {"index_base": 2}, {"shape": (-1, 2)}, {"header": "no"}]
-)
+@pytest.mark.parametrize("options", [{"format": "xls"}, {"index_base": 2}, {"shape": (-1, 2)}, {"header": "no"}])
 def test_bad_options(file, options):
     with pytest.raises(OptionError, match=next(iter(options))):
         load(file("g.txt", "0 1\n"), **options)

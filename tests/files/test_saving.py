@@ -31,9 +31,7 @@ def dense(array):
 
 
 @pytest.mark.parametrize("values", VALUES, ids=lambda values: str(values.dtype))
-@pytest.mark.parametrize(
-    "suffix", ["mtx", "MTX.GZ", "tns", "npy", "npy.gz", "npz", "npz.gz", "csv", "tsv", "edges"]
-)
+@pytest.mark.parametrize("suffix", ["mtx", "MTX.GZ", "tns", "npy", "npy.gz", "npz", "npz.gz", "csv", "tsv", "edges"])
 def test_matrices_come_back(tmp_path, suffix, values):
     matrix = np.diag(values)[::-1]
     for array in (matrix, sp.csc_array(matrix)):

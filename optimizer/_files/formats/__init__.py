@@ -44,6 +44,4 @@ def find_format(path: Path, name: str | None, reading: bool) -> Format:
         raise OptionError(f"unknown format {name!r}; the formats are {known}")
     if reading and spelled.startswith("out."):  # KONECT's naming
         return by_suffix["edges"]
-    raise OptionError(
-        f"{path}: the suffix names no format; use a suffix, or the option format, from: {known}"
-    )
+    raise OptionError(f"{path}: the suffix names no format; use a suffix, or the option format, from: {known}")

@@ -17,9 +17,7 @@ def read(source: Source) -> Entries:
     table = Table(text, lines[used] if used < len(lines) else None)
     order = len(shape) if shape is not None else len(table.columns) - 1 if lines else source.order
     if not order or order > MAX_ORDER:
-        raise source.error(
-            f"expected 1 to {MAX_ORDER} indices, then a value", lines[0].number if lines else None
-        )
+        raise source.error(f"expected 1 to {MAX_ORDER} indices, then a value", lines[0].number if lines else None)
     table.require_width(order + 1, f"{order} for the indices and one for the value")
     if count is not None:
         require_count(table, *count)

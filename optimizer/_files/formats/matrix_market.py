@@ -54,9 +54,7 @@ def read(source: Source) -> Contents:
     for axis, size in zip(axes, (rows, columns), strict=True):
         if axis.extent > size:
             row = int((axis.ids >= size).argmax())
-            raise table.error(
-                row, f"the index {axis.ids[row] + 1} is beyond the header's {rows} by {columns}"
-            )
+            raise table.error(row, f"the index {axis.ids[row] + 1} is beyond the header's {rows} by {columns}")
     if symmetry == "general":
         return Entries(axes, values, (rows, columns))
     return _mirrored(table, axes[0].ids, axes[1].ids, values, rows, symmetry)
@@ -95,9 +93,7 @@ def _dense(values: np.ndarray, rows: int, columns: int, symmetry: str) -> np.nda
     return matrix
 
 
-def _mirrored(
-    table: Table, i: np.ndarray, j: np.ndarray, values: np.ndarray, size: int, symmetry: str
-) -> Entries:
+def _mirrored(table: Table, i: np.ndarray, j: np.ndarray, values: np.ndarray, size: int, symmetry: str) -> Entries:
     mirror, lone = _MIRRORS[symmetry], i != j
     if symmetry == "skew-symmetric" and (bad := ~lone & (values != 0)).any():
         raise table.error(int(bad.argmax()), "a skew-symmetric matrix has zeros on its diagonal")
@@ -107,9 +103,7 @@ def _mirrored(
     return Entries(axes, np.concatenate([values, mirror(values[lone])]), (size, size))
 
 
-def _listed_both_ways(
-    table: Table, i: np.ndarray, j: np.ndarray, values: np.ndarray, symmetry: str
-) -> np.ndarray:
+def _listed_both_ways(table: Table, i: np.ndarray, j: np.ndarray, values: np.ndarray, symmetry: str) -> np.ndarray:
     """Which entries already have their mirror image in the file. The two must agree."""
     import pandas as pd
 
@@ -125,9 +119,7 @@ def _listed_both_ways(
     if (bad := (both & ~agree)[pairs]).any():
         row = int(bad.argmax())
         cell = f"({i[row] + 1}, {j[row] + 1})"
-        raise table.error(
-            row, f"the banner says {symmetry}, but the entry {cell} and its mirror image disagree"
-        )
+        raise table.error(row, f"the banner says {symmetry}, but the entry {cell} and its mirror image disagree")
     return both[pairs]
 
 

@@ -51,9 +51,7 @@ def _members(source: Source) -> _Arrays:
                 arrays = {}
                 for member in archive.infolist():
                     with archive.open(member) as part:
-                        arrays[member.filename.removesuffix(".npy")] = read_array(
-                            source, part, member.file_size
-                        )
+                        arrays[member.filename.removesuffix(".npy")] = read_array(source, part, member.file_size)
                 return arrays
         except EinplanError:
             raise
@@ -85,12 +83,7 @@ def _integers(array: np.ndarray) -> np.ndarray:
 def _expand(pointers: np.ndarray, slices: int, count: int) -> np.ndarray:
     """The slice that each of `count` entries lies in."""
     pointers = _integers(pointers)
-    if (
-        pointers.shape != (slices + 1,)
-        or pointers[0]
-        or pointers[-1] != count
-        or (pointers[1:] < pointers[:-1]).any()
-    ):
+    if pointers.shape != (slices + 1,) or pointers[0] or pointers[-1] != count or (pointers[1:] < pointers[:-1]).any():
         raise ValueError(f"the index pointers must rise from 0 to {count} over {slices} slices")
     return np.repeat(np.arange(slices, dtype=np.int32 if slices < 2**31 else np.int64), np.diff(pointers))
 
@@ -98,9 +91,7 @@ def _expand(pointers: np.ndarray, slices: int, count: int) -> np.ndarray:
 def _listing(arrays: _Arrays, shape: tuple[int, ...]) -> _Listing:
     values = arrays["data"]
     # Older versions of pydata/sparse name no format.
-    kind = (
-        arrays["format"].astype(str).item() if "format" in arrays else "coo" if "coords" in arrays else "gcxs"
-    )
+    kind = arrays["format"].astype(str).item() if "format" in arrays else "coo" if "coords" in arrays else "gcxs"
     if kind.lower() == "coo":
         return list(arrays["coords"]) if "coords" in arrays else [arrays["row"], arrays["col"]], values
     if kind == "dia":

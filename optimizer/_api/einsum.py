@@ -1,0 +1,109 @@
+"""`einsum` and `analyze`: plan and run in one call."""
+
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from optimizer._api.call import Call, Trace
+from optimizer._api.options import Options, choice, parse_options
+from optimizer._api.profile import Profile, profile_of
+from optimizer._api.tensor import Tensor, as_operands, looks_at_zeros
+from optimizer._cache import Cache
+from optimizer._errors import DTypeError, ShapeError
+from optimizer._query.query import build_query
+from optimizer._query.semirings import numeric_dtype
+from optimizer._query.subscripts import Subscripts, parse, split_arguments
+from optimizer._tensors.operand import Operand
+
+# In front of the plan cache: a repeated call finds everything with one lookup, and parses nothing.
+CALLS: Cache[Call] = Cache(512)
+
+
+def einsum(
+    subscripts: Any,
+    /,
+    *operands: Any,
+    out: np.ndarray | None = None,
+    dtype: Any = None,
+    casting: str = "safe",
+    order: str | None = "K",
+    optimize: Any = True,
+    scheduler: str = "cost",
+    estimator: str = "auto",
+    backend: str = "auto",
+    output: str = "auto",
+    semiring: str = "plus_times",
+    threads: int | None = None,
+    cache: bool = True,
+) -> Any:
+    """`numpy.einsum` for any mix of sparse and dense operands, run by the cheapest plan found.
+
+    The result is sparse when at least two of its indices appear in sparse operands, unless `output` is
+    "dense" or "sparse". `optimize` may be a path, which is then followed. `scheduler` is "cost", "greedy" or
+    "default"; `estimator` is "auto", "uniform", "chain", "norms" or "sketch"; `backend` is "auto", "reference"
+    or "compiled". `cache=False` bypasses the plan and kernel caches.
+    """
+    if type(subscripts) is not str:
+        subscripts, operands = split_arguments(subscripts, operands)
+    options = (dtype, casting, optimize, scheduler, estimator, backend, output, semiring, threads, cache)
+    if out is not None and not isinstance(out, np.ndarray):
+        raise DTypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    if order != "K":
+        order = choice("order", order.upper() if isinstance(order, str) else order or "K", ("C", "F", "A", "K"))
+
+    tensors = as_operands(operands)
+    count_zeros = looks_at_zeros(tensors)
+    buckets = [
+        given._bucket if type(given) is Tensor else tensor.bucket(count_zeros)
+        for given, tensor in zip(operands, tensors, strict=True)
+    ]
+    key = (subscripts, options, out is None or out.dtype, *buckets, *map(tensors.index, tensors))
+    try:
+        call = CALLS.get(key)
+    except TypeError:  # a path given as a list; the plan cache still serves it
+        call, cache = None, False
+    if call is None:
+        call = _prepare(subscripts, tensors, Options(*options), out, None)
+        if cache:
+            CALLS.put(key, call)
+
+    if out is not None:
+        if out.shape != (shape := call.query.shape(call.query.output)):
+            raise ShapeError(f"out has the shape {out.shape}, but the result has {shape}")
+        if not out.flags.writeable:
+            raise ShapeError("out is read-only")
+        np.copyto(out, call.run(tensors), casting="unsafe")
+        return out
+    result = call.run(tensors)
+    if order != "K" and isinstance(result, np.ndarray):
+        fortran = order == "F" or (
+            order == "A" and all(np.isfortran(t.storage.values) for t in tensors if len(t.shape) > 1)
+        )
+        return np.asarray(result, order="F" if fortran else "C")
+    return result
+
+
+def analyze(subscripts: Any, /, *operands: Any, **options: Any) -> Profile:
+    """Run an einsum as `einsum` would, and time every phase of it, planning included."""
+    parsed, operands = split_arguments(subscripts, operands)
+    trace = Trace()
+    started = perf_counter()
+    tensors = as_operands(operands)
+    trace.phases["conversion"] += perf_counter() - started
+    call = _prepare(parsed, tensors, parse_options("analyze", options), None, trace)
+    return profile_of(call.run(tensors, trace), trace)
+
+
+def _prepare(
+    subscripts: str | Subscripts,
+    operands: Sequence[Operand],
+    options: Options,
+    out: np.ndarray | None,
+    trace: Trace | None,
+) -> Call:
+    query = build_query(parse(subscripts) if isinstance(subscripts, str) else subscripts, [o.shape for o in operands])
+    out_dtype = None if out is None else numeric_dtype(out.dtype, "the type of out")
+    request = options.request([operand.storage.values.dtype for operand in operands], out_dtype)
+    return Call.prepare(query, operands, request, options.settings(), trace)

@@ -1,0 +1,67 @@
+"""Running a plan that the user holds, on whatever operands of its shapes they bring."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from optimizer._api.call import Call, Trace
+from optimizer._api.options import Options
+from optimizer._api.tensor import as_operands
+from optimizer._errors import ShapeError
+from optimizer._execution.executable import Executable
+from optimizer._plan.schedule import Schedule
+from optimizer._query.semirings import SEMIRINGS, result_dtype
+from optimizer._search.problem import Request
+from optimizer._tensors.operand import Operand
+
+_RUN_OPTIONS = ("backend", "threads", "cache")
+
+
+class GivenPlan:
+    def __init__(self, schedule: Schedule, options: Options) -> None:
+        self._schedule = schedule
+        self._options = options
+        self._calls: dict[Any, Call] = {}
+
+    def run(self, arrays: Sequence[Any], given: dict[str, Any], trace: Trace | None) -> Any:
+        started = perf_counter()
+        operands = as_operands(arrays)
+        if trace:
+            trace.phases["conversion"] += perf_counter() - started
+        return self._call(operands, given, trace).run(operands, trace)
+
+    def _call(self, operands: Sequence[Operand], given: dict[str, Any], trace: Trace | None) -> Call:
+        types = [(o.shape, o.storage.values.dtype, bool(o.storage.tree)) for o in operands]
+        key = (*types, *map(repr, given.items()))
+        if (call := self._calls.get(key)) is not None:
+            return call
+        schedule, query = self._schedule, self._schedule.query
+        if unknown := given.keys() - _RUN_OPTIONS:
+            raise TypeError(f"a plan's run takes only {', '.join(_RUN_OPTIONS)}, not {min(unknown)!r}")
+        settings = self._options._replace(**given).settings()
+        if len(operands) != len(query.inputs):
+            raise ShapeError(f"the plan for {query} takes {len(query.inputs)} operands, but {len(operands)} were given")
+        for number, (operand, axes) in enumerate(zip(operands, query.inputs, strict=True)):
+            if operand.shape != query.shape(axes):
+                raise ShapeError(
+                    f"operand {number} has the shape {operand.shape}, but the plan is for {query.shape(axes)}"
+                )
+
+        semiring = SEMIRINGS[schedule.semiring]
+        dtype = np.dtype(schedule.dtype)
+        if not schedule.dtype_is_fixed:
+            dtype = result_dtype([given_type for _, given_type, _ in types], semiring, None, "safe")
+        elif [t.name for _, t, _ in types] != [operand.dtype for operand in schedule.operands]:
+            result_dtype([t for _, t, _ in types], semiring, dtype, self._options.casting)
+        request = Request(dtype, semiring, schedule.output, "cost", "auto", settings.threads, tuple(schedule.groups))
+        if [sparse for _, _, sparse in types] != [operand.sparse for operand in schedule.operands]:
+            if trace:
+                trace.notes.append("the operands are not sparse where planned, so only the plan's order was kept")
+            return Call.prepare(query, operands, request, settings, trace)
+        call = Call(Executable(replace(schedule, dtype=dtype.name)), request, settings, query, given=True)
+        if settings.cache and len(self._calls) < 64:
+            self._calls[key] = call
+        return call

@@ -1,0 +1,95 @@
+"""The options of a call, and their checks."""
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from optimizer._errors import OptionError
+from optimizer._execution.step_runner import BACKENDS, Settings
+from optimizer._execution.threads import MOST_THREADS
+from optimizer._machine import cores
+from optimizer._query.semirings import SEMIRINGS, result_dtype
+from optimizer._search.planner import SCHEDULERS
+from optimizer._search.problem import Request
+from optimizer._statistics.estimators import ESTIMATORS
+
+# The names of NumPy's and opt_einsum's own path finders. Each is taken as a request to optimize.
+_PATH_FINDERS = ("greedy", "optimal", "auto", "auto-hq", "dp", "branch-all", "branch-2", "branch-1", "random-greedy")
+
+
+class Options(NamedTuple):
+    dtype: Any = None
+    casting: Any = "safe"
+    optimize: Any = True
+    scheduler: Any = "cost"
+    estimator: Any = "auto"
+    backend: Any = "auto"
+    output: Any = "auto"
+    semiring: Any = "plus_times"
+    threads: Any = None
+    cache: Any = True
+
+    def settings(self) -> Settings:
+        threads = cores() if self.threads is None else self.threads
+        if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1:
+            raise OptionError(f"threads must be a positive whole number or None, not {threads!r}")
+        return Settings(choice("backend", self.backend, BACKENDS), min(int(threads), MOST_THREADS), bool(self.cache))
+
+    def request(self, dtypes: Sequence[np.dtype], out: np.dtype | None = None) -> Request:
+        semiring = SEMIRINGS[choice("semiring", self.semiring, SEMIRINGS)]
+        output = choice("output", self.output, ("auto", "dense", "sparse"))
+        if out is not None and output == "sparse":
+            raise OptionError("out is a dense array, so it cannot be combined with output='sparse'")
+        return Request(
+            result_dtype(dtypes, semiring, self.dtype, self.casting, out),
+            semiring,
+            "dense" if out is not None else output,
+            choice("scheduler", self.scheduler, SCHEDULERS),
+            choice("estimator", self.estimator, ("auto", *ESTIMATORS)),
+            self.settings().threads,
+            _groups(self.optimize, len(dtypes)),
+        )
+
+
+def parse_options(function: str, given: dict[str, Any]) -> Options:
+    for name in given:
+        if name not in Options._fields:
+            raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+    return Options(**given)
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> Any:
+    if not isinstance(value, str) or value not in allowed:
+        raise OptionError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value
+
+
+def _groups(optimize: Any, operands: int) -> tuple[tuple[int, ...], ...] | None:
+    """An explicit path, as the tensors that each step takes. None leaves the order to the scheduler."""
+    if optimize is None or isinstance(optimize, bool | np.bool_):
+        return None
+    if isinstance(optimize, str):
+        choice("optimize", optimize, _PATH_FINDERS)
+        return None
+    try:
+        path = list(optimize)
+        if path[:1] == ["einsum_path"]:
+            del path[0]
+        elif len(path) == 2 and isinstance(path[0], str) and path[0] in _PATH_FINDERS:
+            return None
+        positions = [sorted(map(operator.index, group)) for group in path]
+    except TypeError:
+        raise OptionError(f"optimize must be a bool, a path finder's name or a path, not {optimize!r}") from None
+    live, groups = list(range(operands)), []
+    for number, group in enumerate(positions or [list(range(operands))] * (operands == 1)):
+        if not group or len(set(group)) < len(group) or group[0] < 0 or group[-1] >= len(live):
+            raise OptionError(
+                f"step {number} of the path, {tuple(group)}, must name distinct positions below {len(live)}"
+            )
+        groups.append(tuple(live[position] for position in group))
+        live = [tensor for tensor in live if tensor not in groups[-1]] + [operands + number]
+    if len(live) > 1:
+        raise OptionError(f"the path leaves {len(live)} tensors uncontracted")
+    return tuple(groups)

@@ -1,0 +1,146 @@
+"""`Plan` and `plan`."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from optimizer._api.call import Trace
+from optimizer._api.given import GivenPlan
+from optimizer._api.options import Options, parse_options
+from optimizer._api.planning import decide, described
+from optimizer._api.profile import Profile, profile_of
+from optimizer._api.tensor import summaries_of
+from optimizer._execution.executable import Executable
+from optimizer._execution.loops import loops_of
+from optimizer._formats import describe
+from optimizer._plan import serialize
+from optimizer._plan.explain import explain, formula
+from optimizer._plan.schedule import Schedule
+from optimizer._query.query import build_query
+from optimizer._query.subscripts import parse, split_arguments
+
+
+class PlanStep(NamedTuple):
+    """One step of a plan. Indices are given by their labels, and `inputs` counts operands first, then steps."""
+
+    formula: str
+    inputs: tuple[int, ...]
+    loops: tuple[str, ...]
+    output: tuple[str, ...]
+    format: str
+    kernel: str
+    nnz: float
+    nnz_bound: float
+    flops: float
+    seconds: float
+
+
+class Plan:
+    """A frozen choice of steps, loop orders and formats. Get one from `optimizer.plan` or `Plan.from_json`."""
+
+    __slots__ = ("_given", "_options", "_schedule")
+
+    def __init__(self, _schedule: Schedule, _options: Options | None = None) -> None:
+        self._schedule = _schedule
+        self._options = _options or Options()
+        self._given = GivenPlan(_schedule, self._options)
+
+    @property
+    def steps(self) -> tuple[PlanStep, ...]:
+        schedule = self._schedule
+        label = schedule.query.labels.__getitem__
+        return tuple(
+            PlanStep(
+                formula(schedule, number),
+                tuple(access.tensor for access in step.inputs),
+                tuple(map(label, step.loops)),
+                tuple(map(label, step.output)),
+                describe(step.levels),
+                step.kernel,
+                *(step.estimate.nnz, step.estimate.nnz_bound, step.estimate.flops, step.estimate.seconds),
+            )
+            for number, step in enumerate(schedule.steps)
+        )
+
+    @property
+    def path(self) -> list[tuple[int, ...]]:
+        """The order in opt_einsum's form. NumPy takes `["einsum_path", *plan.path]`."""
+        return self._schedule.path
+
+    @property
+    def flops(self) -> float:
+        return self._schedule.flops
+
+    @property
+    def seconds(self) -> float:
+        """Predicted for a repeated call: compilation is left out, and so are the conversions that a `Tensor` keeps."""
+        return self._schedule.seconds
+
+    @property
+    def peak_bytes(self) -> float:
+        return self._schedule.peak_bytes
+
+    @property
+    def output_nnz(self) -> float:
+        return self._schedule.steps[-1].estimate.nnz
+
+    @property
+    def output_nnz_bound(self) -> float:
+        return self._schedule.steps[-1].estimate.nnz_bound
+
+    def explain(self, *, loops: bool = False, timings: bool = True) -> str:
+        """The plan as text. `loops` adds each step's generated code."""
+        schedule = self._schedule
+        notes = []
+        if loops:
+            arithmetic = Executable(schedule).arithmetic
+            notes = [[f"| {line}" for line in loops_of(schedule, n, arithmetic)] for n in range(len(schedule.steps))]
+        return explain(schedule, timings, notes)
+
+    def computes(self, subscripts: str, *operands: Any) -> bool:
+        """Whether this is a plan for that einsum on operands of those shapes, whatever its indices are called."""
+        return build_query(parse(subscripts), [np.shape(operand) for operand in operands]) == self._schedule.query
+
+    def to_json(self) -> str:
+        return serialize.to_json(self._schedule)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Plan":
+        """Every part of the plan is checked, so the text need not be trusted."""
+        return cls(serialize.from_json(text))
+
+    def __call__(self, *operands: Any, **options: Any) -> Any:
+        """Run on any operands of the planned shapes. `backend`, `threads` and `cache` may be given anew."""
+        return self._given.run(operands, options, None)
+
+    def analyze(self, *operands: Any, **options: Any) -> Profile:
+        """Run and measure. The phases cover this call alone, so not the making of the plan."""
+        trace = Trace()
+        return profile_of(self._given.run(operands, options, trace), trace)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Plan) and self._schedule == other._schedule
+
+    def __hash__(self) -> int:
+        return hash(self._schedule)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self._schedule, self._options)
+
+    def __str__(self) -> str:
+        return self.explain()
+
+    def __repr__(self) -> str:
+        return f"<Plan for {self._schedule.query}: {len(self._schedule.steps)} step(s), {self.flops:.3g} flops>"
+
+
+def plan(subscripts: Any, /, *operands: Any, **options: Any) -> Plan:
+    """Plan an einsum from tensors, `TensorStats` or a mix. The options are those of `einsum`."""
+    parsed, operands = split_arguments(subscripts, operands)
+    chosen = parse_options("plan", options)
+    summaries = summaries_of(operands)
+    query = build_query(parsed, [summary.shape for summary in summaries])
+    request = chosen.request([summary.dtype for summary in summaries])
+    schedule = described(query, summaries, request, *decide(query, summaries, request, bool(chosen.cache)))
+    return Plan(replace(schedule, dtype_is_fixed=chosen.dtype is not None), chosen)

@@ -1,0 +1,78 @@
+"""What a run measured, beside what its plan predicted."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from optimizer._api.call import Trace
+from optimizer._plan.explain import explain, format_count, format_seconds, formula
+
+
+@dataclass(frozen=True, slots=True)
+class StepProfile:
+    formula: str
+    executor: str  # "compiled", "reference", "blas", "reused" or "none"
+    estimated_nnz: float
+    nnz: int
+    estimated_flops: float
+    flops: int
+    estimated_seconds: float
+    seconds: float
+    iterations: int
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """`phases` holds the seconds in statistics, planning, compilation, conversion and execution."""
+
+    result: Any
+    steps: tuple[StepProfile, ...]
+    phases: dict[str, float]
+    replanned: bool
+    notes: tuple[str, ...]
+    _text: str = field(repr=False)
+
+    @property
+    def flops(self) -> int:
+        return sum(step.flops for step in self.steps)
+
+    @property
+    def iterations(self) -> int:
+        return sum(step.iterations for step in self.steps)
+
+    def explain(self) -> str:
+        """The plan that ran, with each step's measurements under its estimates."""
+        return self._text
+
+    def to_json(self) -> str:
+        """Everything but the result."""
+        steps = [asdict(step) for step in self.steps]
+        totals = {"flops": self.flops, "iterations": self.iterations, "phases": self.phases}
+        return json.dumps(totals | {"steps": steps, "replanned": self.replanned, "notes": self.notes})
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def profile_of(result: Any, trace: Trace) -> Profile:
+    steps, texts = [], []
+    for schedule, measurements in trace.stages:
+        actuals = [["actual    not run"] for _ in schedule.steps]
+        for number, measured in sorted(measurements.items()):
+            estimate, (flops, iterations, _) = schedule.steps[number].estimate, measured.tally
+            steps.append(
+                StepProfile(
+                    formula(schedule, number),
+                    measured.executor,
+                    *(estimate.nnz, measured.nnz, estimate.flops, flops, estimate.seconds, measured.seconds),
+                    iterations,
+                )
+            )
+            actuals[number] = [
+                f"actual    {format_count(measured.nnz)} nonzeros, {format_count(flops)} flops, "
+                f"{format_seconds(measured.seconds)} ({measured.executor})"
+            ]
+        texts.append(explain(schedule, notes=actuals))
+    texts += [f"note: {note}" for note in trace.notes]
+    texts.append("phases: " + ", ".join(f"{name} {format_seconds(t)}" for name, t in trace.phases.items()))
+    return Profile(result, tuple(steps), trace.phases, len(trace.stages) > 1, tuple(trace.notes), "\n\n".join(texts))

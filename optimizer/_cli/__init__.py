@@ -1,0 +1,32 @@
+"""The `einplan` command."""
+
+import warnings
+from typing import Any
+
+import typer
+
+from optimizer._cli import queries, serve
+from optimizer._errors import EinplanError
+
+app = typer.Typer(
+    help="Plan and run einsums over sparse and dense tensors.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+for command in (queries.plan, queries.run, queries.compare, queries.stats, serve.serve):
+    app.command()(command)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    typer.echo(f"note: {message}", err=True)
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        app(prog_name="einplan")
+    except (EinplanError, MemoryError) as error:
+        typer.echo(f"error: {str(error) or 'the machine ran out of memory'}", err=True)
+        raise SystemExit(2) from None

@@ -1,0 +1,57 @@
+"""The arguments and flags that several commands share."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from optimizer._errors import OptionError
+
+_PLANNING, _FILES = "Planning and running", "Reading files"
+
+Subscripts = Annotated[str, Argument(help="An einsum, such as 'ij,jk->ik'.", show_default=False)]
+Files = Annotated[
+    list[str],
+    Argument(metavar="FILE...", help="One for each operand: a tensor file, a statistics .json, or example:karate."),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+Scheduler = Annotated[str | None, Option(help="cost (if not given), greedy or default.", rich_help_panel=_PLANNING)]
+Estimator = Annotated[str | None, Option(help="auto, uniform, chain, norms or sketch.", rich_help_panel=_PLANNING)]
+Backend = Annotated[str | None, Option(help="auto, reference or compiled.", rich_help_panel=_PLANNING)]
+Semiring = Annotated[
+    str | None, Option(help="plus_times, min_plus, max_plus, max_times, max_min or or_and.", rich_help_panel=_PLANNING)
+]
+DType = Annotated[str | None, Option(help="The type to compute in, such as float32.", rich_help_panel=_PLANNING)]
+Result = Annotated[str | None, Option(help="The kind of result: auto, dense or sparse.", rich_help_panel=_PLANNING)]
+Threads = Annotated[int | None, Option(help="All cores if not given.", rich_help_panel=_PLANNING)]
+
+SimpleGraph = Annotated[
+    bool,
+    Option("--simple-graph", help="Read edge lists as undirected 0/1 graphs without loops.", rich_help_panel=_FILES),
+]
+Format = Annotated[
+    str | None, Option(help="mtx, tns, npy, npz, csv, tsv or edges, if not the suffix.", rich_help_panel=_FILES)
+]
+Shape = Annotated[str | None, Option(help="Such as 100,200, for files that state none.", rich_help_panel=_FILES)]
+IndexBase = Annotated[int | None, Option(help="The first index, 0 or 1.", rich_help_panel=_FILES)]
+Header = Annotated[bool | None, Option(help="Whether a table has a row of titles.", rich_help_panel=_FILES)]
+Values = Annotated[bool | None, Option(help="Whether a table's last column holds values.", rich_help_panel=_FILES)]
+Names = Annotated[bool, Option("--names", help="Read numeric ids as names.", rich_help_panel=_FILES)]
+
+
+def query_options(parameters: dict[str, Any]) -> dict[str, Any]:
+    names = ("scheduler", "estimator", "backend", "semiring", "dtype", "threads")
+    options = {name: parameters.get(name) for name in names} | {"output": parameters.get("result")}
+    if options["dtype"] is not None:
+        options["casting"] = "same_kind"
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def file_options(parameters: dict[str, Any]) -> dict[str, Any]:
+    options = {name: parameters[name] for name in ("simple_graph", "format", "index_base", "header", "values", "names")}
+    if (shape := parameters["shape"]) is not None:
+        try:
+            options["shape"] = tuple(int(size) for size in shape.split(","))
+        except ValueError:
+            raise OptionError(f"--shape takes whole numbers with commas between, not {shape!r}") from None
+    return options

@@ -1,0 +1,55 @@
+"""FILE arguments: tensor files, statistics and built-in examples."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from optimizer._errors import FileAccessError, OptionError, SubscriptError
+from optimizer._files import load, load_operands
+from optimizer._query.subscripts import parse
+from optimizer._statistics.tensor_stats import TensorStats
+
+_EXAMPLE = "example:"
+# Real graphs that ship with networkx.
+EXAMPLES = {"les-miserables": "les_miserables_graph", "karate": "karate_club_graph"}
+
+
+def read_operands(
+    subscripts: str, files: Sequence[str], options: dict[str, Any]
+) -> tuple[list[Any], dict[str, list[str]]]:
+    """The operands, and the names of the coordinates of each index that has names."""
+    terms = parse(subscripts).inputs
+    if len(terms) != len(files):
+        raise SubscriptError(f"the subscripts name {len(terms)} operand(s), but {len(files)} file(s) were given")
+    special = {file: read_one(file, options) for file in dict.fromkeys(files) if not _is_tensor_file(file)}
+    plain = [("".join(term), file) for term, file in zip(terms, files, strict=True) if file not in special]
+    arrays: list[Any] = []
+    names: dict[str, list[str]] = {}
+    if plain:
+        own = ",".join(term for term, _ in plain) if special else subscripts
+        arrays, names = load_operands(own, *(file for _, file in plain), **options)
+    loaded = iter(arrays)
+    return [special[file] if file in special else next(loaded) for file in files], names
+
+
+def read_one(file: str, options: dict[str, Any]) -> Any:
+    if _is_tensor_file(file):
+        return load(file, **options)
+    if not file.startswith(_EXAMPLE):
+        return TensorStats.from_json(read_json(file))
+    if (name := file.removeprefix(_EXAMPLE)) not in EXAMPLES:
+        raise OptionError(f"there is no {file}; the examples are {', '.join(_EXAMPLE + known for known in EXAMPLES)}")
+    import networkx
+
+    return networkx.to_scipy_sparse_array(getattr(networkx, EXAMPLES[name])(), weight=None, dtype="int64")
+
+
+def read_json(file: str | Path) -> bytes:
+    try:
+        return Path(file).read_bytes()
+    except OSError as error:
+        raise FileAccessError(f"{file}: {error.strerror}") from None
+
+
+def _is_tensor_file(file: str) -> bool:
+    return not file.startswith(_EXAMPLE) and not file.lower().endswith(".json")

@@ -1,0 +1,145 @@
+"""The commands that take an einsum or a tensor: plan, run, compare and stats."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from typer import Argument, Context, Option
+
+import optimizer
+from optimizer._cli import flags
+from optimizer._cli.inputs import read_json, read_one, read_operands
+from optimizer._cli.results import deliver
+from optimizer._errors import OptionError
+from optimizer._files import check_savable
+
+
+def plan(
+    context: Context,
+    subscripts: flags.Subscripts,
+    files: flags.Files,
+    json: flags.Json = False,
+    loops: Annotated[bool, Option("--loops", help="Show the generated loops.")] = False,
+    scheduler: flags.Scheduler = None,
+    estimator: flags.Estimator = None,
+    semiring: flags.Semiring = None,
+    dtype: flags.DType = None,
+    result: flags.Result = None,
+    threads: flags.Threads = None,
+    simple_graph: flags.SimpleGraph = False,
+    format: flags.Format = None,
+    shape: flags.Shape = None,
+    index_base: flags.IndexBase = None,
+    header: flags.Header = None,
+    values: flags.Values = None,
+    names: flags.Names = False,
+) -> None:
+    """Show the plan for an einsum, without running it."""
+    operands, _ = read_operands(subscripts, files, flags.file_options(context.params))
+    chosen = optimizer.plan(subscripts, *operands, **flags.query_options(context.params))
+    if json:
+        typer.echo(chosen.to_json())
+    else:
+        _show(chosen.explain(loops=loops))
+
+
+def run(
+    context: Context,
+    subscripts: flags.Subscripts,
+    files: flags.Files,
+    out: Annotated[Path | None, Option("--out", "-o", help="Save the result; the suffix picks the format.")] = None,
+    plan: Annotated[Path | None, Option(help="Follow this plan, from `einplan plan --json`.")] = None,
+    analyze: Annotated[bool, Option("--analyze", help="Show estimates beside actuals, on stderr.")] = False,
+    scheduler: flags.Scheduler = None,
+    estimator: flags.Estimator = None,
+    backend: flags.Backend = None,
+    semiring: flags.Semiring = None,
+    dtype: flags.DType = None,
+    result: flags.Result = None,
+    threads: flags.Threads = None,
+    simple_graph: flags.SimpleGraph = False,
+    format: flags.Format = None,
+    shape: flags.Shape = None,
+    index_base: flags.IndexBase = None,
+    header: flags.Header = None,
+    values: flags.Values = None,
+    names: flags.Names = False,
+) -> None:
+    """Run an einsum on files. A scalar result is printed alone on stdout."""
+    if out is not None:
+        check_savable(out)
+    options = flags.query_options(context.params)
+    given = None if plan is None else optimizer.Plan.from_json(read_json(plan))
+    operands, labels = read_operands(subscripts, files, flags.file_options(context.params))
+    outcome: Any
+    if given is not None:
+        _check_plan(given, subscripts, operands, options)
+        outcome = given.analyze(*operands, **options) if analyze else given(*operands, **options)
+    else:
+        outcome = (optimizer.analyze if analyze else optimizer.einsum)(subscripts, *operands, **options)
+    if analyze:
+        _show(outcome.explain(), stderr=True)
+        outcome = outcome.result
+    deliver(outcome, out, subscripts, labels)
+
+
+def _check_plan(given: optimizer.Plan, subscripts: str, operands: list[Any], options: dict[str, Any]) -> None:
+    if fixed := options.keys() - {"backend", "threads"}:
+        raise OptionError(f"--plan already fixes {', '.join(sorted(fixed - {'casting'}))}")
+    if not given.computes(subscripts, *operands):
+        raise OptionError(f"the plan does not compute {subscripts!r} on these shapes: it is {given!r}")
+
+
+def compare(
+    context: Context,
+    subscripts: flags.Subscripts,
+    files: flags.Files,
+    json: flags.Json = False,
+    max_seconds: Annotated[float, Option(help="Skip running a plan predicted to take longer.")] = 30.0,
+    estimator: flags.Estimator = None,
+    backend: flags.Backend = None,
+    semiring: flags.Semiring = None,
+    dtype: flags.DType = None,
+    result: flags.Result = None,
+    threads: flags.Threads = None,
+    simple_graph: flags.SimpleGraph = False,
+    format: flags.Format = None,
+    shape: flags.Shape = None,
+    index_base: flags.IndexBase = None,
+    header: flags.Header = None,
+    values: flags.Values = None,
+    names: flags.Names = False,
+) -> None:
+    """Set the schedulers side by side: predicted from statistics, and timed on tensors."""
+    operands, _ = read_operands(subscripts, files, flags.file_options(context.params))
+    comparison = optimizer.compare(
+        subscripts, *operands, max_seconds=max_seconds, **flags.query_options(context.params)
+    )
+    if json:
+        typer.echo(comparison.to_json())
+    else:
+        _show(str(comparison))
+
+
+def stats(
+    context: Context,
+    file: Annotated[str, Argument(help="A tensor file.", show_default=False)],
+    simple_graph: flags.SimpleGraph = False,
+    format: flags.Format = None,
+    shape: flags.Shape = None,
+    index_base: flags.IndexBase = None,
+    header: flags.Header = None,
+    values: flags.Values = None,
+    names: flags.Names = False,
+) -> None:
+    """Print a tensor's statistics as JSON, which `plan` and the server take in its place."""
+    typer.echo(optimizer.stats(read_one(file, flags.file_options(context.params))).to_json())
+
+
+def _show(text: str, stderr: bool = False) -> None:
+    console = Console(stderr=stderr, highlight=False, soft_wrap=True)
+    styled = console.render_str(text, markup=False, emoji=False)
+    styled.highlight_regex(r"(?m)^(step \d+|scheduler .*|default|greedy|cost|rejected|phases)\b", "bold")
+    styled.highlight_regex(r"(?m)^  actual .*", "green")
+    console.print(styled)

@@ -1,0 +1,1 @@
+"""Running plans. Executors see plans and tensors, never the cost model."""

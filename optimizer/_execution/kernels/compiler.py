@@ -1,0 +1,40 @@
+"""From a spec to a callable kernel, through the kernel cache."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from optimizer._cache import Cache
+from optimizer._execution.kernels.emit import assembly
+from optimizer._execution.kernels.ir import Function
+from optimizer._execution.kernels.lowering import Lowered, lower
+from optimizer._execution.kernels.spec import Spec
+
+# ctypes releases the GIL for the length of the call.
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+
+class Kernel(NamedTuple):
+    call: Callable[[int], int]  # takes the frame's address, and returns 1 if the output ran out of room
+    lowered: Lowered
+    owners: tuple[Any, ...]  # keep the machine code alive
+
+
+KERNELS: Cache[Kernel] = Cache(512)
+_ROUTINES: dict[Function, Any] = {}
+
+
+def compile_kernel(spec: Spec, cache: bool) -> Kernel:
+    from optimizer._execution.kernels.llvm import compile_assembly
+
+    routines = _ROUTINES if cache else {}
+
+    def address_of(routine: Function) -> int:
+        if routine not in routines:
+            routines.setdefault(routine, compile_assembly(assembly(routine, address_of, False), False))
+        return routines[routine].address
+
+    lowered = lower(spec)
+    code = compile_assembly(assembly(lowered.function, address_of, True), lowered.vectorises)
+    kernel = Kernel(_SIGNATURE(code.address), lowered, (code, routines))
+    return KERNELS.put(spec, kernel) if cache else kernel

@@ -1,0 +1,115 @@
+"""Running a kernel whose output's size is unknown: an estimate sizes each buffer, and the kernel stops at its end."""
+
+import math
+from array import array
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from optimizer._errors import MemoryLimitError
+from optimizer._execution.kernels import frame as words
+from optimizer._execution.kernels.binding import ScratchLayout, address, call
+from optimizer._execution.kernels.compiler import Kernel
+from optimizer._execution.kernels.spec import Spec
+from optimizer._execution.pieces import Piece, join_rows, join_unordered
+from optimizer._execution.ranges import Range
+from optimizer._execution.task import Tally
+from optimizer._execution.threads import run_each
+from optimizer._machine import UNCHECKED_BYTES, format_bytes, require_bytes, spare_bytes
+from optimizer._tensors import convert
+from optimizer._tensors.storage import Storage, filled
+
+_HEADROOM = 1.25
+_COUNTING_CAPACITY = 1 << 20
+
+
+class GrowingOutput:
+    def __init__(
+        self, spec: Spec, kernel: Kernel, shape: tuple[int, ...], inputs: list[int], scratch: ScratchLayout | None
+    ) -> None:
+        self.spec = spec
+        self.kernel = kernel
+        self.shape = shape
+        self.inputs = inputs
+        self.scratch = scratch
+        self.tail = shape[spec.sparse_depth :]
+        self.entry_bytes = math.prod(self.tail) * spec.arithmetic.dtype.itemsize + 4
+        # Where the outermost loop is the output's first level, finished rows are kept and the kernel resumed.
+        self.resumable = spec.assembly != "hash" and spec.output[0] == 0
+        self.lengths = filled((shape[0] + 1,), np.dtype(spec.index_type), 0) if spec.counts_rows else None
+        self.entries = 0  # so far; only a guard, so the threads' updates need no lock
+        self.room = 0.0  # in entries, once the output is large enough to have asked
+
+    def run(self, spans: Sequence[Range], threads: int, expected: float) -> tuple[Storage, Tally]:
+        spec, lowered = self.spec, self.kernel.lowered
+        expected = min(expected, math.prod(self.shape[: spec.sparse_depth]))
+        if 2 * expected * self.entry_bytes > UNCHECKED_BYTES and expected > self._room():
+            # It is predicted not to fit. Counting settles that without taking the memory.
+            run_each(lambda span: sum(1 for _ in self._fill(span, _COUNTING_CAPACITY)), spans, threads)
+            expected, self.entries = self.entries, 0
+        capacity = int(expected * _HEADROOM / (len(spans) if 0 in spec.output else 1)) + 16
+        if len(spans) == 1:
+            filled_pieces = list(self._fill(spans[0], capacity))
+        else:
+            by_span = run_each(lambda span: list(self._fill(span, capacity)), spans, threads)
+            filled_pieces = [piece for pieces in by_span for piece in pieces]
+        tally = Tally(*filled_pieces[0][1][:3])
+        for _, counts in filled_pieces[1:]:
+            tally = tally.plus(Tally(*counts[:3]))
+        pieces = [piece for piece, _ in filled_pieces]
+        if not self.resumable or not (lowered.ordered_rows or spec.counts_rows):
+            return join_unordered(self.shape, pieces, spec.arithmetic.semiring.add), tally
+        result = join_rows(self.shape, pieces, self.lengths, lowered.ordered_entries, threads)
+        # A root is searched when it is sliced, so a vector is always sorted.
+        return (convert.sort_fibres(result) if spec.sparse_depth == 1 else result), tally
+
+    def _room(self) -> float:
+        """Joining the pieces holds every entry twice."""
+        self.room = self.room or spare_bytes() / (2 * self.entry_bytes) + 1
+        return self.room
+
+    def _fill(self, span: Range, capacity: int) -> Iterator[tuple[Piece, array]]:
+        while True:
+            full, piece, tally = self._call(span, capacity)
+            progressed = self.resumable and tally[words.RESUME] > span[0]
+            if not full or progressed:
+                self.entries += len(piece.values)
+                if 2 * self.entries * self.entry_bytes > UNCHECKED_BYTES and self.entries > self._room():
+                    raise MemoryLimitError(
+                        f"a sparse tensor of shape {self.shape} has over {self.entries:,} entries and needs more "
+                        f"memory than the {format_bytes(2 * self.room * self.entry_bytes)} available; "
+                        "sum or mask it within the same einsum, or compute it in blocks"
+                    )
+                yield piece, tally
+            if not full:
+                return
+            if progressed:
+                span = tally[words.RESUME], span[1]
+            if not progressed or capacity * self.entry_bytes < UNCHECKED_BYTES // 4:
+                capacity *= 2 if progressed else 4
+
+    def _call(self, span: Range, capacity: int) -> tuple[int, Piece, array]:
+        spec, depth, kind = self.spec, self.spec.sparse_depth, self.spec.index_type
+        if spec.assembly == "hash":
+            length = capacity = 1 << (capacity - 1).bit_length()
+            require_bytes(capacity * (self.entry_bytes + 16 + 24 * depth), f"a hash table for {capacity:,} entries")
+        else:
+            length = capacity + (self.shape[-1] + 1 if spec.assembly == "workspace" else 0)
+            require_bytes(length * self.entry_bytes, f"room for {length:,} entries")
+        values, crd = np.empty((length, *self.tail), spec.arithmetic.dtype), np.empty(length, kind)
+        if self.lengths is not None:
+            outputs = [address(values), address(crd), address(self.lengths)]
+            full, tally = call(self.kernel, span, capacity, outputs, self.inputs, self.scratch)
+            entries = tally[words.ENTRIES]
+            return full, Piece([], None, crd[:entries], values[:entries]), tally
+
+        hashed = spec.assembly == "hash"
+        most_rows = capacity if hashed else min(capacity, math.prod(self.shape[: depth - 1]))
+        rows = [np.empty(most_rows, kind) for _ in range(depth - 1)]
+        extra = np.zeros(2 * capacity, np.int64) if hashed else np.empty(most_rows, np.int64)
+        arrays = [values, extra, *rows, crd] if hashed else [values, crd, extra, *rows]
+        full, tally = call(self.kernel, span, capacity, list(map(address, arrays)), self.inputs, self.scratch)
+        entries = tally[words.ENTRIES]
+        count = entries if hashed else tally[words.ROWS]
+        ends = None if hashed else extra[:count]
+        return full, Piece([row[:count] for row in rows], ends, crd[:entries], values[:entries]), tally

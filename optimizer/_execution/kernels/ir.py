@@ -1,0 +1,260 @@
+"""A small typed loop language: what the lowering writes, `explain` prints and LLVM compiles."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple, Union
+
+
+class Type(NamedTuple):
+    name: str  # "index", "flag", or the name of a NumPy dtype
+    lanes: int = 1
+
+
+INDEX = Type("index")
+FLAG = Type("flag")
+COMPARISONS = ("<", "<=", "==", "!=")
+Operand = Union["Expr", int]
+
+
+class Expr:
+    __slots__ = ()
+
+    def __add__(self, other: Operand) -> "Expr":
+        return self if other == 0 else binary("+", self, other)
+
+    def __sub__(self, other: Operand) -> "Expr":
+        return self if other in (0, Const(0)) else binary("-", self, other)
+
+    def __mul__(self, other: Operand) -> "Expr":
+        return self if other == 1 else binary("*", self, other)
+
+    def __lt__(self, other: Operand) -> "Expr":
+        return binary("<", self, other)
+
+    def __le__(self, other: Operand) -> "Expr":
+        return binary("<=", self, other)
+
+    def __and__(self, other: Operand) -> "Expr":
+        return binary("&", self, other)
+
+    def __or__(self, other: Operand) -> "Expr":
+        return binary("|", self, other)
+
+    def equals(self, other: Operand) -> "Expr":
+        return binary("==", self, other)
+
+    def differs(self, other: Operand) -> "Expr":
+        return binary("!=", self, other)
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """An array parameter. Unless it holds values, its elements are widened to indices when loaded."""
+
+    name: str
+    dtype: str
+    holds_values: bool = False
+
+    def __getitem__(self, at: Operand) -> "Load":
+        return Load(self, lift(at))
+
+
+@dataclass(frozen=True, slots=True)
+class Const(Expr):
+    value: float
+    type: Type = INDEX
+
+
+@dataclass(frozen=True, slots=True)
+class Var(Expr):
+    name: str
+    type: Type = INDEX
+
+
+@dataclass(frozen=True, slots=True)
+class Load(Expr):
+    buffer: Buffer
+    at: Expr
+    lanes: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Binary(Expr):
+    """An operator on indices and flags, or the name of a NumPy ufunc on values. A scalar is spread over lanes."""
+
+    op: str
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Select(Expr):
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce(Expr):
+    op: str
+    vector: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Convert(Expr):
+    """A flag as an index, or an index as a value."""
+
+    operand: Expr
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Expr):
+    function: "Function"
+    arguments: tuple[Expr | Buffer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    target: Var
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    target: Load
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Count:
+    """Adds to a counter. It has no effect on the result, so listings leave it out."""
+
+    counter: Var
+    amount: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Prefetch:
+    target: Load
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    variable: Var
+    start: Expr
+    stop: Expr
+    body: "Block"
+    hint: str = ""  # "vectorise" or "unroll". Other loops are left as written, which compiles faster.
+
+
+@dataclass(frozen=True, slots=True)
+class While:
+    condition: Expr
+    body: "Block"
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    condition: Expr
+    body: "Block"
+
+
+@dataclass(frozen=True, slots=True)
+class Return:
+    value: Expr
+
+
+Statement = Assign | Store | Count | Prefetch | For | While | If | Return
+Block = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Function:
+    """Returns an index. No buffer that it writes overlaps another."""
+
+    name: str
+    parameters: tuple[Var | Buffer, ...]
+    body: Block
+
+
+def lift(operand: Operand) -> Expr:
+    return Const(operand) if isinstance(operand, int) else operand
+
+
+def binary(op: str, left: Operand, right: Operand) -> Expr:
+    return Binary(op, lift(left), lift(right))
+
+
+def type_of(expr: Expr) -> Type:
+    match expr:
+        case Const(type=found) | Var(type=found) | Convert(type=found):
+            return found
+        case Load(buffer, _, lanes):
+            return Type(buffer.dtype, lanes) if buffer.holds_values else INDEX
+        case Binary(op, left, right):
+            return FLAG if op in COMPARISONS else max(type_of(left), type_of(right), key=lambda t: t.lanes)
+        case Select(then=then):
+            return type_of(then)
+        case Reduce(vector=vector):
+            return Type(type_of(vector).name)
+    return INDEX
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._blocks: list[list[Statement]] = [[]]
+        self._names: dict[str, int] = {}
+
+    def emit(self, statement: Statement) -> None:
+        self._blocks[-1].append(statement)
+
+    def fresh(self, name: str, type_: Type = INDEX) -> Var:
+        self._names[name] = uses = self._names.get(name, 0) + 1
+        return Var(name if uses == 1 else f"{name}_{uses}", type_)
+
+    def let(self, name: str, value: Operand) -> Var:
+        variable = self.fresh(name, type_of(lift(value)))
+        self.set(variable, value)
+        return variable
+
+    def set(self, target: Var | Load, value: Operand) -> None:
+        self.emit(Assign(target, lift(value)) if isinstance(target, Var) else Store(target, lift(value)))
+
+    @contextmanager
+    def _nested(self) -> Iterator[list[Statement]]:
+        body: list[Statement] = []
+        self._blocks.append(body)
+        yield body
+        self._blocks.pop()
+
+    @contextmanager
+    def loop(self, name: str, start: Operand, stop: Operand, hint: str = "") -> Iterator[Var]:
+        variable = self.fresh(name)
+        with self._nested() as body:
+            yield variable
+        # What every iteration counts alike is counted once, outside, where it cannot slow the loop.
+        for statement in [s for s in body if isinstance(s, Count) and isinstance(s.amount, Const)]:
+            body.remove(statement)
+            self.emit(Count(statement.counter, (lift(stop) - start) * statement.amount))
+        self.emit(For(variable, lift(start), lift(stop), tuple(body), hint))
+
+    @contextmanager
+    def repeat(self, condition: Expr) -> Iterator[None]:
+        with self._nested() as body:
+            yield
+        self.emit(While(condition, tuple(body)))
+
+    @contextmanager
+    def _when(self, condition: Expr) -> Iterator[None]:
+        with self._nested() as body:
+            yield
+        self.emit(If(condition, tuple(body)))
+
+    def when(self, condition: Expr | None) -> AbstractContextManager[None]:
+        """None stands for a condition that always holds."""
+        return nullcontext() if condition is None else self._when(condition)
+
+    def function(self, name: str, parameters: list[Var | Buffer]) -> Function:
+        return Function(name, tuple(parameters), tuple(self._blocks[0]))

@@ -1,0 +1,107 @@
+"""All that a kernel's code depends on, and so its cache key. Indices appear only as loop depths."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from optimizer._execution.task import Arithmetic
+from optimizer._formats import is_addressable
+from optimizer._plan.nest import fits_lanes
+from optimizer._plan.schedule import Assembly, Step
+from optimizer._tensors.storage import Storage
+
+# Marks are allocated lazily, so an axis may be this much longer than a dense level is allowed to be.
+_SPARE_MARKS = 8
+_INDEX_TYPES = {(pos, crd): (f"int{8 * pos}", f"int{8 * crd}") for pos in (4, 8) for crd in (4, 8)}
+
+
+class Form(NamedTuple):
+    """The types and flags of one storage."""
+
+    levels: tuple[tuple[str, str] | None, ...]  # the dtypes of pos and crd; None for a dense root
+    unit_stride: bool  # of the last dense axis
+    ordered: bool
+    ones: bool
+
+
+class Factor(NamedTuple):
+    loops: tuple[int, ...]  # the loop of each level
+    form: Form
+    power: int  # how many of the step's inputs are this very tensor, read the same way
+
+
+class Spec(NamedTuple):
+    factors: tuple[Factor, ...]
+    loops: int
+    lanes: int  # the size of the innermost loop if it is held in a vector, or else 1
+    markable: tuple[bool, ...]  # for each loop, whether fibres may be scattered over its whole axis
+    output: tuple[int, ...]
+    sparse_depth: int
+    assembly: Assembly
+    mask: int  # the factor whose pattern the output takes, or -1
+    counts_rows: bool  # the output is CSR, so a row is recorded as its length alone
+    index_type: str
+    arithmetic: Arithmetic
+
+
+def form_of(storage: Storage) -> Form:
+    values = storage.values
+    has_tail = len(storage.shape) > len(storage.tree)
+    return Form(
+        tuple(
+            [None if level is None else _INDEX_TYPES[level.pos.itemsize, level.crd.itemsize] for level in storage.tree]
+        ),
+        has_tail and values.strides[-1] == values.itemsize,
+        storage.ordered,
+        storage.ones and not has_tail,
+    )
+
+
+def specify(
+    step: Step,
+    forms: Sequence[Form],
+    twins: Sequence[int],
+    sizes: Sequence[int],
+    entries: int,
+    arithmetic: Arithmetic,
+) -> tuple[Spec, list[int]]:
+    """The spec, and the input behind each factor. `twins[n]` is the first input with input n's storage."""
+    depth = {index: number for number, index in enumerate(step.loops)}
+    groups: dict[tuple[int, tuple[int, ...]], list[int]] = {}
+    for number, access in enumerate(step.inputs):
+        groups.setdefault((twins[number], tuple([depth[index] for index in access.order])), []).append(number)
+    skips_ones = arithmetic.semiring.one == 1
+    pairs = sorted(
+        (
+            (Factor(loops, forms[first]._replace(ones=forms[first].ones and skips_ones), len(inputs)), first)
+            for (first, loops), inputs in groups.items()
+        ),
+        key=lambda pair: (pair[0].loops, len(pair[0].form.levels)),
+    )
+    factors = tuple([factor for factor, _ in pairs])
+    output = tuple([depth[index] for index in step.output])
+    sparse_depth = len(step.sparse_part)
+    last = len(step.loops) - 1
+    in_lanes = (
+        last > 0
+        and fits_lanes(sizes[step.loops[-1]], arithmetic.dtype)
+        and last not in output[: max(len(output) - 1, sparse_depth)]
+        and all(last not in f.loops[:-1] and (last not in f.loops or f.form.unit_stride) for f in factors)
+    )
+    mask = -1
+    if step.assembly == "pattern":
+        mask = next(n for n, f in enumerate(factors) if f.loops[: len(f.form.levels)] == output[:sparse_depth])
+    unsorted = {f.loops[len(f.form.levels) - 1] for f in factors if not f.form.ordered}
+    spec = Spec(
+        factors,
+        len(step.loops),
+        sizes[step.loops[-1]] if in_lanes else 1,
+        tuple([n in unsorted or is_addressable(sizes[x], _SPARE_MARKS * entries) for n, x in enumerate(step.loops)]),
+        output,
+        sparse_depth,
+        step.assembly,
+        mask,
+        step.levels.rstrip("d") == "dc" and step.assembly in ("append", "workspace"),
+        "int32" if all(sizes[index] < 2**31 for index in step.sparse_part) else "int64",
+        arithmetic,
+    )
+    return spec, [first for _, first in pairs]

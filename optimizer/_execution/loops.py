@@ -1,0 +1,26 @@
+"""The generated loops of a plan's steps, as they would be for operands in the planned formats."""
+
+from optimizer._execution.kernels.listing import listing
+from optimizer._execution.kernels.lowering import lower
+from optimizer._execution.kernels.spec import Form, specify
+from optimizer._execution.task import Arithmetic
+from optimizer._formats import sparse_depth
+from optimizer._plan.explain import tensor_name
+from optimizer._plan.schedule import Schedule
+
+_TYPICAL_ENTRIES = 1 << 20
+
+
+def loops_of(schedule: Schedule, number: int, arithmetic: Arithmetic) -> list[str]:
+    step, query = schedule.steps[number], schedule.query
+    if step.kernel == "matmul" or not step.loops:
+        return []
+    forms = []
+    for access in step.inputs:
+        depth = sparse_depth(access.levels)
+        levels = tuple(None if level == "d" else ("int32", "int32") for level in access.levels[:depth])
+        forms.append(Form(levels, depth < len(access.levels), True, False))
+    spec, sources = specify(step, forms, range(len(forms)), query.sizes, _TYPICAL_ENTRIES, arithmetic)
+    names = {f"x{depth}": query.labels[index] for depth, index in enumerate(step.loops)}
+    names |= {f"a{factor}": tensor_name(schedule, step.inputs[source].tensor) for factor, source in enumerate(sources)}
+    return listing(lower(spec).function, names)

@@ -1,0 +1,108 @@
+"""Running one step of a plan, on whichever executor suits it."""
+
+import threading
+from collections.abc import Hashable, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from optimizer._execution.kernels.binding import bind
+from optimizer._execution.kernels.compiler import KERNELS, compile_kernel
+from optimizer._execution.kernels.launch import Launch
+from optimizer._execution.kernels.spec import specify
+from optimizer._execution.matmul import run_matmul
+from optimizer._execution.reference import run_reference
+from optimizer._execution.task import Arithmetic, Recorder, Tally
+from optimizer._plan.schedule import Access, Step
+from optimizer._tensors.operand import View
+from optimizer._tensors.storage import Storage, empty
+
+BACKENDS = ("auto", "reference", "compiled")
+# On `auto`, a step that has come round again is likely to keep coming, so each repeat counts this many times.
+_REPEAT_WEIGHT = 25
+_MOST_LAUNCHES = 32
+
+
+class Settings(NamedTuple):
+    backend: str
+    threads: int
+    cache: bool
+
+
+class StepRunner:
+    def __init__(self, step: Step, views: list[View], arithmetic: Arithmetic, has_work: bool) -> None:
+        self.step = step
+        self.reads = [(access.tensor, view) for access, view in zip(step.inputs, views, strict=True)]
+        self.arithmetic = arithmetic
+        self.depths = [tuple(map(step.loops.index, access.order)) for access in step.inputs]
+        # Steps of one structure that are given the same storages compute the same thing.
+        self.structure = tuple(sorted(self.depths)), tuple(map(step.loops.index, step.output)), step.levels
+        self._has_work = has_work
+        # LLVM's long double is not NumPy's on every platform.
+        self._compilable = bool(step.loops) and arithmetic.dtype.char not in "gG"
+        self._launches: dict[Hashable, Launch] = {}
+        self._reference_calls = 0.0
+        self._lock = threading.Lock()
+
+    def run(
+        self,
+        storages: Sequence[Storage],
+        sizes: Sequence[int],
+        settings: Settings,
+        recorder: Recorder | None,
+        share: float = 1.0,
+    ) -> tuple[Storage, Tally, str]:
+        """Returns the output, the counts and the executor's name."""
+        step = self.step
+        if not self._has_work:
+            shape = tuple(sizes[index] for index in step.output)
+            return (
+                empty(shape, len(step.sparse_part), self.arithmetic.dtype, self.arithmetic.semiring.zero),
+                Tally(),
+                "none",
+            )
+        if step.kernel == "matmul":
+            return *run_matmul(step, storages, sizes, settings.threads), "blas"
+        if settings.backend != "reference" and self._compilable:
+            bindings: list[Any] = [storage.binding or bind(storage) for storage in storages]
+            loop_sizes = [sizes[index] for index in step.loops]
+            key = tuple([binding.form for binding in bindings]), tuple(map(storages.index, storages)), loop_sizes[-1]
+            launch = self._launches.get(key) or self._prepare(key, storages, sizes, settings, recorder)
+            if launch is not None:
+                return *launch.run(storages, bindings, loop_sizes, settings.threads, share), "compiled"
+            self._reference_calls += share
+        return *run_reference(step, storages, sizes, self.arithmetic), "reference"
+
+    def _prepare(
+        self, key: Any, storages: Sequence[Storage], sizes: Sequence[int], settings: Settings, recorder: Recorder | None
+    ) -> Launch | None:
+        estimate = self.step.estimate
+        entries = sum(len(storage.values) for storage in storages if storage.tree)
+        spec, sources = specify(self.step, key[0], key[1], sizes, entries, self.arithmetic)
+        with self._lock:
+            if key in self._launches:
+                return self._launches[key]
+            kernel = KERNELS.get(spec) if settings.cache else None
+            if kernel is None:
+                # A plan made for other statistics may badly underrate these operands.
+                reference = max(estimate.reference_seconds, entries * 1e-8) * (
+                    1 + _REPEAT_WEIGHT * int(self._reference_calls)
+                )
+                if settings.backend == "auto" and reference < estimate.compile_seconds:
+                    return None
+                started = perf_counter()
+                kernel = compile_kernel(spec, settings.cache)
+                if recorder is not None:
+                    recorder.phases["compilation"] += perf_counter() - started
+            if len(self._launches) >= _MOST_LAUNCHES:
+                self._launches = {}
+            launch = self._launches[key] = Launch(spec, kernel, sources, estimate)
+        return launch
+
+
+def view_of(access: Access, step: Step, dtype: Any) -> View:
+    form = "as is"
+    if access.conversion == "nonzeros":
+        form = "nonzeros"
+    elif step.kernel == "loops" and "c" not in access.levels and len(access.axes) == len(access.order) > 1:
+        form = "packed"
+    return View(tuple(map(access.order.index, access.axes)), dtype, form)

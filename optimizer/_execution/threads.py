@@ -1,0 +1,84 @@
+"""The one pool that runs slices, and the limit that keeps BLAS from competing with it."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+MOST_THREADS = 256
+
+
+class _Shared:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """A forked child inherits neither threads nor the right to any lock."""
+        self.pool = ThreadPoolExecutor(MOST_THREADS, "einplan")
+        self.lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_threads: list[int] = []
+
+
+_shared = _Shared()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_shared.reset)
+
+
+def run_each(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Threads, the caller among them, take items as they come free. After a failure no new item starts."""
+    if threads == 1 or len(items) == 1:
+        return [work(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting = list(range(len(items) - 1, -1, -1))
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    number = waiting.pop()
+                except IndexError:
+                    return
+                results[number] = work(items[number])
+        finally:
+            waiting.clear()
+
+    others = [_shared.pool.submit(drain) for _ in range(min(threads, len(items)) - 1)]
+    try:
+        drain()
+    finally:
+        for future in others:
+            if not future.cancel():
+                future.result()
+    return results
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """BLAS's own threads spin for milliseconds after a call, so products are split over our pool instead."""
+    with _shared.lock:
+        if not _shared.blas_users:
+            _shared.blas_threads = [library.get_num_threads() for library in _blas_libraries()]
+            for library in _blas_libraries():
+                library.set_num_threads(1)
+        _shared.blas_users += 1
+    try:
+        yield
+    finally:
+        with _shared.lock:
+            _shared.blas_users -= 1
+            if not _shared.blas_users:
+                for library, count in zip(_blas_libraries(), _shared.blas_threads, strict=True):
+                    library.set_num_threads(count)

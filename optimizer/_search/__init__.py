@@ -1,0 +1,1 @@
+"""The cost model and the schedulers. They see statistics, never tensors."""

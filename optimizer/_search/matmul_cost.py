@@ -1,0 +1,47 @@
+"""The seconds that a contraction of two dense tensors takes as a batched matrix product."""
+
+from typing import NamedTuple
+
+from optimizer._plan.matmul import as_matmul
+from optimizer._query.query import HUGE, Indices, mask_of, members
+from optimizer._search.problem import Node, Problem
+
+# NumPy's own loop, for the types that BLAS lacks, against float64 BLAS.
+_WITHOUT_BLAS = 25
+# A matrix with fewer rows or columns than this does not fill BLAS's register tiles.
+_NARROW = 10
+
+
+class MatmulCost(NamedTuple):
+    seconds: float
+    flops: float
+    output: Indices
+    copied_bytes: float
+
+
+def matmul_cost(problem: Problem, left: Node, right: Node, kept: int) -> MatmulCost:
+    constants, cells, itemsize = problem.constants, problem.cells, problem.dtype.itemsize
+    form = as_matmul(left.order, right.order, members(kept), problem.query.sizes)
+    problem.work += 6
+    batches, rows, inner, columns = (
+        cells[mask_of(part)] for part in (form.batch, form.left.rows, form.inner, form.right.rows)
+    )
+    products = min(cells[kept] * inner, HUGE)
+    flops = products * (2 if form.inner else 1)
+    copied = 0.0
+    for node, side in ((left, form.left), (right, form.right)):
+        flops += node.stored if side.presummed else 0.0
+        copied += node.stored if side.presummed or (side.copied and inner > 1) else 0.0
+
+    per_flop = constants.gemm * (
+        itemsize / 8 * (2 if problem.dtype.kind == "c" else 1) if problem.uses_blas else _WITHOUT_BLAS
+    )
+    moved = (left.stored + right.stored + cells[kept]) * itemsize
+    if inner == 1:
+        serial = moved * constants.gemm_byte + products * constants.value
+    else:
+        narrowness = 1 + _NARROW / min(rows, columns, inner) if min(rows, columns) > 1 else 1
+        serial = 2 * products * per_flop * narrowness + moved * constants.gemm_byte + batches * constants.gemm_call
+    serial += (cells[kept] + copied) * itemsize * constants.fresh_byte + copied * itemsize * constants.copy / 8
+    parallel = serial / (1 + (problem.request.threads - 1) * 0.9) + constants.dispatch
+    return MatmulCost(constants.step * 0.7 + min(serial, parallel), flops, form.output, copied * itemsize)

@@ -1,0 +1,62 @@
+"""Results as the arrays that users expect."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from optimizer._fibres import coordinates_of, index_type
+from optimizer._formats import MOST_CSR_ROWS
+from optimizer._tensors import convert
+from optimizer._tensors.storage import Storage
+
+
+def export_dense(storage: Storage, placement: tuple[int, ...], zero: float) -> np.ndarray:
+    """`placement` is the level that holds each axis of the result."""
+    return convert.densify(storage, zero).transpose(placement)
+
+
+def export_sparse(storage: Storage, placement: tuple[int, ...], zero: float, pydata: bool) -> Any:
+    """Every level must be in the tree. The result takes over the storage's arrays."""
+    shape = tuple([storage.shape[level] for level in placement])
+    if len(shape) == 2 and shape[0] < MOST_CSR_ROWS and not pydata:
+        return _csr(storage if placement == (0, 1) else convert.arrange(storage, (1, 0)))
+    columns = coordinates_of(storage.tree)
+    coordinates = tuple(columns[level].astype(index_type(max(shape)), copy=False) for level in placement)
+    if pydata:
+        import sparse
+
+        permutation = np.lexsort(coordinates[::-1])
+        return sparse.COO(
+            np.array(coordinates, dtype=np.intp)[:, permutation],
+            storage.values[permutation],
+            shape=shape,
+            has_duplicates=False,
+            sorted=True,
+            fill_value=storage.values.dtype.type(zero),
+        )
+    result = scipy.sparse.coo_array((storage.values, coordinates), shape=shape)
+    result.has_canonical_format = storage.ordered and list(placement) == sorted(placement)
+    return result
+
+
+@lru_cache(maxsize=2)
+def _blank_csr(ordered: bool) -> dict[str, Any]:
+    blank = scipy.sparse.csr_array((1, 1))
+    blank.has_sorted_indices = blank.has_canonical_format = ordered
+    return vars(blank)
+
+
+def _csr(storage: Storage) -> scipy.sparse.csr_array:
+    root, rows = storage.tree
+    assert rows is not None
+    blank = _blank_csr(storage.ordered)
+    if root is None and rows.pos.dtype == rows.crd.dtype and "_shape" in blank and max(storage.shape) < 2**31:
+        # SciPy's constructor checks the arrays again, which takes longer than a whole small einsum.
+        result = object.__new__(scipy.sparse.csr_array)
+        vars(result).update(blank, _shape=storage.shape, data=storage.values, indices=rows.crd, indptr=rows.pos)
+        return result
+    result = convert.as_csr(storage, storage.values)
+    result.has_sorted_indices = result.has_canonical_format = storage.ordered
+    return result

@@ -1,0 +1,155 @@
+"""Users' arrays as operands: checked, so that no kernel can read out of bounds, and never modified."""
+
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from optimizer._errors import OperandError
+from optimizer._fibres import Array, Level
+from optimizer._formats import is_addressable
+from optimizer._query.semirings import numeric_dtype
+from optimizer._statistics.summary import SKEWLESS_ENTRIES
+from optimizer._tensors.operand import Operand, with_ones_noted
+from optimizer._tensors.storage import Storage, from_coordinates
+
+_UNSIGNED = {np.dtype(np.int32): np.uint32, np.dtype(np.int64): np.uint64}
+
+
+def ingest(array: Any, name: str) -> Operand:
+    """The operand may share memory with the array."""
+    if type(array) is np.ndarray:
+        return _dense(array, name)
+    if scipy.sparse.issparse(array):
+        operand = _scipy(array, name)
+    elif (pydata := sys.modules.get("sparse")) and isinstance(array, getattr(pydata, "SparseArray", ())):
+        operand = _pydata(array, name)
+    else:
+        try:
+            dense = np.asarray(array)
+        except ValueError as error:
+            raise OperandError(f"{name} is not an array: {error}") from None
+        return _dense(dense, name)
+    if operand.storage.tree and len(operand.storage.values) > SKEWLESS_ENTRIES:
+        with_ones_noted(operand.storage)
+    return operand
+
+
+def _dense(array: Array, name: str) -> Operand:
+    array = _numeric(array, name)
+    # Kernels count strides in elements. The fields of a structured array can break that.
+    if not array.flags.c_contiguous and any(stride % array.itemsize for stride in array.strides):
+        array = array.copy()
+    return Operand(Storage(array.shape, (), array))
+
+
+def _numeric(values: Array, name: str) -> Array:
+    if values.dtype.kind in "biufc" and values.dtype.isnative and values.flags.aligned:
+        return values
+    return values.astype(numeric_dtype(values.dtype, f"the type of {name}"))
+
+
+def _scipy(array: Any, name: str) -> Operand:
+    shape = array.shape
+    if array.format in ("csr", "csc") and len(shape) == 2:
+        if array.format == "csr":
+            return Operand(_compressed(shape, array.indptr, array.indices, array.data, name))
+        return Operand(_compressed(shape[::-1], array.indptr, array.indices, array.data, name), (1, 0))
+    listed = array if array.format == "coo" else array.tocoo(copy=True)
+    return Operand(_listed(shape, listed.coords, listed.data, name))
+
+
+def _pydata(array: Any, name: str) -> Operand:
+    if array.fill_value != 0:
+        raise OperandError(
+            f"{name} has the fill value {array.fill_value}, but unstored entries must be zero; "
+            "subtract the fill value, or pass the array's todense()"
+        )
+    if not array.ndim:
+        return Operand(Storage((), (), np.asarray(array.todense())), pydata=True)
+    listed = array.asformat("coo")
+    return Operand(_listed(tuple(map(int, array.shape)), listed.coords, listed.data, name), pydata=True)
+
+
+def _compressed(shape: tuple[int, int], pos: Array, crd: Array, values: Array, name: str) -> Storage:
+    pos, crd = _indices(pos, name), _indices(crd, name)
+    entries = int(pos[-1]) if len(pos) else -1
+    if (
+        len(pos) != shape[0] + 1
+        or pos[0]
+        or entries > len(crd)
+        or entries > len(values)
+        or np.count_nonzero(pos[1:] < pos[:-1])
+    ):
+        raise OperandError(f"{name} is damaged: its indptr must rise from 0 to the number of entries")
+    crd, values = crd[:entries], np.ascontiguousarray(_numeric(values, name)[:entries])
+    _check_range(crd, shape[1], name)
+    level = Level(shape[1], pos, crd)
+    falls = np.zeros(entries + 1, dtype=bool)
+    np.less_equal(crd[1:], crd[:-1], out=falls[1:entries])
+    falls[pos] = False
+    if np.count_nonzero(falls):
+        return _listed(shape, (level.parents(), crd), values, name)
+    return Storage(shape, (None, level), values)
+
+
+def _listed(shape: tuple[int, ...], coordinates: Any, values: Array, name: str) -> Storage:
+    columns = [_indices(column, name) for column in coordinates]
+    values = np.ascontiguousarray(_numeric(values, name))
+    if len(columns) != len(shape) or any(column.shape != values.shape for column in columns):
+        raise OperandError(f"{name} is damaged: it needs one coordinate on each axis for each value")
+    for column, size in zip(columns, shape, strict=True):
+        _check_range(column, size, name)
+    if (
+        len(shape) == 2
+        and len(values) > SKEWLESS_ENTRIES
+        and is_addressable(shape[0], len(values))
+        and values.dtype != np.float16
+    ):
+        # SciPy's counting sort beats a comparison sort.
+        rows = scipy.sparse.coo_array((values, tuple(columns)), shape=shape).tocsr()
+        return Storage(shape, (None, Level(shape[1], rows.indptr, rows.indices)), rows.data)
+    return from_coordinates(shape, columns, values)
+
+
+def _indices(array: Array, name: str) -> Array:
+    if array.dtype in _UNSIGNED and array.ndim == 1:
+        return np.ascontiguousarray(array)
+    if array.dtype.kind not in "iu" or array.ndim != 1:
+        raise OperandError(f"{name} is damaged: its indices must be a vector of integers")
+    return array.astype(np.int64)
+
+
+def _check_range(column: Array, size: int, name: str) -> None:
+    if not len(column):
+        return
+    # Read as unsigned, a negative index is larger than any that its type can hold.
+    largest = int(np.maximum.reduce(column.view(_UNSIGNED[column.dtype])))
+    if largest >= size or largest >> (8 * column.itemsize - 1):
+        wrong = column.min() if column.min() < 0 else column.max()
+        raise OperandError(f"{name} is damaged: it has the index {wrong} on an axis of size {size}")
+
+
+def isolate(operand: Operand) -> Operand:
+    """A copy that later changes to the user's array cannot reach. Read-only file mappings are not copied."""
+
+    def own(array: Array) -> Array:
+        if not _is_read_only_mapping(array):
+            array = array.copy(order="K")
+            array.flags.writeable = False
+        return array
+
+    storage = operand.storage
+    tree = tuple(level and Level(level.size, own(level.pos), own(level.crd)) for level in storage.tree)
+    copy = Storage(storage.shape, tree, own(storage.values), storage.ordered, storage.ones)
+    isolated = Operand(with_ones_noted(copy) if tree else copy, operand.order, operand.pydata)
+    isolated.kept = True
+    return isolated
+
+
+def _is_read_only_mapping(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap) and memoryview(array).readonly

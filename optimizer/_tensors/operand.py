@@ -1,0 +1,149 @@
+"""A tensor together with its statistics and the other layouts that have been made of it."""
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from optimizer._fibres import Tree
+from optimizer._query.semirings import working_dtype
+from optimizer._statistics.summary import SKEWLESS_ENTRIES, Summary
+from optimizer._tensors import convert
+from optimizer._tensors.storage import Storage
+
+
+class View(NamedTuple):
+    """The form in which a step reads a tensor."""
+
+    placement: tuple[int, ...]  # the level of each axis
+    dtype: np.dtype
+    # "as is"; "packed": a dense tensor's last level is its fastest; "nonzeros": a dense one drops its zeros.
+    form: str = "as is"
+
+
+class Operand:
+    __slots__ = ("_finite", "_layouts", "_nonzeros", "_summary", "kept", "order", "pydata", "shape", "storage", "views")
+
+    def __init__(self, storage: Storage, order: tuple[int, ...] | None = None, pydata: bool = False) -> None:
+        self.storage = storage
+        self.order = order  # the axis at each level, where that is not simply the same number
+        self.shape = storage.shape if order is None else tuple(storage.shape[order.index(a)] for a in sorted(order))
+        self.pydata = pydata
+        self.kept = False
+        self.views: dict[View, Storage] = {}
+        self._layouts: dict[tuple[int, ...], Storage] = {}
+        self._summary: Summary | None = None
+        self._nonzeros: Summary | None = None
+        self._finite: bool | None = None
+
+    def read(self, view: View) -> Storage:
+        storage = self.views.get(view)
+        if storage is None:
+            storage = self.views[view] = self._convert(view)
+        return storage
+
+    def _convert(self, view: View) -> Storage:
+        storage = self._arranged(view.placement)
+        if storage.tree and storage.values.dtype == view.dtype != np.float16:
+            return storage
+        for other, converted in list(self.views.items()):
+            if other[1:] == view[1:] and self._arranged(other.placement) is storage:
+                return converted
+        storage = convert.cast(convert.cast(storage, view.dtype), working_dtype(view.dtype))
+        if storage.tree or view.form == "as is":
+            return storage
+        if view.form == "nonzeros":
+            return with_ones_noted(convert.sparsify(storage, 0))
+        if storage.values.flags.c_contiguous or convert.fastest_axis(storage.values) in (None, len(storage.shape) - 1):
+            return storage
+        return Storage(storage.shape, (), convert.contiguous(storage.values))
+
+    def _arranged(self, placement: tuple[int, ...]) -> Storage:
+        storage = self._layouts.get(placement)
+        if storage is None:
+            by_level = placement if self.order is None else tuple([placement[axis] for axis in self.order])
+            storage = self._layouts[placement] = convert.arrange(self.storage, by_level)
+        return storage
+
+    def is_finite(self) -> bool:
+        if self._finite is None:
+            values = self.storage.values
+            self._finite = values.dtype.kind not in "fc" or bool(np.isfinite(values).all())
+        return self._finite
+
+    def summary(self, count_zeros: bool = False) -> Summary:
+        """Dense tensors are taken to be full, except vectors where `count_zeros` asks for a look."""
+        storage = self.storage
+        if count_zeros and not storage.tree and len(self.shape) == 1:
+            if self._nonzeros is None:
+                nnz = int(np.count_nonzero(storage.values))
+                source = _Pattern(storage, None, {})
+                self._nonzeros = Summary(
+                    self.shape, nnz, storage.values.dtype, (0,), "d", source=source, kept=self.kept
+                )
+            return self._nonzeros
+        if self._summary is None:
+            self._summary = self._summarise()
+        return self._summary
+
+    def _summarise(self) -> Summary:
+        storage, dtype = self.storage, self.storage.values.dtype
+        if not storage.tree:
+            strides = storage.values.strides
+            order = tuple(
+                sorted(range(len(strides)), key=lambda a: -abs(strides[a]) if self.shape[a] > 1 else -math.inf)
+            )
+            return Summary(self.shape, storage.values.size, dtype, order, "d" * len(order), kept=self.kept)
+        return Summary(
+            self.shape,
+            storage.values.size,
+            dtype,
+            self.order or tuple(range(len(self.shape))),
+            "".join("d" if level is None else "c" for level in storage.tree),
+            source=_Pattern(storage, self.order, self._layouts),
+            kept=self.kept,
+            ones=storage.ones,
+        )
+
+    def bucket(self, count_zeros: bool) -> Hashable:
+        """Decides the plan as `Summary.bucket` does, but is quicker for the small operands of quick calls."""
+        values = self.storage.values
+        if not self.storage.tree:
+            if count_zeros and values.ndim == 1:
+                return self.shape, values.dtype, int(np.count_nonzero(values)).bit_length()
+            return self.shape, values.dtype, values.strides
+        if len(values) <= SKEWLESS_ENTRIES:
+            return self.shape, values.dtype, self.order, self.pydata, len(values).bit_length()
+        return self.shape, self.pydata, self.summary().bucket
+
+
+class _Pattern:
+    """What an operand's statistics may scan. It shares the layouts but not the operand, to avoid a cycle."""
+
+    def __init__(
+        self, storage: Storage, order: tuple[int, ...] | None, layouts: dict[tuple[int, ...], Storage]
+    ) -> None:
+        self._storage = storage
+        self._order = order or tuple(range(len(storage.shape)))
+        self._layouts = layouts
+
+    def _arranged(self, order: tuple[int, ...]) -> Storage:
+        if not self._storage.tree:
+            self._storage = convert.sparsify(self._storage, 0)
+        placement = tuple(order.index(axis) for axis in range(len(order)))
+        if placement not in self._layouts:
+            self._layouts[placement] = convert.arrange(self._storage, tuple(placement[a] for a in self._order))
+        return self._layouts[placement]
+
+    def tree(self, order: tuple[int, ...]) -> Tree:
+        return self._arranged(order).tree
+
+    def is_symmetric(self) -> bool:
+        return self._arranged((0, 1)) is self._arranged((1, 0))
+
+
+def with_ones_noted(storage: Storage) -> Storage:
+    values = storage.values
+    storage.ones = bool(len(values) and values[0] == 1 and values[-1] == 1 and (values == 1).all())
+    return storage
