@@ -29,8 +29,8 @@ class Candidate:
                 self.sparse.append(node)
         self.kept = problem.kept(self.leaves, self.mask) if kept is None else kept
         self.final = self.leaves == problem.all_leaves and self.kept == problem.output_mask
-        self._relations = [node.relation for node in self.sparse if node.relation is not None]
-        self._tuples: dict[int, float] = {0: 1.0}
+        self._relations = tuple([node.relation for node in self.sparse if node.relation is not None])
+        self._tuples = problem.tuples.setdefault(self._relations, {0: 1.0})
         self._aggregate: Relation | None = None
 
     def tuples(self, prefix: int) -> float:
@@ -63,7 +63,7 @@ class Candidate:
             for relation in self._relations:
                 constrained |= relation.mask
             self.problem.work += 6
-            self._aggregate = self.problem.estimator.aggregate(self._relations, self.kept & constrained)
+            self._aggregate = self.problem.estimator.summed(self._relations, self.kept & constrained)
         return self._aggregate
 
     def result(

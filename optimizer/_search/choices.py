@@ -1,5 +1,6 @@
 """The ways to do one step: for each layout of its output, the cheapest kernel, loop order and conversions."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 
 from optimizer._formats import is_addressable, sparse_levels
@@ -17,6 +18,8 @@ from optimizer._search.problem import CALLS_PER_COMPILE, Choice, Node, Problem, 
 # A dense pair with more indices than this goes to matmul without trying loop nests.
 _MOST_DENSE_LOOPS = 4
 _CROWDING = 20
+# A dense output is not priced once clearing it alone costs this many times the best way found.
+_HOPELESS = 10
 
 
 class Chooser:
@@ -26,35 +29,15 @@ class Chooser:
         self.problem = problem
         self.orders = orders
         self.beam = beam
-        self._candidates: dict[tuple[Node, ...], Candidate] = {}
         self._choices: dict[tuple[Node, ...], list[Choice]] = {}
         self._nodes: dict[Hashable, Node] = {}
-
-    def _candidate(self, group: tuple[Node, ...]) -> Candidate:
-        candidate = self._candidates.get(group)
-        if candidate is None:
-            candidate = self._candidates[group] = Candidate(self.problem, group)
-            self.problem.work += 1 + len(group) // 2
-        return candidate
-
-    def floor(self, group: tuple[Node, ...]) -> float:
-        """Seconds that no way of doing the step can beat. It costs a single estimate."""
-        if known := self._choices.get(group):
-            return known[0].seconds
-        candidate, constants = self._candidate(group), self.problem.constants
-        if candidate.sparse_mask == candidate.mask:
-            each = constants.entry
-        else:
-            each = constants.gemm if len(group) == 2 and not candidate.sparse else constants.lane
-            each *= min(self.problem.dtype.itemsize / 8, 1)
-        return constants.step / 2 + candidate.tuples(candidate.mask) * each / self.problem.request.threads
 
     def choices(self, group: tuple[Node, ...]) -> list[Choice]:
         """Cheapest first."""
         found = self._choices.get(group)
         if found is None:
             best: dict[Hashable, Choice] = {}
-            for choice in sorted(self._enumerate(self._candidate(group)), key=lambda choice: choice.seconds):
+            for choice in sorted(self._enumerate(Candidate(self.problem, group)), key=lambda choice: choice.seconds):
                 result = choice.result
                 layout = result.leaves, result.order, result.levels, result.ordered, choice.assembly == "pattern"
                 if layout not in best:
@@ -75,14 +58,19 @@ class Chooser:
         if loops > MOST_LOOPS:
             return
         beam = self.beam if loops <= 12 else 1
+        cheapest = math.inf
+        dense_floor = problem.cells[candidate.kept] * problem.dtype.itemsize * problem.constants.fresh_byte
         for order in loop_orders(candidate, min(self.orders, beam), beam):
             nest = NestCost(candidate, order)
             fixed = nest.conversion_seconds + nest.compile_seconds() / CALLS_PER_COMPILE
-            for output, levels, assembly in _outputs(candidate, order, nest.readings):
+            for output, levels, assembly in reversed(list(_outputs(candidate, order, nest.readings))):
+                if assembly == "dense" and dense_floor > _HOPELESS * cheapest:
+                    continue
                 result = candidate.result(nest.readings, order, output, levels, assembly)
                 seconds = nest.seconds(result, assembly) + fixed + self._aftermath(candidate, result)
                 problem.work += 3
-                yield Choice(seconds, inputs, nest.readings, order, "loops", assembly, result)
+                cheapest = min(cheapest, seconds)
+                yield Choice(seconds, inputs, nest.readings, order, "loops", assembly, result, nest)
 
     def _matmuls(self, candidate: Candidate) -> Iterator[Choice]:
         for inputs in (candidate.inputs, candidate.inputs[::-1]):
@@ -93,17 +81,20 @@ class Chooser:
             seconds = cost.seconds + self._aftermath(candidate, result)
             if inputs is not candidate.inputs:
                 readings = readings[::-1]
-            yield Choice(seconds, inputs, readings, loops, "matmul", "dense", result)
+            yield Choice(seconds, inputs, readings, loops, "matmul", "dense", result, cost)
 
     def _aftermath(self, candidate: Candidate, result: Node) -> float:
         problem = self.problem
-        excess = stored_bytes(problem.dtype.itemsize, result) - problem.request.roomy_bytes
-        seconds = max(excess, 0.0) * problem.constants.fresh_byte * _CROWDING
+        seconds = crowding_seconds(problem, stored_bytes(problem.dtype.itemsize, result))
         if candidate.final:
             seconds += export_seconds(problem, result, entries_of(candidate) if problem.sparse_result else 0.0)
             # Other things being equal, the result's memory order is the one that was written.
             seconds += 1e-6 * (result.order != problem.query.output)
         return seconds
+
+
+def crowding_seconds(problem: Problem, size: float) -> float:
+    return max(size - problem.request.roomy_bytes, 0.0) * problem.constants.fresh_byte * _CROWDING
 
 
 def entries_of(candidate: Candidate) -> float:

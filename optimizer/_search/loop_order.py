@@ -13,6 +13,7 @@ from optimizer._search.conversion_cost import reading
 
 # Up to this many indices every prefix is kept, and dense-only indices may go anywhere.
 _EXHAUSTIVE = 4
+_HOPELESS = 4
 
 
 def loop_orders(candidate: Candidate, wanted: int, beam: int) -> list[Indices]:
@@ -76,7 +77,7 @@ def loop_orders(candidate: Candidate, wanted: int, beam: int) -> list[Indices]:
         states = grown[:wanted] if remaining == 1 else _best_per_prefix(grown, 2 if exhaustive else 1)
         if not exhaustive:
             del states[max(beam, wanted) :]
-    return [loops for _, loops, _, _ in states]
+    return [loops for cost, loops, _, _ in states if cost <= _HOPELESS * states[0][0]]
 
 
 def _scatter_seconds(candidate: Candidate) -> float:

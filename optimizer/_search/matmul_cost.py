@@ -14,9 +14,12 @@ _NARROW = 10
 
 class MatmulCost(NamedTuple):
     seconds: float
-    flops: float
+    operations: float
     output: Indices
     copied_bytes: float
+
+    def flops(self, output: Indices) -> float:
+        return self.operations
 
 
 def matmul_cost(problem: Problem, left: Node, right: Node, kept: int) -> MatmulCost:

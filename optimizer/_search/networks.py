@@ -36,7 +36,7 @@ def dense_tree(query: Query, thorough: bool) -> list[tuple[int, ...]]:
     import cotengra
 
     # Reconfiguration gains more on some starting trees than on others, so costly networks get several.
-    starts = 1 if affordable < 32 else max(1, min(8, 900 // len(inputs)))
+    starts = 1 if affordable < 32 else max(1, min(6, 500 // len(inputs)))
     trees = []
     for seed in range(starts):
         path, _ = sample(min(128, 50_000 // len(inputs)), seed)

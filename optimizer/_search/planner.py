@@ -4,29 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from optimizer._plan.explain import outline
-from optimizer._plan.schedule import Rejected, Schedule, Step
+from optimizer._plan.schedule import Estimate, Rejected, Schedule, Step
 from optimizer._query.query import Query
-from optimizer._search import constants, elimination, networks
-from optimizer._search.choices import Chooser
+from optimizer._search import constants
 from optimizer._search.default import default_choices
-from optimizer._search.elimination import State
 from optimizer._search.pricing import price, steps_of, with_bounds
 from optimizer._search.problem import Problem, Request
-from optimizer._statistics.estimators import ESTIMATORS, Chain, Norms
+from optimizer._search.schedulers import search
+from optimizer._statistics.estimators import ESTIMATORS, Chain, Norms, Sampled
 from optimizer._statistics.summary import Summary
 
 SCHEDULERS = ("cost", "greedy", "default")
-# Beyond these, orders come from libraries instead of our own search.
-_MOST_DENSE_OPERANDS = 5
-_MOST_INDICES = 24
-_MOST_OPERANDS = 150
-# The search may take about a tenth of the predicted run time, within these limits, in units of work.
-_WORK_PER_SECOND = 30_000
-_WORK_PER_OPERAND = 250
-_MOST_WORK = 300_000
-# With `auto`, plans predicted to take less than this are not worth sampling for.
-_WORTH_SAMPLING = 0.02
-_FINALISTS = 4
+_FINALISTS = 3
+# With `auto`, samples may take this share of the predicted run time, and are not begun for less than this.
+_SAMPLING_SHARE = 0.1
+_LEAST_SAMPLING = 0.02
 
 
 def make_plan(query: Query, summaries: Sequence[Summary], request: Request) -> tuple[Schedule, list[tuple[Step, ...]]]:
@@ -34,23 +26,27 @@ def make_plan(query: Query, summaries: Sequence[Summary], request: Request) -> t
     name = estimator_name(summaries, request)
     problem = Problem(query, summaries, request, ESTIMATORS[name][0], constants.current())
     if request.scheduler == "default":
-        finalists = [steps_of(problem, default_choices(problem))]
-        return price(_refined(problem, name, 0.0), finalists[0], name), []
+        return price(_refined(problem, name, 0.0), steps_of(problem, default_choices(problem)), name), []
 
-    states = _search(problem)
-    finalists = list(dict.fromkeys(steps_of(problem, state.history) for state in states[: 2 * _FINALISTS]))
-    del finalists[_FINALISTS:]
-    refined = _refined(problem, name, states[0].seconds)
-    best = price(refined, finalists[0], name)
-    if refined is not problem and best.seconds > _WORTH_SAMPLING:
-        # Better estimates may overturn a close call, or show that the favourite was misjudged.
-        for steps, state in zip(finalists[1:], states[1:], strict=False):
-            if (
-                state.seconds < 1.5 * best.seconds
-                and (rival := price(refined, steps, name)).seconds < 0.9 * best.seconds
-            ):
-                best = rival
-    return best, [steps for steps in finalists if steps != bare(best.steps)]
+    found = search(problem)[:_FINALISTS]
+    refined = _refined(problem, name, found[0].seconds)
+    finalists = [steps_of(problem, partial.choices) for partial in found]
+    best = first = price(refined, finalists[0], name)
+    # Each finalist keeps its price relative to the favourite, unless better estimates could overturn that.
+    priced = [first]
+    for steps, partial in zip(finalists[1:], found[1:], strict=True):
+        if refined is not problem and partial.seconds < 1.2 * first.seconds > _LEAST_SAMPLING:
+            priced.append(price(refined, steps, name))
+            best = min(best, priced[-1], key=lambda schedule: schedule.seconds)
+        else:
+            estimated = [
+                replace(step, estimate=Estimate(flops=c.flops()))
+                for step, c in zip(steps, partial.choices, strict=True)
+            ]
+            seconds = first.seconds * partial.seconds / found[0].seconds
+            priced.append(replace(first, steps=tuple(estimated), seconds=seconds))
+    rivals = [steps for steps, schedule in zip(finalists, priced, strict=True) if schedule is not best]
+    return replace(best, rejected=_rejected([schedule for schedule in priced if schedule is not best])), rivals
 
 
 def bare(steps: Sequence[Step]) -> tuple[Step, ...]:
@@ -66,16 +62,18 @@ def describe(
     rivals: Sequence[tuple[Step, ...]],
     fresh: bool,
 ) -> Schedule:
-    """Add what people read but running does not need. Unless `fresh`, the estimates are redone too."""
+    """Add the bounds, which running does not need. Unless `fresh`, the estimates are redone too."""
     name = estimator_name(summaries, request)
     problem = Problem(query, summaries, request, ESTIMATORS[name][0], constants.current())
     if not fresh:
-        schedule = price(_refined(problem, name, schedule.seconds), schedule.steps, name)
-    rejected = [price(problem, steps, name) for steps in rivals]
-    return replace(
-        with_bounds(problem, schedule, Norms if name == "norms" else Chain),
-        rejected=tuple(Rejected(outline(r), r.flops, r.seconds) for r in sorted(rejected, key=lambda r: r.seconds)),
-    )
+        refined = _refined(problem, name, schedule.seconds)
+        rejected = _rejected([price(refined, steps, name) for steps in rivals])
+        schedule = replace(price(refined, schedule.steps, name), rejected=rejected)
+    return with_bounds(problem, schedule, Norms if name == "norms" else Chain)
+
+
+def _rejected(schedules: list[Schedule]) -> tuple[Rejected, ...]:
+    return tuple(Rejected(outline(s), s.flops, s.seconds) for s in sorted(schedules, key=lambda s: s.seconds))
 
 
 def estimator_name(summaries: Sequence[Summary], request: Request) -> str:
@@ -90,36 +88,14 @@ def estimator_name(summaries: Sequence[Summary], request: Request) -> str:
 
 
 def _refined(problem: Problem, name: str, seconds: float) -> Problem:
+    """The problem under the estimator that has the last word, if that is worth its cost."""
     searching, refining = ESTIMATORS[name]
-    sampling_is_futile = name == "sketch" and all(summary.source is None for summary in problem.summaries)
-    if (
-        refining is searching
-        or sampling_is_futile
-        or (problem.request.estimator == "auto" and seconds < _WORTH_SAMPLING)
-    ):
+    automatic = problem.request.estimator == "auto"
+    if refining is searching or (automatic and seconds * _SAMPLING_SHARE < _LEAST_SAMPLING):
         return problem
-    return Problem(problem.query, problem.summaries, problem.request, refining, problem.constants)
-
-
-def _search(problem: Problem) -> list[State]:
-    query, request = problem.query, problem.request
-    thorough = request.scheduler == "cost"
-    operands = len(query.inputs)
-    large = len(query.sizes) > _MOST_INDICES or operands > _MOST_OPERANDS
-    chooser = Chooser(problem, orders=1, beam=1) if large else Chooser(problem)
-    if request.groups is not None:
-        return [elimination.follow(chooser, request.groups, 1 if large else 6)]
-    sparse_operands = sum(bool(node.depth) for node in problem.leaves)
-    if operands > _MOST_DENSE_OPERANDS and not sparse_operands:
-        return [elimination.follow(chooser, networks.dense_tree(query, thorough), 1 if large else 4)]
-    if large:
-        states = [elimination.eliminate_in_order(chooser, networks.elimination_order(query))]
-        if thorough and operands > 2 * sparse_operands:
-            states.append(elimination.follow(chooser, networks.dense_tree(query, thorough), 1))
-        return sorted(states, key=lambda state: state.seconds)
-
-    first = elimination.greedy(chooser)
-    if not thorough:
-        return [first]
-    budget = min(max(first.seconds * _WORK_PER_SECOND, operands * _WORK_PER_OPERAND), _MOST_WORK)
-    return elimination.improve(chooser, [first], problem.work + budget)
+    if refining is Sampled and all(summary.source is None for summary in problem.summaries):
+        return problem
+    refined = Problem(problem.query, problem.summaries, problem.request, refining, problem.constants)
+    if automatic and isinstance(refined.estimator, Sampled):
+        refined.estimator.allow(seconds * _SAMPLING_SHARE)
+    return refined

@@ -77,7 +77,7 @@ def _price_step(candidate: Candidate, step: Step) -> tuple[Sequence[Reading], No
         readings = [Reading(node.order, node.levels) for node in candidate.inputs]
         result = candidate.result(readings, step.loops, step.output, step.levels, step.assembly)
         cost = matmul_cost(problem, candidate.inputs[0], candidate.inputs[1], candidate.kept)
-        estimate = Estimate(flops=cost.flops, seconds=cost.seconds, reference_seconds=cost.seconds)
+        estimate = Estimate(flops=cost.operations, seconds=cost.seconds, reference_seconds=cost.seconds)
     else:
         nest = NestCost(candidate, step.loops, [access.order for access in step.inputs])
         readings = nest.readings

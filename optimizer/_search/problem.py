@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -82,6 +82,18 @@ class Choice(NamedTuple):
     kernel: Kernel
     assembly: Assembly
     result: Node
+    cost: "Costed | None" = None
+
+    def flops(self) -> float:
+        return 0.0 if self.cost is None else self.cost.flops(self.result.order)
+
+
+class Costed(Protocol):
+    def flops(self, output: Indices) -> float: ...
+
+
+def lowest_leaf(node: Node) -> int:
+    return node.leaves & -node.leaves
 
 
 class Problem:
@@ -110,6 +122,7 @@ class Problem:
         for number, axes in enumerate(query.inputs):
             for index in axes:
                 self.holders[index] |= 1 << number
+        self.tuples: dict[Hashable, dict[int, float]] = {}  # for each join, by set of indices
         self.work = 0  # counts the search's effort, in units of a few microseconds
 
     def _leaf(self, number: int) -> Node:

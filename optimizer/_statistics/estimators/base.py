@@ -28,6 +28,7 @@ class Estimator(ABC, Generic[R]):
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
         self._counts: dict[tuple[R, ...], float] = {(): 1.0}
+        self._sums: dict[tuple[tuple[R, ...], int], R] = {}
 
     @abstractmethod
     def leaf(self, summary: Summary, indices: Indices) -> R:
@@ -45,6 +46,14 @@ class Estimator(ABC, Generic[R]):
         found = self._counts.get(relations)
         if found is None:
             found = self._counts[relations] = relations[0].nnz if len(relations) == 1 else self.join(relations)
+        return found
+
+    def summed(self, relations: tuple[R, ...], kept: int) -> R:
+        if len(relations) == 1:
+            return self.project(relations[0], kept)
+        found = self._sums.get((relations, kept))
+        if found is None:
+            found = self._sums[relations, kept] = self.aggregate(relations, kept)
         return found
 
     def project(self, relation: R, kept: int) -> R:

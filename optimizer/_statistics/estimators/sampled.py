@@ -19,14 +19,19 @@ _MOST_TUPLES = 1 << 21
 _FEWEST_GROUPS = 24
 # The tuples that one query's samples may touch in all; what is asked after that gets the sketch's answer.
 _ALLOWANCE = 1 << 25
+_SECONDS_PER_TUPLE = 6e-8
 
 
 class Sampled(SubqueryEstimator):
     rough_type = Sketch
-    spent = 0
+    allowance = _ALLOWANCE
+
+    def allow(self, seconds: float) -> None:
+        """The allowance is counted in tuples, so that the estimates do not depend on the clock."""
+        self.allowance = int(min(seconds / _SECONDS_PER_TUPLE, _ALLOWANCE))
 
     def distinct(self, atoms: Sequence[Atom], kept: frozenset[int]) -> float | None:
-        if self.spent > _ALLOWANCE or any(
+        if self.allowance < 0 or any(
             atom.summary.source is None or len(set(atom.variables)) < len(atom.variables) for atom in atoms
         ):
             return None
@@ -36,7 +41,7 @@ class Sampled(SubqueryEstimator):
             return None if pair is None else pair.distinct
         walk = _Walk(atoms, kept)
         estimate = walk.run()
-        self.spent += walk.touched
+        self.allowance -= walk.touched
         return estimate
 
 

@@ -1,0 +1,87 @@
+"""The `greedy` and `cost` schedulers: where orders come from, and how many get the full cost model."""
+
+from collections.abc import Sequence
+
+from optimizer._search import networks
+from optimizer._search.choices import Chooser
+from optimizer._search.elimination import Eliminator, Order
+from optimizer._search.physical import Partial, realise
+from optimizer._search.problem import Problem
+
+# Beyond these, orders come from libraries instead of our own search.
+_MOST_DENSE_OPERANDS = 5
+_MOST_INDICES = 24
+_MOST_OPERANDS = 150
+# Budgets are in units of work, about 5 µs each. Up to 4 operands get the first; more get the second for each.
+_SMALL_QUERY_WORK = 380
+_WORK_PER_OPERAND = 330
+# The budget then grows to about a tenth of the predicted run time.
+_WORK_PER_SECOND = 20_000
+_MOST_WORK_FROM_STATISTICS = 9000
+_MOST_WORK = 300_000
+# The rough cost may overrate an order by up to this factor.
+_ROUGHNESS = 1.5
+
+
+def search(problem: Problem) -> list[Partial]:
+    """Whole plans, cheapest first."""
+    query, request = problem.query, problem.request
+    thorough = request.scheduler == "cost"
+    operands = len(query.inputs)
+    large = len(query.sizes) > _MOST_INDICES or operands > _MOST_OPERANDS
+    chooser = Chooser(problem, orders=1, beam=1) if large else Chooser(problem)
+    width = 1 if large or not thorough else 3
+    if request.groups is not None:
+        return realise(chooser, _steps(request.groups, operands), 1 if large else 6)
+    sparse_operands = sum([bool(node.depth) for node in problem.leaves])
+    if operands > _MOST_DENSE_OPERANDS and not sparse_operands:
+        return realise(chooser, _steps(networks.dense_tree(query, thorough), operands), width)[:1]
+
+    eliminator = Eliminator(problem)
+    if large:
+        given = [eliminator.in_sequence(networks.elimination_order(query)).steps]
+        if thorough and operands > 2 * sparse_operands:
+            given.append(_steps(networks.dense_tree(query, thorough), operands))
+        return sorted([realise(chooser, steps, 1)[0] for steps in given], key=lambda plan: plan.seconds)
+    greedy = eliminator.greedy()
+    if not thorough or operands == 1:
+        return realise(chooser, greedy.steps, width)
+
+    orders = _by_promise(eliminator.best(8 * greedy.seconds, _budget(problem, greedy.seconds) / 2), greedy)
+    plans = realise(chooser, orders[0].steps, width)
+    for number, order in enumerate(orders[1:]):
+        best = plans[0].seconds
+        if number and problem.work > _budget(problem, best):
+            break
+        if not number or order.seconds < _ROUGHNESS * best:
+            # The runner-up is priced even when it is far behind, so that `explain` has it to show.
+            wanted = order.seconds < _ROUGHNESS * best and problem.work < _budget(problem, best)
+            plans += realise(chooser, order.steps, width if wanted else 1, 3 * best if number else float("inf"))[:1]
+            plans.sort(key=lambda plan: plan.seconds)
+    return plans
+
+
+def _by_promise(orders: list[Order], greedy: Order) -> list[Order]:
+    """Mirror images of an order tie with it, and seldom do better, so they wait until the others have had a turn."""
+    unique = {frozenset(order.steps): order for order in (*orders, greedy)}
+    ranked = sorted(unique.values(), key=lambda order: float(f"{order.seconds:.6g}"))
+    mirrors = {n for n in range(1, len(ranked)) if ranked[n].seconds <= ranked[n - 1].seconds * (1 + 1e-6)}
+    return [
+        order for _, order in sorted(enumerate(ranked), key=lambda pair: pair[1].seconds * (1 + (pair[0] in mirrors)))
+    ]
+
+
+def _budget(problem: Problem, seconds: float) -> float:
+    operands = len(problem.leaves)
+    live = any([summary.source is not None for summary in problem.summaries])
+    if operands <= 4 and not live:
+        return _SMALL_QUERY_WORK
+    least = 2 * _SMALL_QUERY_WORK if operands <= 4 else min(operands * _WORK_PER_OPERAND, _MOST_WORK_FROM_STATISTICS)
+    return min(max(seconds * _WORK_PER_SECOND, least), _MOST_WORK if live else _MOST_WORK_FROM_STATISTICS)
+
+
+def _steps(groups: Sequence[Sequence[int]], operands: int) -> tuple[int, ...]:
+    leaves = [1 << number for number in range(operands)]
+    for group in groups:
+        leaves.append(sum([leaves[tensor] for tensor in group]))
+    return tuple(leaves[operands:])
