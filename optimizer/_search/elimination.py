@@ -5,7 +5,7 @@ An order is a sequence of steps, each given as the set of operands that lie unde
 
 import heapq
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from optimizer._plan.nest import MOST_LOOPS
@@ -24,11 +24,15 @@ class Order(NamedTuple):
     seconds: float
     nodes: Group  # the tensors left, by their lowest operand
     steps: tuple[int, ...] = ()
+    likenesses: tuple[Hashable, ...] = ()
 
     def after(self, move: Move) -> "Order":
         result = move.result
         nodes = sorted([*[node for node in self.nodes if not node.leaves & result.leaves], result], key=lowest_leaf)
-        return Order(self.seconds + move.seconds, tuple(nodes), (*self.steps, result.leaves))
+        seconds = 0.0 if move.likeness is not None and move.likeness in self.likenesses else move.seconds
+        return Order(
+            self.seconds + seconds, tuple(nodes), (*self.steps, result.leaves), (*self.likenesses, move.likeness)
+        )
 
     @property
     def done(self) -> bool:
@@ -45,9 +49,9 @@ class Eliminator:
     def _move(self, group: Group) -> Move:
         move = self._moves.get(group)
         if move is None:
-            seconds, result = rough_move(self.problem, group)
+            seconds, result, likeness = rough_move(self.problem, group)
             # One node stands for a set of operands however it was reached, so that equal states merge.
-            move = self._moves[group] = Move(seconds, self._results.setdefault(result.leaves, result))
+            move = self._moves[group] = Move(seconds, self._results.setdefault(result.leaves, result), likeness)
         return move
 
     def greedy(self) -> Order:

@@ -31,7 +31,8 @@ class NestCost:
         for index in loops:
             self.prefixes.append(self.prefixes[-1] | 1 << index)
         # Both lists are shifted by one: entry 0 stands for the code outside every loop.
-        self.tuples = [candidate.tuples(prefix) for prefix in self.prefixes]
+        # The innermost is asked for first, since it matters most and a sampling estimator's allowance may run out.
+        self.tuples = [candidate.tuples(prefix) for prefix in reversed(self.prefixes)][::-1]
         self.iterations = [1.0]
         self.vectorised = bool(loops) and not candidate.sparse_mask >> loops[-1] & 1
         self.in_lanes = self.vectorised and len(loops) > 1 and fits_lanes(problem.query.sizes[loops[-1]], problem.dtype)

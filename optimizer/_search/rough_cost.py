@@ -1,5 +1,6 @@
 """A quick price for a step whose loops and formats are not chosen yet. It ranks orders for the full model."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from optimizer._query.query import members
@@ -11,6 +12,8 @@ from optimizer._search.problem import Node, Problem
 class Move(NamedTuple):
     seconds: float
     result: Node  # stands for the output in any layout
+    # Moves over the same operands at the same price are very likely one computation, which is then done once.
+    likeness: Hashable = None
 
 
 def rough_move(problem: Problem, group: tuple[Node, ...]) -> Move:
@@ -39,7 +42,10 @@ def rough_move(problem: Problem, group: tuple[Node, ...]) -> Move:
     else:
         result = Node(candidate.leaves, output, output, "d" * len(output), None, cells[candidate.kept])
     seconds = (seconds + writing) / problem.request.threads + crowding_seconds(problem, size)
-    return Move(constants.step + constants.factor * len(group) + seconds, result)
+    likeness = None
+    if problem.shares_operands:
+        likeness = f"{seconds:.9g}", tuple(sorted([id(problem.summaries[leaf]) for leaf in members(candidate.leaves)]))
+    return Move(constants.step + constants.factor * len(group) + seconds, result, likeness)
 
 
 def _outer_tuples(candidate: Candidate) -> float:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from optimizer._fibres import Array, Level, Tree, changes, pack, sort_rows, unroll
+from optimizer._query.query import Cells
 from optimizer._statistics.estimators.sketch import Sketch
 from optimizer._statistics.estimators.subquery import Atom, SubqueryEstimator
 
@@ -19,12 +20,17 @@ _MOST_TUPLES = 1 << 21
 _FEWEST_GROUPS = 24
 # The tuples that one query's samples may touch in all; what is asked after that gets the sketch's answer.
 _ALLOWANCE = 1 << 25
-_SECONDS_PER_TUPLE = 6e-8
+_SECONDS_PER_TUPLE = 4e-8
+_CALL_TUPLES = 1200  # NumPy's overhead for each atom at each variable
 
 
 class Sampled(SubqueryEstimator):
     rough_type = Sketch
-    allowance = _ALLOWANCE
+
+    def __init__(self, cells: Cells) -> None:
+        super().__init__(cells)
+        self.allowance = _ALLOWANCE
+        self._roots: dict[Level, Level] = {}  # for the level under each dense root, the rows that are not empty
 
     def allow(self, seconds: float) -> None:
         """The allowance is counted in tuples, so that the estimates do not depend on the clock."""
@@ -39,14 +45,15 @@ class Sampled(SubqueryEstimator):
             first, second = (atoms[0].variables.index(variable) for variable in kept)
             pair = atoms[0].summary.pair(first, second, scan=True)
             return None if pair is None else pair.distinct
-        walk = _Walk(atoms, kept)
+        walk = _Walk(atoms, kept, self._roots)
         estimate = walk.run()
         self.allowance -= walk.touched
         return estimate
 
 
 class _Walk:
-    def __init__(self, atoms: Sequence[Atom], kept: frozenset[int]) -> None:
+    def __init__(self, atoms: Sequence[Atom], kept: frozenset[int], roots: dict[Level, Level]) -> None:
+        self.roots = roots
         self.kept = kept
         self.order = _variable_order(atoms, kept)
         self.trees: list[Tree] = []
@@ -77,8 +84,9 @@ class _Walk:
         rows, coordinates, found = self._candidates(variable, levels)
         if rows is None:
             return False
-        self.touched += len(rows) * len(holders) + 2000
-        for atom, level in levels.items():
+        self.touched += (len(rows) + _CALL_TUPLES) * (len(holders) + len(self.positions) // 2)
+        # Small levels tend to be selective, and each probe shortens the rows for the next.
+        for atom, level in sorted(levels.items(), key=lambda item: len(item[1].crd)):
             if atom not in found:
                 parents = self.positions[atom][rows] if atom in self.positions else np.zeros_like(rows)
                 found[atom] = at = level.locate(parents, coordinates)
@@ -101,8 +109,10 @@ class _Walk:
         level = tree[-len(self.pending[atom])]
         if level is None:
             assert tree[1] is not None
-            filled = np.flatnonzero(np.diff(tree[1].pos))
-            level = Level(len(tree[1].pos) - 1, np.array([0, len(filled)]), filled)
+            level = self.roots.get(tree[1])
+            if level is None:
+                filled = np.flatnonzero(np.diff(tree[1].pos))
+                level = self.roots[tree[1]] = Level(len(tree[1].pos) - 1, np.array([0, len(filled)]), filled)
         return level
 
     def _candidates(self, variable: int, levels: dict[int, Level]) -> tuple[Array | None, Array, dict[int, Array]]:
@@ -174,17 +184,18 @@ class _Walk:
 
 def _variable_order(atoms: Sequence[Atom], kept: frozenset[int]) -> list[int]:
     """Stay connected, bind kept variables early, and otherwise go where the fewest values await."""
-    holders: dict[int, list[tuple[Atom, int]]] = {}
-    for atom in atoms:
-        for axis, variable in enumerate(atom.variables):
-            degrees = atom.summary.degrees
-            holders.setdefault(variable, []).append((atom, degrees[axis].distinct if degrees else 1))
+    values: dict[int, int] = {}
+    for summary, variables in atoms:
+        for axis, variable in enumerate(variables):
+            distinct = summary.degrees[axis].distinct if summary.degrees else 1
+            values[variable] = min(values.get(variable, distinct), distinct)
+    links = dict.fromkeys(values, 0)
     order: list[int] = []
-
-    def rank(variable: int) -> tuple[bool, bool, int, int]:
-        links = sum(any(v in order for v in atom.variables) for atom, _ in holders[variable])
-        return not links, variable not in kept, -links, min(distinct for _, distinct in holders[variable])
-
-    while len(order) < len(holders):
-        order.append(min((variable for variable in holders if variable not in order), key=rank))
+    while links:
+        order.append(min(links, key=lambda v: (not links[v], v not in kept, -links[v], values[v])))
+        del links[order[-1]]
+        for _, variables in atoms:
+            if order[-1] in variables:
+                for variable in links.keys() & variables:
+                    links[variable] += 1
     return order

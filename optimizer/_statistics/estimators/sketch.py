@@ -14,12 +14,13 @@ from optimizer._statistics.summary import Summary
 
 
 class Sketched(Relation):
-    __slots__ = ("indices", "marginals", "operand", "origins")
+    __slots__ = ("indices", "marginals", "merged", "operand", "origins")
 
     def __init__(self, mask: int, nnz: float, marginals: dict[int, Marginal], origins: frozenset[Summary]) -> None:
         super().__init__(mask, nnz)
         self.marginals = marginals
         self.origins = origins
+        self.merged = 1.0  # the tuples that were summed into each entry
         # Set where the relation is a whole operand, whose exact counts then apply.
         self.operand: Summary | None = None
         self.indices: Indices = ()
@@ -87,7 +88,9 @@ class Sketch(Estimator[Sketched]):
             return Sketched(kept, nnz, {x: m.flattened(0) for x, m in marginals.items()}, origins)
         nnz = min(nnz, tuples, self.cells[kept])
         factor = (nnz / tuples) ** (0.25 if len(marginals) > 1 else 1)
-        return Sketched(kept, nnz, {x: m.flattened(factor) for x, m in marginals.items()}, origins)
+        result = Sketched(kept, nnz, {x: m.flattened(factor) for x, m in marginals.items()}, origins)
+        result.merged = tuples / nnz if nnz else 1.0
+        return result
 
     def _distinct(
         self, relations: Sequence[Sketched], kept: int, tuples: float, marginals: dict[int, Marginal]
@@ -109,7 +112,8 @@ class Sketch(Estimator[Sketched]):
         # Tuples fall into cells at gamma-distributed rates. Real hubs collide less than their skew implies.
         spread = skew**0.75 - 1
         rate = tuples / room
-        return -room * math.expm1(-rate if spread < 1e-6 else -math.log1p(rate * spread) / spread)
+        scattered = -room * math.expm1(-rate if spread < 1e-6 else -math.log1p(rate * spread) / spread)
+        return min(scattered, tuples / _parallel_walks(relations))
 
 
 def _filters_last(relation: Sketched) -> tuple[int, float]:
@@ -125,9 +129,23 @@ def _same_pattern(a: Sketched, b: Sketched) -> bool:
 def _closing_chance(relation: Sketched, joined: Sequence[Sketched], independent: float) -> float:
     """A graph's edge closes a path in that same graph far more often than its degrees alone suggest."""
     graph = relation.operand
-    if graph is None or not any(graph in other.origins for other in joined):
+    related = [other.merged for other in joined if graph in other.origins]
+    if graph is None or not related:
         return independent
-    return max(independent, graph.closure or 0.0)
+    if len(joined) == 2 and all(other.operand is graph for other in joined) and graph.closure and graph.symmetric:
+        return graph.closure
+    # Closed walks are the ones that merge, so a sum over walks holds fewer of them.
+    return max(independent, (graph.closure or 0.0) / max(related))
+
+
+def _parallel_walks(relations: Sequence[Sketched]) -> float:
+    """In a clustered graph, the ends of a two-step walk are also joined through many other neighbours."""
+    if len(relations) == 2:
+        for relation, other in (relations, relations[::-1]):
+            graph = relation.operand
+            if graph is not None and graph.degrees and graph in other.origins and len(other.marginals) > 1:
+                return 1 + (graph.closure or 0.0) * graph.nnz / max(graph.degrees[0].distinct, 1) / 2
+    return 1.0
 
 
 def _measured(relations: Sequence[Sketched], kept: int) -> float | None:
