@@ -1,0 +1,1 @@
+"""`einplan bench`: configs in, tables, JSON and charts out."""

@@ -1,0 +1,141 @@
+"""A benchmark's TOML file."""
+
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from optimizer._errors import FileAccessError, FileFormatError
+
+FORMAT_VERSION: Literal[1] = 1
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return (info.context or Path()) / path
+
+
+LocalPath = Annotated[Path, AfterValidator(_beside_config)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class TensorSpec(_Table):
+    """A file, or a seeded random tensor. With `data`, the random tensor stands in when there is no data folder."""
+
+    file: LocalPath | None = None
+    data: Path | None = None
+    reader: Literal["load", "triples", "labelled"] = "load"
+    options: dict[str, Any] = {}
+    simple_graph: bool = False
+    shape: tuple[PositiveInt, ...] | None = None
+    nnz: NonNegativeInt | None = None
+    density: Annotated[float, Field(ge=0, le=1)] | None = None
+    skew: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    labels: PositiveInt = 16
+    dtype: Literal["float32", "float64", "complex64", "complex128", "int32", "int64"] = "float64"
+
+
+class Patterns(_Table):
+    """Query graphs `first` to `last` of an archive, each matched against a labelled graph."""
+
+    graph: str
+    data: Path
+    member: str
+    first: NonNegativeInt = 1
+    last: NonNegativeInt = 1
+    vertices: Annotated[int, Field(ge=2, le=52)] = 4
+    masks: Literal["sparse", "dense"] = "sparse"
+
+
+class Network(_Table):
+    file: LocalPath | None = None
+    data: Path | None = None
+    operands: Annotated[int, Field(ge=4, le=2000)] = 30
+
+
+class Case(_Table):
+    name: str
+    group: str = ""
+    einsum: str = ""
+    operands: tuple[str, ...] = ()
+    sizes: dict[str, PositiveInt] = {}
+    patterns: Patterns | None = None
+    network: Network | None = None
+    options: dict[Literal["semiring", "output", "estimator", "backend", "threads"], str | int] = {}
+    workers: PositiveInt | None = None
+    peers: tuple[str, ...] | None = None
+    peer_path: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] | None = None
+    target: PositiveFloat | None = None
+    allowance_us: Annotated[float, Field(ge=0)] = 0.0
+    max_seconds: PositiveFloat | None = None
+
+    @model_validator(mode="after")
+    def _has_one_query(self) -> "Case":
+        if bool(self.einsum) + bool(self.patterns) + bool(self.network) != 1:
+            raise ValueError("give exactly one of einsum, patterns and network")
+        return self
+
+    def matches(self, wanted: list[str]) -> bool:
+        return not wanted or any(self.group == word or fnmatchcase(self.name, f"*{word}*") for word in wanted)
+
+
+class Config(_Table):
+    version: Literal[1] = FORMAT_VERSION
+    title: str = ""
+    description: str = ""
+    suite: str = "workloads"
+    script: LocalPath | None = None
+    include: tuple[LocalPath, ...] = ()
+    max_seconds: PositiveFloat | None = None
+    baseline_max_seconds: PositiveFloat = 3.0
+    max_memory_gb: PositiveFloat = 8.0
+    timing_seconds: PositiveFloat = 0.3
+    targets: dict[str, float] = {}
+    tensors: dict[str, TensorSpec] = {}
+    case: tuple[Case, ...] = ()
+
+
+def read_config(path: Path) -> Config:
+    """Included files lend their tensors and cases. Their own includes are not followed, so there is no cycle."""
+    config = _read(path)
+    parts = [*map(_read, config.include), config]
+    tensors = {name: spec for part in parts for name, spec in part.tensors.items()}
+    cases = tuple(case for part in parts for case in part.case)
+    if not cases and config.script is None:
+        raise FileFormatError(f"{path} has no [[case]] and no script")
+    seen = set()
+    for case in cases:
+        if case.name in seen:
+            raise FileFormatError(f"{path} has two cases named {case.name!r}")
+        seen.add(case.name)
+        for name in [case.patterns.graph] if case.patterns else case.operands:
+            if name not in tensors:
+                raise FileFormatError(f"{path}: case {case.name!r} names the tensor {name!r}, which [tensors] lacks")
+    return config.model_copy(update={"tensors": tensors, "case": cases})
+
+
+def _read(path: Path) -> Config:
+    try:
+        return Config.model_validate(tomllib.loads(path.read_text("utf-8")), context=path.resolve().parent)
+    except OSError as error:
+        raise FileAccessError(f"{path}: {error.strerror}") from None
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        raise FileFormatError(f"{path}: {'; '.join(faults)}") from None
+    except ValueError as error:
+        raise FileFormatError(f"{path} is not valid TOML: {error}") from None

@@ -1,0 +1,27 @@
+"""Timing a call within a budget."""
+
+import statistics
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+_MOST_REPEATS = 20_000
+
+
+def once(call: Callable[[], Any]) -> float:
+    started = perf_counter()
+    call()
+    return perf_counter() - started
+
+
+def warm(call: Callable[[], Any], budget: float) -> float:
+    """The median of the repeats, less their first quarter.
+
+    The budget is counted in units of the fastest repeat, so a late compilation does not use it up.
+    """
+    times = [once(call)]
+    fastest = times[0]
+    while len(times) < _MOST_REPEATS and len(times) * fastest < budget * (4 if len(times) < 5 else 1):
+        times.append(once(call))
+        fastest = min(fastest, times[-1])
+    return statistics.median_low(times[len(times) // 4 :])
