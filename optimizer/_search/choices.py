@@ -20,6 +20,8 @@ _MOST_DENSE_LOOPS = 4
 _CROWDING = 20
 # A dense output is not priced once clearing it alone costs this many times the best way found.
 _HOPELESS = 10
+# Fused sums multiply the estimates' errors, and leave no point at which to plan again. Each further one adds this.
+_RISK = 0.04
 
 
 class Chooser:
@@ -58,6 +60,7 @@ class Chooser:
         if loops > MOST_LOOPS:
             return
         beam = self.beam if loops <= 12 else 1
+        risk = 1 + _RISK * max((candidate.sparse_mask & ~candidate.kept).bit_count() - 1, 0) * (len(inputs) > 2)
         cheapest = math.inf
         dense_floor = problem.cells[candidate.kept] * problem.dtype.itemsize * problem.constants.fresh_byte
         for order in loop_orders(candidate, min(self.orders, beam), beam):
@@ -67,7 +70,7 @@ class Chooser:
                 if assembly == "dense" and dense_floor > _HOPELESS * cheapest:
                     continue
                 result = candidate.result(nest.readings, order, output, levels, assembly)
-                seconds = nest.seconds(result, assembly) + fixed + self._aftermath(candidate, result)
+                seconds = nest.seconds(result, assembly) * risk + fixed + self._aftermath(candidate, result)
                 problem.work += 3
                 cheapest = min(cheapest, seconds)
                 yield Choice(seconds, inputs, nest.readings, order, "loops", assembly, result, nest)
