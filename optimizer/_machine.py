@@ -1,6 +1,9 @@
 """What this process may use of the machine: cores and memory, container limits included."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from optimizer._errors import MemoryLimitError
@@ -38,8 +41,48 @@ def spare_bytes() -> int:
     return int(max(free, 0) * _SAFE_SHARE)
 
 
+class Allowance:
+    """The bytes that a run, or one block of it, may hold.
+
+    What a step takes stays counted until the step ends. The executor then sets `held` to what is still alive.
+    """
+
+    __slots__ = ("held", "limit")
+
+    def __init__(self, limit: float, held: float = 0.0) -> None:
+        self.limit = limit
+        self.held = held
+
+    @property
+    def room(self) -> float:
+        return max(self.limit - self.held, 0.0)
+
+    def check(self, needed: float, what: str) -> None:
+        if needed > self.room:
+            raise MemoryLimitError(f"{what} needs {format_bytes(needed)} more, with {format_bytes(self.room)} left")
+
+    def take(self, needed: float, what: str) -> None:
+        self.check(needed, what)
+        self.held += needed
+
+
+# The pool's threads do not inherit it, so work that is handed to them carries its own.
+ALLOWANCE: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
+
+
+@contextmanager
+def allowing(allowance: Allowance | None) -> Iterator[None]:
+    token = ALLOWANCE.set(allowance)
+    try:
+        yield
+    finally:
+        ALLOWANCE.reset(token)
+
+
 def require_bytes(needed: float, what: str, advice: str = "") -> None:
-    """Refuse an allocation that the machine cannot back, before it is made."""
+    """Refuse an allocation that the run's allowance or the machine cannot back, before it is made."""
+    if (allowance := ALLOWANCE.get()) is not None:
+        allowance.take(needed, what)
     if needed > UNCHECKED_BYTES and needed > (spare := spare_bytes()):
         raise MemoryLimitError(
             f"{what} needs {format_bytes(needed)} of memory, but only {format_bytes(spare)} is available"

@@ -1,5 +1,6 @@
 """The options of a call, and their checks."""
 
+import numbers
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from optimizer._execution.step_runner import BACKENDS, Settings
 from optimizer._execution.threads import MOST_THREADS
 from optimizer._machine import cores
 from optimizer._query.semirings import SEMIRINGS, result_dtype
+from optimizer._search.fitting import Limit
 from optimizer._search.planner import SCHEDULERS
 from optimizer._search.problem import Request
 from optimizer._statistics.estimators import ESTIMATORS
@@ -30,27 +32,44 @@ class Options(NamedTuple):
     semiring: Any = "plus_times"
     threads: Any = None
     cache: Any = True
+    memory_limit_bytes: Any = None
+    progress: Any = None
+    client: Any = None
 
     def settings(self) -> Settings:
         threads = cores() if self.threads is None else self.threads
         if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1:
             raise OptionError(f"threads must be a positive whole number or None, not {threads!r}")
-        return Settings(choice("backend", self.backend, BACKENDS), min(int(threads), MOST_THREADS), bool(self.cache))
+        limit = self.memory_limit_bytes
+        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, numbers.Real) or not float(limit) > 0):
+            raise OptionError(f"memory_limit_bytes must be a positive number or None, not {limit!r}")
+        if self.progress is not None and not callable(self.progress):
+            raise OptionError(f"progress must be a function that takes the fraction done, not {self.progress!r}")
+        return Settings(
+            choice("backend", self.backend, BACKENDS),
+            min(int(threads), MOST_THREADS),
+            bool(self.cache),
+            None if limit is None else min(float(limit), 1e300),
+            self.progress,
+            self.client,
+        )
 
     def request(self, dtypes: Sequence[np.dtype], out: np.dtype | None = None) -> Request:
         semiring = SEMIRINGS[choice("semiring", self.semiring, SEMIRINGS)]
         output = choice("output", self.output, ("auto", "dense", "sparse"))
         if out is not None and output == "sparse":
             raise OptionError("out is a dense array, so it cannot be combined with output='sparse'")
-        return Request(
+        settings = self.settings()
+        request = Request(
             result_dtype(dtypes, semiring, self.dtype, self.casting, out),
             semiring,
             "dense" if out is not None else output,
             choice("scheduler", self.scheduler, SCHEDULERS),
             choice("estimator", self.estimator, ("auto", *ESTIMATORS)),
-            self.settings().threads,
+            settings.threads,
             _groups(self.optimize, len(dtypes)),
         )
+        return request if settings.limit is None else request._replace(roomy_bytes=Limit(settings.limit))
 
 
 def parse_options(function: str, given: dict[str, Any]) -> Options:

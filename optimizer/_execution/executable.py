@@ -1,22 +1,34 @@
 """A plan made ready to run again and again."""
 
+import copy
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
-from optimizer._execution.sliced import Outside, run_sliced
+from optimizer._errors import MemoryLimitError
+from optimizer._execution.joining import DenseJoiner, SparseJoiner
+from optimizer._execution.progress import Gauge, Portion
+from optimizer._execution.ranges import Box
+from optimizer._execution.sliced import Blocks, Crowded, Source, grid_of
 from optimizer._execution.step_runner import Settings, StepRunner, view_of
 from optimizer._execution.task import Arithmetic, Measured, Recorder, Tally
-from optimizer._plan.schedule import Schedule, Slicing
+from optimizer._machine import ALLOWANCE, Allowance, allowing
+from optimizer._plan.schedule import Schedule, blocks_at_once
 from optimizer._query.semirings import OR_AND, SEMIRINGS, working_dtype
-from optimizer._tensors.operand import Operand
+from optimizer._tensors.operand import Operand, View
 from optimizer._tensors.storage import Storage, empty
 
 # The outputs of the steps that a later one may repeat, each beside the storages that its key identifies.
 _Done = dict[Hashable, tuple[Operand, Sequence[Storage]]]
+# Under a limit, an input of sliced steps is converted once and for all if that takes at most this share of the room.
+_WHOLE_SHARE = 0.2
+# BLAS cannot report progress, so a long product is cut into blocks of about this many seconds that can.
+_REPORT_SECONDS = 0.25
 
 
 class Paused(NamedTuple):
@@ -24,6 +36,14 @@ class Paused(NamedTuple):
 
     step: int
     tensors: dict[int, Operand]
+
+
+class _Group(NamedTuple):
+    """Steps that run together, block by block."""
+
+    steps: tuple[int, ...]
+    cuts: list[tuple[int, int]]  # each index, with its number of parts
+    block_bytes: float
 
 
 class Executable:
@@ -45,9 +65,18 @@ class Executable:
             )
             for step in schedule.steps
         ]
-        self._slicings = {number: slicing for slicing in schedule.slicings for number in slicing.steps}
+        self._groups = _groups_of(schedule)
         structures = Counter(runner.structure for runner in self._runners)
         self._last_repeat = {r.structure: n for n, r in enumerate(self._runners) if structures[r.structure] > 1}
+        seconds = [step.estimate.seconds + 1e-6 for step in schedule.steps]
+        total = sum(seconds)
+        self._weights = [each / total for each in seconds]
+
+    def resliced(self, schedule: Schedule) -> "Executable":
+        """For the same steps, sliced otherwise. It shares the kernels, and the count of calls that pays for them."""
+        other = copy.copy(self)
+        other.schedule, other._groups = schedule, _groups_of(schedule)
+        return other
 
     def run(
         self,
@@ -57,36 +86,87 @@ class Executable:
         pause: Callable[[int, Storage], bool] | None = None,
     ) -> Storage | Paused:
         """`pause` is asked after each step but the last whether to stop there."""
-        if len(self._runners) == 1 and recorder is None and not self._slicings:
+        if len(self._runners) == 1 and recorder is None and not self._groups and settings.gauge is None:
             runner = self._runners[0]
             storages = [operands[tensor].read(view) for tensor, view in runner.reads]
             return runner.run(storages, self._sizes, settings, None)[0]
+        return self._run_steps(operands, settings, recorder, pause)
 
+    def run_within(
+        self, allowance: Allowance, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None
+    ) -> Storage:
+        """Where the estimates prove too low, the whole plan runs again as one block, to be split until it fits."""
+        last = self.schedule.steps[-1]
+        doubtful = bool(last.sparse_part) and last.estimate.bytes > allowance.room
+        start = allowance.held - _converted_bytes(operands)
+        if not doubtful:
+            with suppress(MemoryLimitError):
+                result = self._run_steps(operands, settings, recorder, None)
+                assert isinstance(result, Storage)
+                return result
+        everything = _Group(tuple(range(len(self._runners))), [], math.inf)
+        # A result that is predicted not to fit is counted first, so that a refusal does not take the memory.
+        for keep in (False, True)[not doubtful :]:
+            allowance.held = start + _converted_bytes(operands)
+            if recorder:
+                recorder.steps.clear()
+            if settings.gauge:
+                settings.gauge.restart()
+            whole, _ = self._sliced(everything, dict(enumerate(operands)), settings, recorder, True, keep)
+        return whole.storage
+
+    def _run_steps(
+        self,
+        operands: Sequence[Operand],
+        settings: Settings,
+        recorder: Recorder | None,
+        pause: Callable[[int, Storage], bool] | None,
+    ) -> Storage | Paused:
         tensors = dict(enumerate(operands))
         done: _Done | None = {} if self._last_repeat and len(set(operands)) < len(operands) else None
+        allowance = ALLOWANCE.get()
+        start = allowance.held - _converted_bytes(operands) if allowance else 0.0
         for number, runner in enumerate(self._runners):
-            slicing = self._slicings.get(number)
-            if slicing is None:
+            group = self._groups.get(number) or (settings.gauge and self._reporting_group(number))
+            if group is None:
                 started = perf_counter() if recorder else 0.0
                 storages = [tensors.pop(tensor).read(view) for tensor, view in runner.reads]
                 if recorder:
                     recorder.phases["conversion"] += perf_counter() - started
                 result, tally = self._step(number, storages, self._sizes, settings, recorder, done, 1.0)
                 del storages
-            elif number == slicing.steps[-1]:
-                result, tally = self._sliced(slicing, tensors, settings, recorder, done is not None)
+            elif number == group.steps[-1]:
+                result, tally = self._sliced(group, tensors, settings, recorder, done is not None)
             else:
                 continue
             tensors[len(operands) + number] = result
+            if allowance:
+                made = [operand for tensor, operand in tensors.items() if tensor >= len(operands)]
+                allowance.held = start + _converted_bytes(operands) + _held_bytes(made, done)
+                del made
             if number < len(self._runners) - 1:
-                # A dense output cannot show that it has no entries, and its zeros might meet an inf.
-                if self.strict and runner.step.padded and not tally.matches:
-                    last = self.schedule.steps[-1]
-                    shape = self.schedule.query.shape(last.output)
-                    return empty(shape, len(last.sparse_part), self.arithmetic.dtype, self.arithmetic.semiring.zero)
+                if self._is_void(number, tally):
+                    return self._nothing(len(self._runners) - 1, self._sizes)
                 if pause is not None and pause(number, result.storage):
                     return Paused(number, tensors)
+                del result
         return result.storage
+
+    def _is_void(self, number: int, tally: Tally) -> bool:
+        """A dense output cannot show that it has no entries, and its zeros might meet an inf."""
+        return self.strict and self._runners[number].step.padded and not tally.matches
+
+    def _nothing(self, number: int, sizes: Sequence[int]) -> Storage:
+        step = self.schedule.steps[number]
+        shape = tuple([sizes[index] for index in step.output])
+        return empty(shape, len(step.sparse_part), self.arithmetic.dtype, self.arithmetic.semiring.zero)
+
+    def _reporting_group(self, number: int) -> _Group | None:
+        step = self.schedule.steps[number]
+        if step.kernel != "matmul" or step.estimate.seconds < 2 * _REPORT_SECONDS:
+            return None
+        index = max(step.output or step.loops, key=self._sizes.__getitem__)
+        return _Group((number,), [(index, min(int(step.estimate.seconds / _REPORT_SECONDS), 100))], math.inf)
 
     def _step(
         self,
@@ -100,6 +180,8 @@ class Executable:
     ) -> tuple[Operand, Tally]:
         runner = self._runners[number]
         started = perf_counter() - recorder.phases["compilation"] if recorder else 0.0
+        if settings.gauge is not None:
+            settings = settings._replace(gauge=Portion(settings.gauge, self._weights[number]))
         key = None
         if done is not None and runner.structure in self._last_repeat:
             key = runner.structure, tuple(sorted(zip(runner.depths, map(id, storages), strict=True)))
@@ -115,47 +197,162 @@ class Executable:
                     del done[stale]
         if recorder:
             seconds = perf_counter() - recorder.phases["compilation"] - started
-            nnz = int(np.count_nonzero(result.storage.values != self.arithmetic.semiring.zero))
-            recorder.steps[number] = Measured(executor, tally, nnz, seconds)
+            recorder.steps[number] = Measured(executor, tally, self._nonzeros(result.storage), seconds)
             recorder.phases["execution"] += seconds
+        if settings.gauge is not None:
+            settings.gauge.finish()
         return result, tally
 
+    def _nonzeros(self, storage: Storage) -> int:
+        zero = self.arithmetic.semiring.zero
+        return int(np.count_nonzero(storage.values if zero == 0 else storage.values != zero))
+
     def _sliced(
-        self, slicing: Slicing, tensors: dict[int, Operand], settings: Settings, recorder: Recorder | None, shares: bool
+        self,
+        group: _Group,
+        tensors: dict[int, Operand],
+        settings: Settings,
+        recorder: Recorder | None,
+        shares: bool,
+        keep: bool = True,
     ) -> tuple[Operand, Tally]:
         started = perf_counter()
-        outside: Outside = {}
-        for number in slicing.steps:
+        allowance = ALLOWANCE.get()
+        last = self._runners[group.steps[-1]].step
+        joiner: DenseJoiner | SparseJoiner
+        if last.sparse_part:
+            joiner = SparseJoiner(last.output, len(last.sparse_part), self._sizes, self.arithmetic, keep)
+        else:
+            overlapping = allowance is not None or any(index not in last.output for index, _ in group.cuts)
+            joiner = DenseJoiner(last.output, self._sizes, self.arithmetic, overlapping)
+        sources: dict[tuple[int, int], Source] = {}
+        for number in group.steps:
             runner = self._runners[number]
             for place, (tensor, view) in enumerate(runner.reads):
                 if tensor in tensors:
-                    outside[number, place] = tensors.pop(tensor).read(view), runner.step.inputs[place].order
+                    operand = tensors.pop(tensor)
+                    sources[number, place] = Source(operand, runner.step.inputs[place], view, _whole(operand, view))
         converted = perf_counter()
-        serial = settings._replace(threads=1)
+        boxes = grid_of(group.cuts, self._sizes, list(sources.values()))
+        at_once = blocks_at_once(
+            group.block_bytes, allowance.room if allowance else 1e300, min(settings.threads, len(boxes))
+        )
+        inner = settings._replace(threads=settings.threads // at_once)
         records: list[tuple[Recorder | None, Tally]] = []
 
-        def run_part(inputs: dict[tuple[int, int], Storage], sizes: list[int], share: float) -> Storage:
+        def run_block(box: Box, share: float) -> Storage:
             own = recorder and Recorder()
-            inside: dict[int, Operand] = {}
-            done: _Done | None = {} if shares else None
-            for number in slicing.steps:
-                storages = [
-                    inputs.get((number, place)) or inside.pop(tensor).read(view)
-                    for place, (tensor, view) in enumerate(self._runners[number].reads)
-                ]
-                result, tally = self._step(number, storages, sizes, serial, own, done, share)
-                inside[len(self.schedule.operands) + number] = result
+            part, tally = self._block(group.steps, sources, box, share, inner, own, {} if shares else None)
             records.append((own, tally))
-            return result.storage
+            return part
 
-        last = self._runners[slicing.steps[-1]].step
-        result = run_sliced(
-            slicing.index, slicing.parts, last, outside, self._sizes, run_part, self.arithmetic, settings.threads
-        )
+        Blocks(self._sizes, list(sources.values()), run_block, joiner).run(boxes, at_once)
+        result = joiner.result(settings.threads) if keep else self._nothing(group.steps[-1], self._sizes)
         if recorder:
             recorder.phases["conversion"] += converted - started
             recorder.absorb([own for own, _ in records if own], perf_counter() - converted)
-            recorder.steps[slicing.steps[-1]].nnz = int(
-                np.count_nonzero(result.values != self.arithmetic.semiring.zero)
-            )
+            recorder.steps.setdefault(group.steps[-1], Measured("none")).nnz = self._nonzeros(result)
         return Operand(result), Tally(matches=sum(tally.matches for _, tally in records))
+
+    def _block(
+        self,
+        steps: Sequence[int],
+        sources: dict[tuple[int, int], Source],
+        box: Box,
+        share: float,
+        settings: Settings,
+        recorder: Recorder | None,
+        done: _Done | None,
+    ) -> tuple[Storage, Tally]:
+        sizes = list(self._sizes)
+        for index, (start, stop) in box.items():
+            sizes[index] = stop - start
+        gauge: Gauge | None = settings.gauge and Portion(settings.gauge, share)
+        settings = settings._replace(gauge=gauge)
+        allowance = ALLOWANCE.get()
+        inside: dict[int, Operand] = {}
+        narrowed: dict[object, Storage] = {}
+        copied = 0.0  # what narrowing and converting the sources has taken
+        for number in steps:
+            runner, storages = self._runners[number], []
+            try:
+                for place, (tensor, view) in enumerate(runner.reads):
+                    if (source := sources.get((number, place))) is None:
+                        storages.append(inside.pop(tensor).read(view))
+                        continue
+                    before = allowance.held if allowance else 0.0
+                    storages.append(source.read(box, narrowed))
+                    if allowance and allowance.held > before:
+                        copied += storages[-1].nbytes
+                        allowance.held = before + storages[-1].nbytes
+                own_share = share if len(box) == 1 and box.keys() <= set(runner.step.loops) else _share(runner, sizes, self._sizes)
+                result, tally = self._step(number, storages, sizes, settings, recorder, done, own_share)
+            except MemoryLimitError as error:
+                if allowance is None:
+                    raise
+                if gauge:
+                    gauge.restart()
+                raise Crowded(str(error), self._roomiest_cut(steps, number, sizes, allowance.limit)) from None
+            if number == steps[-1]:
+                break
+            if self._is_void(number, tally):
+                return self._nothing(steps[-1], sizes), Tally()
+            inside[len(self.schedule.operands) + number] = result
+            del result, storages
+            if allowance:
+                allowance.held = copied + _held_bytes(list(inside.values()), done)
+        return result.storage, tally
+
+    def _roomiest_cut(self, steps: Sequence[int], failed: int, sizes: Sequence[int], room: float) -> int | None:
+        """The index that runs through most of the bytes that a block held when a step of it failed."""
+        gains: dict[int, float] = dict.fromkeys([x for number in steps for x in self._runners[number].step.loops], 0.0)
+        for number in steps:
+            step = self._runners[number].step
+            size = math.prod([sizes[index] for index in step.output]) * self.arithmetic.dtype.itemsize
+            if step.sparse_part:
+                size = min(size, room if number == failed else step.estimate.bytes)
+            for place, index in enumerate(step.output if number <= failed else ()):
+                # Rows are the cheapest to cut and to join.
+                gains[index] += min(size, room) * (2 if place == 0 else 1) * (1 if number == failed else 0.25)
+        for access in self._runners[failed].step.inputs:
+            for place, index in enumerate(access.order):
+                size = math.prod([sizes[x] for x in access.order]) * self.arithmetic.dtype.itemsize
+                gains[index] += min(size, room) * (0.1 if place == 0 else 0.05)
+        return max((x for x in gains if sizes[x] > 1 and gains[x]), key=gains.__getitem__, default=None)
+
+
+def _groups_of(schedule: Schedule) -> dict[int, _Group]:
+    groups: dict[int, _Group] = {}
+    for slicing in schedule.slicings:
+        group = groups.get(slicing.steps[0]) or _Group(slicing.steps, [], slicing.bytes)
+        group.cuts.append((slicing.index, slicing.parts))
+        groups |= dict.fromkeys(slicing.steps, group)
+    return groups
+
+
+def _share(runner: StepRunner, sizes: Sequence[int], whole: Sequence[int]) -> float:
+    return math.prod([sizes[index] / whole[index] for index in runner.step.loops if sizes[index] != whole[index]])
+
+
+def _whole(operand: Operand, view: View) -> Storage | None:
+    """The operand as a step reads it, unless converting all of it would take too much of the room."""
+    allowance = ALLOWANCE.get()
+    if allowance is None:
+        return operand.read(view)
+    before = operand.converted_bytes()
+    try:
+        with allowing(Allowance(allowance.room * _WHOLE_SHARE)):
+            return operand.read(view)
+    except MemoryLimitError:
+        return None
+    finally:
+        allowance.held += operand.converted_bytes() - before
+
+
+def _converted_bytes(operands: Sequence[Operand]) -> int:
+    return sum([operand.converted_bytes() for operand in set(operands)])
+
+
+def _held_bytes(live: list[Operand], done: _Done | None) -> int:
+    held = {*live, *(result for result, _ in (done or {}).values())}
+    return sum([operand.storage.nbytes + operand.converted_bytes() for operand in held])

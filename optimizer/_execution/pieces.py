@@ -20,15 +20,17 @@ class Piece(NamedTuple):
     values: Array
 
 
-def piece_of(storage: Storage, axis: int, offset: int) -> Piece:
-    """A slice's result, moved back to where the slice starts on one of its sparse axes."""
+def piece_of(storage: Storage, offsets: Sequence[int]) -> Piece:
+    """A slice's result, moved back to where the slice starts on each of its sparse axes."""
     *upper, last = storage.tree
     assert last is not None
     nonempty = np.flatnonzero(np.diff(last.pos))
     columns = [nonempty] if upper == [None] else coordinates_of(tuple(upper))
     columns.append(last.crd)
-    if offset:
-        columns[axis] = columns[axis].astype(np.int64) + offset
+    columns = [
+        column.astype(index_type(offset + size), copy=False) + offset if offset else column
+        for column, offset, size in zip(columns, offsets, storage.shape, strict=False)
+    ]
     return Piece(columns[:-1], last.pos[1:][nonempty], columns[-1], storage.values)
 
 

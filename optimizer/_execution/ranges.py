@@ -9,6 +9,7 @@ import numpy as np
 from optimizer._tensors.storage import Storage
 
 Range = tuple[int, int]
+Box = dict[int, Range]  # a block of the iteration space: the range of each index that is cut
 _GRID = 4096
 # Starting a row costs about as much as this many entries.
 _ROW_WORK = 6

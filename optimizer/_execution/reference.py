@@ -6,16 +6,18 @@ loop order, a bounded chunk at a time, then gathers the values, multiplies and s
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from optimizer._execution.progress import Gauge
 from optimizer._execution.task import Arithmetic, Tally
 from optimizer._fibres import Array, Level, sort_rows, unroll
 from optimizer._formats import is_addressable
-from optimizer._machine import require_bytes
+from optimizer._machine import ALLOWANCE, require_bytes
 from optimizer._plan.schedule import Step
 from optimizer._query.query import Indices
 from optimizer._query.semirings import PLUS_TIMES
@@ -23,15 +25,17 @@ from optimizer._tensors import convert
 from optimizer._tensors.storage import Storage, empty, filled, from_coordinates, merge_duplicates
 
 _CHUNK_CELLS = 1 << 18
+# Smaller chunks would be very slow, and would save less than the interpreter's own comings and goings.
+_FEWEST_CELLS = 1 << 8
 
 
 def run_reference(
-    step: Step, storages: Sequence[Storage], sizes: Sequence[int], arithmetic: Arithmetic
+    step: Step, storages: Sequence[Storage], sizes: Sequence[int], arithmetic: Arithmetic, gauge: Gauge | None = None
 ) -> tuple[Storage, Tally]:
     with np.errstate(all="ignore"):
         if arithmetic.semiring is PLUS_TIMES and (product := _matrix_product(step, storages)):
             return product
-        return _Join(step, storages, sizes, arithmetic).run()
+        return _Join(step, storages, sizes, arithmetic).run(gauge)
 
 
 def _matrix_product(step: Step, storages: Sequence[Storage]) -> tuple[Storage, Tally] | None:
@@ -84,19 +88,39 @@ class _Join:
         self.sizes = sizes
         self.semiring, self.dtype = arithmetic
         self.iterations = 0
+        chunk_cells = _CHUNK_CELLS
+        if allowance := ALLOWANCE.get():
+            self._reserve_keys(step)
+            # Each loop holds a chunk of tuples, with their coordinates and positions and the temporaries of a search.
+            joins = sum(any(index in access.sparse_part for access in step.inputs) for index in step.loops) + 1
+            cell = 8 * joins * (len(step.loops) + len(storages) + 8) + 4 * self.dtype.itemsize
+            chunk_cells = int(max(min(chunk_cells, allowance.room / 4 / cell), _FEWEST_CELLS))
+            allowance.held += min(chunk_cells * cell, allowance.room / 4)
         # Dense-only indices are handled as whole blocks under each tuple, as far as a chunk has room.
         held = {index for access in step.inputs for index in access.sparse_part}.union(step.sparse_part)
         block = list(step.output[len(step.sparse_part) :]) if step.sparse_part else []
         for index in reversed(step.loops):
             cells = sizes[index] * math.prod(sizes[x] for x in block)
-            if index not in held and index not in block and cells <= _CHUNK_CELLS and len(block) < 32:
+            if index not in held and index not in block and cells <= chunk_cells and len(block) < 32:
                 block.append(index)
         self.kept_block = tuple(index for index in step.output if index in block)
         self.block = (*self.kept_block, *(index for index in reversed(block) if index not in step.output))
         self.joined = [index for index in step.loops if index not in block]
-        self.chunk = max(_CHUNK_CELLS // math.prod(sizes[index] for index in block), 1)
+        self.chunk = max(chunk_cells // math.prod(sizes[index] for index in block), 1)
 
-    def run(self) -> tuple[Storage, Tally]:
+    def _reserve_keys(self, step: Step) -> None:
+        """A level that is searched gets a key for each entry, by way of two temporaries."""
+        holders = Counter(index for access in step.inputs for index in access.sparse_part)
+        searched = {
+            level
+            for access, storage in zip(step.inputs, self.storages, strict=True)
+            for index, level in zip(access.sparse_part, storage.tree, strict=True)
+            if level is not None and holders[index] > 1
+        }
+        entries = [len(level.crd) for level in searched]
+        require_bytes(8 * (sum(entries) + max(entries, default=0)), "an index of a sparse tensor")
+
+    def run(self, gauge: Gauge | None) -> tuple[Storage, Tally]:
         step, add = self.step, self.semiring.add
         shape = tuple(self.sizes[index] for index in step.output)
         scattered = tuple(index for index in step.output if index not in self.block)
@@ -106,13 +130,18 @@ class _Join:
             target = dense.transpose([step.output.index(index) for index in scattered + self.kept_block])
         roots = {number: np.zeros(1, np.int64) for number, storage in enumerate(self.storages) if storage.tree}
         matches = held = 0
+        expected = 1 + step.estimate.flops / math.prod(self.sizes[index] for index in self.block)
         for tuples in self._extend(_Tuples(1, {}, roots), 0):
             matches += tuples.length
+            if gauge:
+                gauge.advance(tuples.length / expected)
             columns, values = self._sum_equal_rows(tuples, scattered, self._products(tuples))
             if step.sparse_part:
                 pieces.append((columns, values))
-                held += values.nbytes + 8 * len(columns) * len(values)
-                require_bytes(3 * held, "the sparse result, which is still growing,")
+                size = values.nbytes + 8 * len(columns) * len(values)
+                held += size
+                # An allowance adds up what is taken, while the machine is asked about the total.
+                require_bytes(2 * size if ALLOWANCE.get() else 3 * held, "the sparse result, which is still growing,")
             else:
                 target[tuple(columns)] = add(target[tuple(columns)], values if columns else values[0])
         cells = matches * math.prod(self.sizes[index] for index in self.block)

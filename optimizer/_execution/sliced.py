@@ -1,94 +1,148 @@
-"""Running several steps together over ranges of one index, and joining or adding the parts."""
+"""Running several steps together on one block of a grid at a time, and splitting blocks that turn out too large."""
 
+import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
-from optimizer._execution.pieces import join_rows, join_unordered, piece_of
-from optimizer._execution.ranges import Range, balanced_ranges
-from optimizer._execution.task import Arithmetic
+from optimizer._errors import MemoryLimitError
+from optimizer._execution.joining import DenseJoiner, SparseJoiner
+from optimizer._execution.ranges import Box, balanced_ranges, even_ranges
 from optimizer._execution.threads import run_each
-from optimizer._plan.schedule import Step
+from optimizer._machine import ALLOWANCE, Allowance, allowing
+from optimizer._plan.schedule import Access
+from optimizer._query.query import Indices
 from optimizer._tensors import convert
-from optimizer._tensors.storage import Storage, filled
+from optimizer._tensors.mapping import release_pages
+from optimizer._tensors.operand import Operand, View
+from optimizer._tensors.storage import Storage
 
-# The steps' inputs that come from outside, by (step, input), each with its level order.
-Outside = dict[tuple[int, int], tuple[Storage, tuple[int, ...]]]
-
-
-def run_sliced(
-    index: int,
-    parts: int,
-    last: Step,
-    outside: Outside,
-    sizes: Sequence[int],
-    run_part: Callable[[dict[tuple[int, int], Storage], list[int], float], Storage],
-    arithmetic: Arithmetic,
-    threads: int,
-) -> Storage:
-    rooted = [storage for storage, order in outside.values() if storage.tree and order[0] == index]
-    spans = balanced_ranges(sizes[index], parts, rooted)
-    joiner = _Joiner(last, index, sizes, arithmetic, spans)
-
-    def run(part: int) -> None:
-        start, stop = spans[part]
-        narrowed: dict[tuple[int, int], Storage] = {}
-        inputs = {}
-        for place, (storage, order) in outside.items():
-            if index in order:
-                key = id(storage), order.index(index)
-                if key not in narrowed:
-                    narrowed[key] = convert.narrow(storage, key[1], start, stop)
-                storage = narrowed[key]
-            inputs[place] = storage
-        joiner.add(part, run_part(inputs, [*sizes[:index], stop - start, *sizes[index + 1 :]], 1 / len(spans)))
-
-    run_each(run, range(len(spans)), threads)
-    return joiner.result(threads)
+# A block that does not fit is cut into this many. Each failure wastes about one block's work.
+_FAN = 4
+_MOST_SPLITS = 2000
+# A part of more bytes than this is not left waiting for those before it; its thread waits instead.
+_PATIENT_BYTES = 256
 
 
-class _Joiner:
+class Crowded(MemoryLimitError):
+    """A block ran out of room. Cutting `index` should help most, if anything can."""
+
+    def __init__(self, message: str, index: int | None) -> None:
+        super().__init__(message)
+        self.index = index
+
+
+class Source:
+    """An input that comes from outside the sliced steps, converted whole or else block by block."""
+
+    def __init__(self, operand: Operand, access: Access, view: View, whole: Storage | None) -> None:
+        self.view = view if whole is None else None
+        self.storage = operand.storage if whole is None else whole
+        self.order = operand.order
+        self.indices: Indices = access.order
+        if whole is None:
+            self.indices = access.axes if self.order is None else tuple(access.axes[axis] for axis in self.order)
+
+    def read(self, box: Box, known: dict[object, Storage]) -> Storage:
+        """`known` lets the inputs of one block that are the same tensor stay the same object."""
+        windows = tuple([(level, *box[index]) for level, index in enumerate(self.indices) if index in box])
+        key = id(self.storage), windows, self.view, self.view and self.order
+        if key not in known:
+            storage = self.storage
+            for window in windows:
+                storage = convert.narrow(storage, *window)
+            known[key] = storage if self.view is None else Operand(storage, self.order).read(self.view)
+        return known[key]
+
+
+def grid_of(cuts: Sequence[tuple[int, int]], sizes: Sequence[int], sources: Sequence[Source]) -> list[Box]:
+    """The blocks, for these numbers of parts along these indices."""
+    spans = [
+        balanced_ranges(sizes[index], parts, [s.storage for s in sources if s.storage.tree and s.indices[0] == index])
+        for index, parts in cuts
+    ]
+    return [dict(zip([index for index, _ in cuts], block, strict=True)) for block in itertools.product(*spans)]
+
+
+class Blocks:
+    """`run_block` is given a box and its share of the work. Parts join in order, so every run rounds alike."""
+
     def __init__(
-        self, last: Step, index: int, sizes: Sequence[int], arithmetic: Arithmetic, spans: list[Range]
+        self,
+        sizes: Sequence[int],
+        sources: Sequence[Source],
+        run_block: Callable[[Box, float], Storage],
+        joiner: DenseJoiner | SparseJoiner,
     ) -> None:
-        self.shape = tuple(sizes[x] for x in last.output)
-        self.axis = last.output.index(index) if index in last.output else None
-        self.depth = len(last.sparse_part)
-        self.semiring = arithmetic.semiring
-        self.spans = spans
-        self.waiting: dict[int, Storage] = {}
-        self.added = 0
-        self.lock = threading.Lock()
-        if not self.depth:
-            self.dense = filled(self.shape, arithmetic.dtype, self.semiring.zero if self.axis is None else None)
+        self._sizes = sizes
+        self._sources = sources
+        self._run_block = run_block
+        self._joiner = joiner
+        self._allowance = ALLOWANCE.get()
+        self._changed = threading.Condition()
+        self._waiting: dict[int, list[tuple[Box, Storage]]] = {}
+        self._finished: set[int] = set()
+        self._turn = self._splits = 0
+        self._failed = False
 
-    def add(self, part: int, storage: Storage) -> None:
-        if not self.depth and self.axis is not None:
-            self.dense[(slice(None),) * self.axis + (slice(*self.spans[part]),)] = storage.values
+    def run(self, boxes: Sequence[Box], at_once: int) -> None:
+        # A sparse output grows while the blocks run, by up to what they hold.
+        shares = at_once * (2 if isinstance(self._joiner, SparseJoiner) else 1)
+
+        def run_one(number: int) -> None:
+            try:
+                for box, part in self._parts(boxes[number], 1 / len(boxes), shares):
+                    self._deliver(number, box, part)
+                    del part
+                with self._changed:
+                    self._finished.add(number)
+                    self._join_waiting()
+            except BaseException:
+                with self._changed:
+                    self._failed = True
+                    self._changed.notify_all()
+                raise
+
+        run_each(run_one, range(len(boxes)), at_once)
+
+    def _parts(self, box: Box, share: float, shares: int) -> Iterator[tuple[Box, Storage]]:
+        if self._allowance is None:
+            yield box, self._run_block(box, share)
             return
-        with self.lock, np.errstate(all="ignore"):
-            self.waiting[part] = storage
-            # Adding in order makes the rounding the same on every run.
-            while not self.depth and self.added in self.waiting:
-                self.semiring.add(self.dense, self.waiting.pop(self.added).values, out=self.dense)
-                self.added += 1
+        pending = [(box, share)]
+        while pending and not self._failed:
+            box, share = pending.pop()
+            try:
+                with allowing(Allowance(self._allowance.room / shares)):
+                    parts = [self._run_block(box, share)]
+            except Crowded as crowded:
+                self._splits += 1
+                if crowded.index is None or self._splits > _MOST_SPLITS:
+                    raise
+                start, stop = box.get(crowded.index, (0, self._sizes[crowded.index]))
+                spans = even_ranges(stop - start, _FAN)[::-1]
+                pending += [(box | {crowded.index: (start + a, start + b)}, share / len(spans)) for a, b in spans]
+                continue
+            finally:
+                for source in self._sources:
+                    release_pages(source.storage)
+            yield box, parts.pop()
 
-    def result(self, threads: int) -> Storage:
-        if not self.depth:
-            return Storage(self.shape, (), self.dense)
-        parts = [self.waiting[part] for part in range(len(self.spans))]
-        if self.axis is not None and self.axis >= self.depth:
-            parts = [self._widened(part, span) for part, span in zip(parts, self.spans, strict=True)]
-        moved = self.axis is not None and self.axis < self.depth
-        pieces = [piece_of(part, self.axis or 0, span[0] * moved) for part, span in zip(parts, self.spans, strict=True)]
-        if self.axis == 0:
-            return join_rows(self.shape, pieces, None, all(part.ordered for part in parts), threads)
-        return join_unordered(self.shape, pieces, self.semiring.add)
+    def _deliver(self, number: int, box: Box, part: Storage) -> None:
+        if not self._joiner.overlapping:
+            self._joiner.add(box, part)
+            return
+        with self._changed:
+            if self._allowance is not None and part.nbytes > _PATIENT_BYTES:
+                self._changed.wait_for(lambda: self._turn == number or self._failed)
+            self._waiting.setdefault(number, []).append((box, part))
+            self._join_waiting()
 
-    def _widened(self, part: Storage, span: Range) -> Storage:
-        """A slice of the tail, set into blocks of the full size."""
-        assert self.axis is not None
-        values = filled((len(part.values), *self.shape[self.depth :]), part.values.dtype, self.semiring.zero)
-        values[(slice(None),) * (self.axis - self.depth + 1) + (slice(*span),)] = part.values
-        return Storage(self.shape, part.tree, values, part.ordered)
+    def _join_waiting(self) -> None:
+        while not self._failed:
+            for box, part in self._waiting.pop(self._turn, ()):
+                self._joiner.add(box, part)
+            if self._turn not in self._finished:
+                break
+            self._finished.remove(self._turn)
+            self._turn += 1
+        self._changed.notify_all()

@@ -1,7 +1,7 @@
 """Running one step of a plan, on whichever executor suits it."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from optimizer._execution.kernels.compiler import KERNELS, compile_kernel
 from optimizer._execution.kernels.launch import Launch
 from optimizer._execution.kernels.spec import specify
 from optimizer._execution.matmul import run_matmul
+from optimizer._execution.progress import Gauge
 from optimizer._execution.reference import run_reference
 from optimizer._execution.task import Arithmetic, Recorder, Tally
 from optimizer._plan.schedule import Access, Step
@@ -26,6 +27,10 @@ class Settings(NamedTuple):
     backend: str
     threads: int
     cache: bool
+    limit: float | None = None  # in bytes; None leaves it to what the machine has free
+    progress: Callable[[float], object] | None = None  # the caller's
+    client: Any = None
+    gauge: Gauge | None = None  # where the work at hand reports, once a run has started
 
 
 class StepRunner:
@@ -68,9 +73,9 @@ class StepRunner:
             key = tuple([binding.form for binding in bindings]), tuple(map(storages.index, storages)), loop_sizes[-1]
             launch = self._launches.get(key) or self._prepare(key, storages, sizes, settings, recorder)
             if launch is not None:
-                return *launch.run(storages, bindings, loop_sizes, settings.threads, share), "compiled"
+                return *launch.run(storages, bindings, loop_sizes, settings.threads, share, settings.gauge), "compiled"
             self._reference_calls += share
-        return *run_reference(step, storages, sizes, self.arithmetic), "reference"
+        return *run_reference(step, storages, sizes, self.arithmetic, settings.gauge), "reference"
 
     def _prepare(
         self, key: Any, storages: Sequence[Storage], sizes: Sequence[int], settings: Settings, recorder: Recorder | None

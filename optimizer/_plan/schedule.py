@@ -70,11 +70,23 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Slicing:
-    """These steps run together on one range of `index` at a time. Only the last one's output is ever whole."""
+    """These steps run together on one range of `index` at a time. Only the last one's output is ever whole.
+
+    Slicings of the same steps form a grid. A step that lacks the index is done again for each range.
+    """
 
     steps: tuple[int, ...]
     index: int
     parts: int
+    bytes: float = 0.0  # that one block of the grid is predicted to hold, where the plan was fitted to a limit
+
+
+MOST_BLOCKS = 1 << 20
+
+
+def blocks_at_once(block_bytes: float, room: float, threads: int) -> int:
+    """Blocks run side by side as far as they fit with room to spare. The other threads work within them."""
+    return threads if not block_bytes else int(max(min(threads, 0.7 * room / block_bytes), 1))
 
 
 @dataclass(frozen=True, slots=True)

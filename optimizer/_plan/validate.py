@@ -7,7 +7,7 @@ from dataclasses import astuple
 from optimizer._errors import PlanError
 from optimizer._formats import is_valid
 from optimizer._plan.nest import MOST_LOOPS
-from optimizer._plan.schedule import Access, Schedule, Slicing, Step
+from optimizer._plan.schedule import MOST_BLOCKS, Access, Schedule, Slicing, Step
 from optimizer._query.query import Indices, Query
 from optimizer._query.semirings import PLUS_TIMES, SEMIRINGS, numeric_dtype
 
@@ -43,12 +43,18 @@ def validate(schedule: Schedule) -> None:
     _require(len(live) == 1 and bool(schedule.steps), "its steps must use every tensor exactly once")
     _require(_same_set(schedule.steps[-1].output, query.output), "its last step must produce the output")
 
-    sliced = [number for slicing in schedule.slicings for number in slicing.steps]
+    grids = {slicing.steps for slicing in schedule.slicings}
+    sliced = [number for steps in grids for number in steps]
     _require(len(sliced) == len(set(sliced)), "a step belongs to two slicings")
+    for steps in grids:
+        cuts = [slicing for slicing in schedule.slicings if slicing.steps == steps]
+        _require(len({cut.index for cut in cuts}) == len(cuts), "a grid cuts an index twice")
+        _require(math.prod(cut.parts for cut in cuts) <= MOST_BLOCKS, f"a grid has over {MOST_BLOCKS} blocks")
     for slicing in schedule.slicings:
         _check_slicing(slicing, schedule)
     figures = [schedule.seconds, schedule.peak_bytes, *(n for s in schedule.steps for n in astuple(s.estimate))]
     figures += [n for rejected in schedule.rejected for n in (rejected.flops, rejected.seconds)]
+    figures += [slicing.bytes for slicing in schedule.slicings]
     _require(all(0 <= figure <= 1e300 for figure in figures), "its estimates must be finite and not negative")
 
 
@@ -122,11 +128,8 @@ def _check_slicing(slicing: Slicing, schedule: Schedule) -> None:
     steps = [schedule.steps[number] for number in numbers]
     read = {access.tensor - len(schedule.operands) for step in steps for access in step.inputs}
     _require(read.issuperset(numbers[:-1]), "only a slicing's last step may be read outside it")
-    _require(
-        slicing.index in steps[-1].loops and all(slicing.index in step.output for step in steps[:-1]),
-        "a sliced index must run through every step of its slicing",
-    )
-    _require(1 <= slicing.parts <= min(schedule.query.sizes[slicing.index], 1 << 20), "a slicing has bad parts")
+    _require(any(slicing.index in step.loops for step in steps), "a sliced index must be a loop of one of its steps")
+    _require(1 <= slicing.parts <= schedule.query.sizes[slicing.index], "a slicing has bad parts")
 
 
 def _is_subset(distinct: Indices, of: Indices) -> bool:

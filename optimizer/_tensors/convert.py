@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse
 
-from optimizer._fibres import Array, Level, coordinates_of, index_type
+from optimizer._fibres import Array, Level, coordinates_of, index_type, unroll
 from optimizer._formats import is_addressable
 from optimizer._machine import require_bytes
 from optimizer._tensors.storage import Storage, filled, from_coordinates, grow_tree
 
 # Rows copied at a time when transposing a dense array, so that the lines being read stay in cache.
 _TILE = 64
+# Coordinates compared at a time when slicing an inner level, so that the scan needs no memory to speak of.
+_SCAN = 1 << 16
 
 
 def arrange(storage: Storage, placement: tuple[int, ...]) -> Storage:
@@ -33,7 +35,7 @@ def arrange(storage: Storage, placement: tuple[int, ...]) -> Storage:
         values = _view(values, tail, (len(values), *shape[kept_depth:]))
         if placement[:depth] == tuple(range(depth)):
             return Storage(shape, storage.tree, values, storage.ordered)
-    columns = coordinates_of(storage.tree)
+    columns = listed(storage)
     if kept_depth < depth:
         on_diagonal = np.logical_and.reduce([columns[a] == columns[sources[placement[a]]] for a in range(depth)])
         columns, values = [column[on_diagonal] for column in columns], values[on_diagonal]
@@ -56,6 +58,7 @@ def _transpose_csr(storage: Storage) -> Storage:
     rows = storage.tree[1]
     assert rows is not None
     values = storage.values
+    require_bytes(storage.nbytes + len(values) + 4 * storage.shape[1], "a transposed copy of a sparse matrix")
     half = values.dtype == np.float16  # SciPy has no float16, and only moves the values here
     columns = as_csr(storage, values.view(np.uint16) if half else values).tocsc()
     moved = columns.data.view(np.float16) if half else columns.data
@@ -79,10 +82,16 @@ def as_csr(storage: Storage, values: Array) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array((values, rows.crd, pos), shape=storage.shape)
 
 
+def listed(storage: Storage) -> list[Array]:
+    """The coordinates of every entry."""
+    require_bytes(4 * (len(storage.tree) - 1) * len(storage.values), "listing a sparse tensor's entries")
+    return coordinates_of(storage.tree)
+
+
 def sort_fibres(storage: Storage) -> Storage:
     if storage.ordered:
         return storage
-    return from_coordinates(storage.shape, coordinates_of(storage.tree), storage.values)
+    return from_coordinates(storage.shape, listed(storage), storage.values)
 
 
 def cast(storage: Storage, dtype: np.dtype) -> Storage:
@@ -121,13 +130,14 @@ def densify(storage: Storage, zero: float) -> Array:
     if not storage.tree:
         return storage.values
     dense = filled(storage.shape, storage.values.dtype, zero, "the dense result")
-    dense[tuple(coordinates_of(storage.tree))] = storage.values
+    dense[tuple(listed(storage))] = storage.values
     return dense
 
 
 def sparsify(storage: Storage, zero: float | None) -> Storage:
     """Make every level part of the tree, and drop the values equal to `zero`, if that is given."""
     values = storage.values
+    require_bytes(values.size, "finding a tensor's nonzeros")
     stored = np.ones(values.shape, dtype=bool) if zero is None else values != zero
     entries = int(np.count_nonzero(stored))
     if len(storage.tree) == len(storage.shape) and entries == len(values):
@@ -146,6 +156,28 @@ def sparsify(storage: Storage, zero: float | None) -> Storage:
     return from_coordinates(storage.shape, columns, values[stored])
 
 
+def _narrow_inner(storage: Storage, shape: tuple[int, ...], axis: int, start: int) -> Storage:
+    levels = [level for level in storage.tree if level is not None]
+    own = axis - (storage.tree[0] is None)
+    crd = levels[own].crd
+    found = [np.zeros(0, np.int64)]
+    for low in range(0, len(crd), _SCAN):
+        chunk = crd[low : low + _SCAN]
+        found.append(low + np.flatnonzero((chunk >= start) & (chunk < start + shape[axis])))
+        require_bytes(len(found[-1]) * 16, "a slice of a sparse tensor")
+    at = np.concatenate(found)
+    for level in levels[own + 1 :]:
+        at = unroll(level.pos[at], level.pos[at + 1] - level.pos[at])[1]
+    require_bytes(len(at) * (storage.values[:1].nbytes + 12 * len(storage.tree)), "a slice of a sparse tensor")
+    values, columns = storage.values[at], []
+    for level in reversed(levels):
+        columns.append(level.crd[at])
+        at = level.pos.searchsorted(at.astype(level.pos.dtype), side="right") - 1
+    columns = [at] * (storage.tree[0] is None) + columns[::-1]
+    columns[axis] -= start
+    return Storage(shape, grow_tree(shape, columns), values, storage.ordered, storage.ones)
+
+
 def narrow(storage: Storage, axis: int, start: int, stop: int) -> Storage:
     """The slice `start:stop` of one axis, renumbered from 0. Slicing a root or a dense axis copies no values."""
     shape = (*storage.shape[:axis], stop - start, *storage.shape[axis + 1 :])
@@ -154,11 +186,7 @@ def narrow(storage: Storage, axis: int, start: int, stop: int) -> Storage:
         window = (slice(None),) * (axis - depth + bool(depth)) + (slice(start, stop),)
         return Storage(shape, storage.tree, storage.values[window], storage.ordered)
     if axis:
-        columns = coordinates_of(storage.tree)
-        inside = (columns[axis] >= start) & (columns[axis] < stop)
-        columns = [column[inside] for column in columns]
-        columns[axis] -= start
-        return Storage(shape, grow_tree(shape, columns), storage.values[inside], storage.ordered, storage.ones)
+        return _narrow_inner(storage, shape, axis, start)
 
     root = storage.tree[0]
     low, high = start, stop

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from optimizer._fibres import coordinates_of, index_type
+from optimizer._fibres import index_type
 from optimizer._formats import MOST_CSR_ROWS
+from optimizer._machine import require_bytes
 from optimizer._tensors import convert
 from optimizer._tensors.storage import Storage
 
@@ -22,11 +23,12 @@ def export_sparse(storage: Storage, placement: tuple[int, ...], zero: float, pyd
     shape = tuple([storage.shape[level] for level in placement])
     if len(shape) == 2 and shape[0] < MOST_CSR_ROWS and not pydata:
         return _csr(storage if placement == (0, 1) else convert.arrange(storage, (1, 0)))
-    columns = coordinates_of(storage.tree)
+    columns = convert.listed(storage)
     coordinates = tuple(columns[level].astype(index_type(max(shape)), copy=False) for level in placement)
     if pydata:
         import sparse
 
+        require_bytes(len(storage.values) * (8 + storage.values.itemsize + 16 * len(shape)), "a pydata COO array")
         permutation = np.lexsort(coordinates[::-1])
         return sparse.COO(
             np.array(coordinates, dtype=np.intp)[:, permutation],

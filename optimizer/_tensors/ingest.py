@@ -1,6 +1,5 @@
 """Users' arrays as operands: checked, so that no kernel can read out of bounds, and never modified."""
 
-import mmap
 import sys
 from typing import Any
 
@@ -12,6 +11,7 @@ from optimizer._fibres import Array, Level
 from optimizer._formats import is_addressable
 from optimizer._query.semirings import numeric_dtype
 from optimizer._statistics.summary import SKEWLESS_ENTRIES
+from optimizer._tensors.mapping import read_only_mapping
 from optimizer._tensors.operand import Operand, with_ones_noted
 from optimizer._tensors.storage import Storage, from_coordinates
 
@@ -136,7 +136,7 @@ def isolate(operand: Operand) -> Operand:
     """A copy that later changes to the user's array cannot reach. Read-only file mappings are not copied."""
 
     def own(array: Array) -> Array:
-        if not _is_read_only_mapping(array):
+        if read_only_mapping(array) is None:
             array = array.copy(order="K")
             array.flags.writeable = False
         return array
@@ -147,9 +147,3 @@ def isolate(operand: Operand) -> Operand:
     isolated = Operand(with_ones_noted(copy) if tree else copy, operand.order, operand.pydata)
     isolated.kept = True
     return isolated
-
-
-def _is_read_only_mapping(array: Any) -> bool:
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(array, mmap.mmap) and memoryview(array).readonly

@@ -1,16 +1,19 @@
 """A tensor together with its statistics and the other layouts that have been made of it."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from optimizer._fibres import Tree
+from optimizer._fibres import Array, Tree
 from optimizer._query.semirings import working_dtype
 from optimizer._statistics.summary import SKEWLESS_ENTRIES, Summary
 from optimizer._tensors import convert
+from optimizer._tensors.mapping import release_pages
 from optimizer._tensors.storage import Storage
+
+_CHUNK = 1 << 18
 
 
 class View(NamedTuple):
@@ -66,11 +69,30 @@ class Operand:
             storage = self._layouts[placement] = convert.arrange(self.storage, by_level)
         return storage
 
+    def converted_bytes(self) -> int:
+        """The memory that its other layouts and types hold."""
+        own = self.storage
+        made = {id(s): s for s in (*self._layouts.values(), *self.views.values()) if s is not own}.values()
+        return sum([
+            s.nbytes if s.tree and s.tree is not own.tree else s.values.nbytes * (not np.may_share_memory(s.values, own.values))
+            for s in made
+        ])
+
     def is_finite(self) -> bool:
         if self._finite is None:
             values = self.storage.values
-            self._finite = values.dtype.kind not in "fc" or bool(np.isfinite(values).all())
+            self._finite = values.dtype.kind not in "fc" or all(np.isfinite(chunk).all() for chunk in self.chunks())
         return self._finite
+
+    def chunks(self) -> Iterator[Array]:
+        """The values, in parts small enough that a test of them all takes no memory to speak of."""
+        values = self.storage.values
+        if values.size <= _CHUNK:
+            yield values
+            return
+        for chunk in np.nditer(values, ["external_loop", "buffered"], buffersize=_CHUNK):
+            yield np.asarray(chunk)
+            release_pages(self.storage)
 
     def summary(self, count_zeros: bool = False) -> Summary:
         """Dense tensors are taken to be full, except vectors where `count_zeros` asks for a look."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from optimizer._fibres import Array, Level, Tree, changes, index_type, sort_rows
 from optimizer._formats import is_addressable
-from optimizer._machine import UNCHECKED_BYTES, require_bytes
+from optimizer._machine import ALLOWANCE, UNCHECKED_BYTES, require_bytes
 
 
 class Storage:
@@ -36,7 +36,7 @@ class Storage:
 
 def filled(shape: Sequence[int], dtype: np.dtype, value: float | None, what: str = "a dense tensor") -> Array:
     """A new array, left uninitialised if `value` is None."""
-    if (needed := math.prod(shape) * dtype.itemsize) > UNCHECKED_BYTES:
+    if (needed := math.prod(shape) * dtype.itemsize) > UNCHECKED_BYTES or ALLOWANCE.get():
         require_bytes(needed, f"{what} of shape {tuple(shape)}")
     if value is None:
         return np.empty(shape, dtype)
@@ -47,6 +47,7 @@ def from_coordinates(
     shape: tuple[int, ...], columns: Sequence[Array], values: Array, add: np.ufunc = np.add
 ) -> Storage:
     """Sort entries that come in any order, adding up duplicates. Axes beyond the columns are the tail."""
+    require_bytes(values.nbytes + len(values) * (24 + 8 * len(columns)), "sorting a sparse tensor's entries")
     columns, values = merge_duplicates(columns, shape[: len(columns)], values, add)
     return Storage(shape, grow_tree(shape, columns), values)
 

@@ -11,7 +11,7 @@ from optimizer._execution.kernels.compiler import Kernel
 from optimizer._execution.kernels.frame import TALLY_WORDS
 from optimizer._execution.kernels.spec import Form, form_of
 from optimizer._execution.ranges import Range
-from optimizer._machine import require_bytes
+from optimizer._machine import ALLOWANCE, require_bytes
 from optimizer._tensors.storage import Storage
 
 _LINE = 64
@@ -53,7 +53,8 @@ class ScratchLayout:
             arena = 0 if zeroed else 1
             self.slots.append((arena, self.totals[arena]))
             self.totals[arena] += -(-int(length) * np.dtype(buffer.dtype).itemsize // _LINE) * _LINE
-        require_bytes(self.totals[0], "a kernel's workspace")
+        if ALLOWANCE.get() is None:  # otherwise each launch counts it
+            require_bytes(self.totals[0], "a kernel's workspace")
 
 
 def call(

@@ -12,10 +12,11 @@ from optimizer._execution.kernels.binding import ScratchLayout, address, call
 from optimizer._execution.kernels.compiler import Kernel
 from optimizer._execution.kernels.spec import Spec
 from optimizer._execution.pieces import Piece, join_rows, join_unordered
+from optimizer._execution.progress import Gauge
 from optimizer._execution.ranges import Range
 from optimizer._execution.task import Tally
 from optimizer._execution.threads import run_each
-from optimizer._machine import UNCHECKED_BYTES, format_bytes, require_bytes, spare_bytes
+from optimizer._machine import ALLOWANCE, UNCHECKED_BYTES, format_bytes, require_bytes, spare_bytes
 from optimizer._tensors import convert
 from optimizer._tensors.storage import Storage, filled
 
@@ -39,24 +40,41 @@ class GrowingOutput:
         self.lengths = filled((shape[0] + 1,), np.dtype(spec.index_type), 0) if spec.counts_rows else None
         self.entries = 0  # so far; only a guard, so the threads' updates need no lock
         self.room = 0.0  # in entries, once the output is large enough to have asked
+        self.unchecked = UNCHECKED_BYTES
+        self.most = math.inf  # the capacity that one buffer may have
 
-    def run(self, spans: Sequence[Range], threads: int, expected: float) -> tuple[Storage, Tally]:
+    def run(self, spans: Sequence[Range], threads: int, expected: float, gauge: Gauge | None) -> tuple[Storage, Tally]:
         spec, lowered = self.spec, self.kernel.lowered
         expected = min(expected, math.prod(self.shape[: spec.sparse_depth]))
-        if 2 * expected * self.entry_bytes > UNCHECKED_BYTES and expected > self._room():
+        if allowance := ALLOWANCE.get():
+            # The caller cuts the step further if it does not fit, so there is nothing to gain by counting first.
+            self.unchecked, self.room = 0, allowance.room / (2 * self.entry_bytes) + 1e-9
+            slot = self.entry_bytes + (2 * (16 + 24 * spec.sparse_depth) if spec.assembly == "hash" else 0)
+            self.most = max(allowance.room / (2 * slot * min(threads, len(spans))), 16)
+            expected = min(expected, self.room / _HEADROOM)
+        elif 2 * expected * self.entry_bytes > UNCHECKED_BYTES and expected > self._room():
             # It is predicted not to fit. Counting settles that without taking the memory.
             run_each(lambda span: sum(1 for _ in self._fill(span, _COUNTING_CAPACITY)), spans, threads)
             expected, self.entries = self.entries, 0
         capacity = int(expected * _HEADROOM / (len(spans) if 0 in spec.output else 1)) + 16
+
+        def fill(span: Range) -> list[tuple[Piece, array]]:
+            filled_pieces = list(self._fill(span, capacity))
+            if gauge:
+                gauge.advance(1 / len(spans))
+            return filled_pieces
+
         if len(spans) == 1:
             filled_pieces = list(self._fill(spans[0], capacity))
         else:
-            by_span = run_each(lambda span: list(self._fill(span, capacity)), spans, threads)
+            by_span = run_each(fill, spans, threads)
             filled_pieces = [piece for pieces in by_span for piece in pieces]
         tally = Tally(*filled_pieces[0][1][:3])
         for _, counts in filled_pieces[1:]:
             tally = tally.plus(Tally(*counts[:3]))
         pieces = [piece for piece, _ in filled_pieces]
+        if allowance:
+            allowance.held += self.entries * self.entry_bytes
         if not self.resumable or not (lowered.ordered_rows or spec.counts_rows):
             return join_unordered(self.shape, pieces, spec.arithmetic.semiring.add), tally
         result = join_rows(self.shape, pieces, self.lengths, lowered.ordered_entries, threads)
@@ -70,21 +88,24 @@ class GrowingOutput:
 
     def _fill(self, span: Range, capacity: int) -> Iterator[tuple[Piece, array]]:
         while True:
+            capacity = int(min(capacity, self.most))
             full, piece, tally = self._call(span, capacity)
             progressed = self.resumable and tally[words.RESUME] > span[0]
             if not full or progressed:
                 self.entries += len(piece.values)
-                if 2 * self.entries * self.entry_bytes > UNCHECKED_BYTES and self.entries > self._room():
+                if 2 * self.entries * self.entry_bytes > self.unchecked and self.entries > self._room():
                     raise MemoryLimitError(
                         f"a sparse tensor of shape {self.shape} has over {self.entries:,} entries and needs more "
-                        f"memory than the {format_bytes(2 * self.room * self.entry_bytes)} available; "
-                        "sum or mask it within the same einsum, or compute it in blocks"
+                        f"memory than the {format_bytes(2 * self.room * self.entry_bytes)} available"
                     )
                 yield piece, tally
             if not full:
                 return
             if progressed:
                 span = tally[words.RESUME], span[1]
+            elif capacity >= self.most - 1:
+                raise MemoryLimitError(f"a part of a sparse tensor of shape {self.shape} has over {capacity:,} entries")
+            del piece
             if not progressed or capacity * self.entry_bytes < UNCHECKED_BYTES // 4:
                 capacity *= 2 if progressed else 4
 
@@ -92,10 +113,12 @@ class GrowingOutput:
         spec, depth, kind = self.spec, self.spec.sparse_depth, self.spec.index_type
         if spec.assembly == "hash":
             length = capacity = 1 << (capacity - 1).bit_length()
-            require_bytes(capacity * (self.entry_bytes + 16 + 24 * depth), f"a hash table for {capacity:,} entries")
+            needed = capacity * (self.entry_bytes + 16 + 24 * depth)
         else:
             length = capacity + (self.shape[-1] + 1 if spec.assembly == "workspace" else 0)
-            require_bytes(length * self.entry_bytes, f"room for {length:,} entries")
+            needed = length * self.entry_bytes
+        if self.unchecked and needed > self.unchecked:
+            require_bytes(needed, f"room for {length:,} entries")
         values, crd = np.empty((length, *self.tail), spec.arithmetic.dtype), np.empty(length, kind)
         if self.lengths is not None:
             outputs = [address(values), address(crd), address(self.lengths)]

@@ -1,6 +1,7 @@
 """Running a compiled step over slices of its outermost loop."""
 
 import math
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,17 +10,22 @@ from optimizer._execution.kernels.binding import Binding, ScratchLayout, address
 from optimizer._execution.kernels.compiler import Kernel
 from optimizer._execution.kernels.growing import GrowingOutput
 from optimizer._execution.kernels.spec import Spec
+from optimizer._execution.progress import Gauge
 from optimizer._execution.ranges import Range, balanced_ranges, count_parts
 from optimizer._execution.task import Tally
 from optimizer._execution.threads import run_each
 from optimizer._fibres import Tree
+from optimizer._machine import ALLOWANCE, Allowance
 from optimizer._plan.schedule import Estimate
 from optimizer._tensors.storage import Storage, filled
 
 # Slices that add into the same cells each get a copy of the output. Up to this size, copies are free.
 _SMALL_OUTPUT = 1 << 12
+_ROUND_SECONDS = 0.2
 # Up to this size, scratch is sized by the axes alone, and so is laid out once.
 _SMALL_AXIS = 1 << 20
+# Less than a page is not counted, since padding makes up most of it.
+_SLIGHT_WORKSPACE = 4096
 
 
 class Launch:
@@ -38,7 +44,7 @@ class Launch:
         self.last_entries = 0  # a hint for the next call's capacity
 
     def run(
-        self, storages: Sequence[Storage], bindings: Sequence[Binding], sizes: Sequence[int], threads: int, share: float
+        self, storages: Sequence[Storage], bindings: Sequence[Binding], sizes: Sequence[int], threads: int, share: float, gauge: Gauge | None = None
     ) -> tuple[Storage, Tally]:
         """`sizes` are the loops'. `share` is the part of the step that these storages make up."""
         spec = self.spec
@@ -47,13 +53,20 @@ class Launch:
             inputs += bindings[source].words
         scratch = self._scratch_for(storages, sizes) if self.kernel.lowered.scratch else None
         shape = tuple([sizes[loop] for loop in spec.output])
-        parts = count_parts(self.estimate.seconds * share, threads)
-        if parts > threads and not self._disjoint and (spec.sparse_depth or math.prod(shape) > _SMALL_OUTPUT):
-            parts = threads
+        seconds = self.estimate.seconds * share
+        if (allowance := ALLOWANCE.get()) is not None:
+            threads = self._threads_within(allowance, threads, storages, shape, scratch)
+        parts = copies = count_parts(seconds, threads)
+        if parts > threads and not self._disjoint:
+            if spec.sparse_depth or math.prod(shape) > (1 if allowance else _SMALL_OUTPUT):
+                # Each thread adds into its own copy, in as many rounds as let an interrupt through.
+                parts = copies = threads
+                if self._grows or self._zero is not None:
+                    parts *= math.ceil(min(seconds / _ROUND_SECONDS, 1000))
         spans = [(0, sizes[0])] if parts == 1 else self._spans(storages, bindings, sizes[0], parts)
         if self._grows:
             expected = self.last_entries or self.estimate.stored * share / math.prod(shape[spec.sparse_depth :])
-            result, tally = GrowingOutput(spec, self.kernel, shape, inputs, scratch).run(spans, threads, expected)
+            result, tally = GrowingOutput(spec, self.kernel, shape, inputs, scratch).run(spans, threads, expected, gauge)
             self.last_entries = len(result.values)
             return result, tally
 
@@ -68,17 +81,44 @@ class Launch:
             words = call(self.kernel, spans[0], 0, [address(values)], inputs, scratch)[1]
             return Storage(shape, tree, values, ordered), Tally(words[0], words[1], words[2])
 
-        values = filled(cells if self._disjoint else (len(spans), *cells), dtype, self._zero)
-        base, stride = address(values), 0 if self._disjoint else values.strides[0]
-        tallies = run_each(
-            lambda part: call(self.kernel, spans[part], 0, [base + part * stride], inputs, scratch)[1],
-            range(len(spans)),
-            threads,
-        )
-        if not self._disjoint:
+        copies = len(spans) if self._disjoint else min(copies, len(spans))
+        shared = self._disjoint or copies == 1
+        values = filled(cells if shared else (copies, *cells), dtype, self._zero)
+        base, stride = address(values), 0 if shared else values.strides[0]
+
+        def run_part(part: int) -> array:
+            words = call(self.kernel, spans[part], 0, [base + part % copies * stride], inputs, scratch)[1]
+            if gauge:
+                gauge.advance(1 / len(spans))
+            return words
+
+        tallies: list[array] = []
+        for first in range(0, len(spans), copies):
+            tallies += run_each(run_part, range(first, min(first + copies, len(spans))), threads)
+        if not shared:
             with np.errstate(all="ignore"):
                 values = np.asarray(spec.arithmetic.semiring.add.reduce(values, axis=0, dtype=dtype))
         return Storage(shape, tree, values, ordered), Tally(*list(map(sum, zip(*tallies, strict=True)))[:3])
+
+    def _threads_within(
+        self,
+        allowance: Allowance,
+        threads: int,
+        storages: Sequence[Storage],
+        shape: tuple[int, ...],
+        scratch: ScratchLayout | None,
+    ) -> int:
+        """As many as have room for their own workspace, and their own copy of an output that they all add into."""
+        spec = self.spec
+        workspace = sum(scratch.totals) if scratch else 0
+        copy = 0
+        if not self._disjoint and not self._grows:
+            entries = len(storages[self.sources[spec.mask]].values) if spec.mask >= 0 else 1
+            copy = entries * math.prod(shape[spec.sparse_depth :]) * spec.arithmetic.dtype.itemsize
+        threads = int(max(min(threads, allowance.room / (2 * (workspace + copy) + 1)), 1))
+        if workspace > _SLIGHT_WORKSPACE:
+            allowance.take(threads * workspace, "a kernel's workspace")
+        return threads
 
     def _spans(self, storages: Sequence[Storage], bindings: Sequence[Binding], size: int, parts: int) -> list[Range]:
         if len(self._rooted) != 1 and len({id(storages[source]) for source in self._rooted}) != 1:

@@ -1,0 +1,55 @@
+"""Keeping a call within a memory limit: the plan that fits, the executor that fits, and the refusal."""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from optimizer._errors import MemoryLimitError
+from optimizer._machine import format_bytes
+from optimizer._plan.schedule import Schedule
+from optimizer._search.footprint import Footprint, Holding
+from optimizer._tensors.mapping import read_only_mapping
+from optimizer._tensors.operand import Operand
+
+# The resident memory that loading LLVM and compiling a first kernel take.
+COMPILER_BYTES = 78e6
+ADVICE = (
+    "raise memory_limit_bytes, write the result to a file with out=, use a smaller dtype, "
+    "or sum or mask the result within the same einsum"
+)
+
+
+def holdings_of(operands: Sequence[Operand]) -> list[Holding]:
+    holdings = []
+    for operand in operands:
+        storage, slowest = operand.storage, None
+        if operand.shape and read_only_mapping(storage.values) is not None:
+            slowest = (operand.order or (0,))[0] if storage.tree else int(np.argmax(np.abs(storage.values.strides)))
+        holdings.append(Holding(storage.values.size, slowest))
+    return holdings
+
+
+def would_load_compiler(schedule: Schedule) -> bool:
+    return "llvmlite.binding" not in sys.modules and any(step.kernel == "loops" for step in schedule.steps)
+
+
+def cannot_fit(schedule: Schedule, limit: float, holdings: Sequence[Holding]) -> bool:
+    """Whether that is certain. The sizes of sparse tensors are only estimates, which a run replaces with counts."""
+    if schedule.peak_bytes <= limit:
+        return False
+    if schedule.output == "sparse" or any(operand.sparse for operand in schedule.operands):
+        return schedule.output == "dense" and Footprint(schedule, holdings).result_bytes > limit
+    return True
+
+
+def refusal(schedule: Schedule, limit: float, holdings: Sequence[Holding], cause: str = "") -> MemoryLimitError:
+    result = Footprint(schedule, holdings).result_bytes
+    if result > limit:
+        needed = f"its result alone needs about {format_bytes(result)}"
+    elif schedule.peak_bytes > limit:
+        needed = f"the leanest plan found needs about {format_bytes(schedule.peak_bytes)}"
+    else:
+        needed = "it needs more than was predicted"
+    detail = f" ({cause})" if cause else ""
+    return MemoryLimitError(f"the einsum does not fit in {format_bytes(limit)} of memory: {needed}{detail}; {ADVICE}")

@@ -1,0 +1,90 @@
+"""Putting a step's output together from the parts that its slices produce."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from optimizer._execution.pieces import Piece, join_rows, join_unordered, piece_of
+from optimizer._execution.ranges import Box
+from optimizer._execution.task import Arithmetic
+from optimizer._fibres import index_type
+from optimizer._machine import ALLOWANCE, require_bytes
+from optimizer._query.query import Indices
+from optimizer._tensors.storage import Storage, filled
+
+
+class DenseJoiner:
+    def __init__(self, output: Indices, sizes: Sequence[int], arithmetic: Arithmetic, overlapping: bool) -> None:
+        """Parts are `overlapping` if an index that the output lacks may be cut."""
+        self.output = output
+        self.overlapping = overlapping
+        self.semiring = arithmetic.semiring
+        shape = [sizes[index] for index in output]
+        self.values = filled(shape, arithmetic.dtype, self.semiring.zero if overlapping else None)
+
+    def add(self, box: Box, part: Storage) -> None:
+        window = self.values[*(slice(*box.get(index, (None,))) for index in self.output), ...]
+        if self.overlapping:
+            with np.errstate(all="ignore"):
+                self.semiring.add(window, part.values, out=window)
+        else:
+            window[...] = part.values
+
+    def result(self, threads: int) -> Storage:
+        return Storage(self.values.shape, (), self.values)
+
+
+class SparseJoiner:
+    """Takes parts in the order of their boxes. Unless it is to `keep` them, it only checks that they would fit."""
+
+    overlapping = True
+
+    def __init__(self, output: Indices, depth: int, sizes: Sequence[int], arithmetic: Arithmetic, keep: bool) -> None:
+        self.output = output
+        self.depth = depth
+        self.shape = tuple(sizes[index] for index in output)
+        self.semiring = arithmetic.semiring
+        self.keep = keep
+        self.allowance = ALLOWANCE.get()
+        self.pieces: list[Piece] = []
+        self.by_rows = self.ordered = True
+        self.entries = 0
+        # Under a limit the entries go into arrays that grow in place, so that they are never held twice.
+        self.crd = np.empty(0, index_type(self.shape[depth - 1]))
+        self.values = np.empty((0, *self.shape[depth:]), arithmetic.dtype)
+
+    def add(self, box: Box, part: Storage) -> None:
+        start, self.entries = self.entries, self.entries + len(part.values)
+        if self.allowance is not None:
+            entry = self.crd.itemsize + self.values.itemsize * math.prod(self.shape[self.depth :])
+            what = f"a sparse tensor of shape {self.shape} with at least {self.entries:,} entries"
+            self.allowance.take(len(part.values) * entry, what)
+        if not self.keep:
+            return
+        self.by_rows &= box.keys() <= {self.output[0]}
+        self.ordered &= part.ordered
+        piece = piece_of(part, [box.get(index, (0,))[0] for index in self.output[: self.depth]])
+        tail = self.output[self.depth :]
+        if not box.keys().isdisjoint(tail):
+            values = np.full((len(part.values), *self.shape[self.depth :]), self.semiring.zero, part.values.dtype)
+            values[:, *(slice(*box.get(index, (None,))) for index in tail)] = part.values
+            piece = piece._replace(values=values)
+        if self.allowance is not None and piece.ends is not None:
+            self.allowance.take(3 * 8 * self.depth * len(piece.ends), what)
+            for whole, more in ((self.crd, piece.crd), (self.values, piece.values)):
+                whole.resize((self.entries, *whole.shape[1:]), refcheck=False)
+                whole[start:] = more
+            piece = Piece([row.copy() for row in piece.rows], piece.ends.astype(np.int64) + start, self.crd, self.values)
+        self.pieces.append(piece)
+
+    def result(self, threads: int) -> Storage:
+        pieces = self.pieces
+        if self.allowance is not None:
+            rows = [np.concatenate(column) for column in zip(*(piece.rows for piece in pieces), strict=True)]
+            ends = np.concatenate([piece.ends for piece in pieces if piece.ends is not None])
+            pieces = [Piece(rows, ends, self.crd, self.values)]
+        if self.by_rows:
+            return join_rows(self.shape, pieces, None, self.ordered, threads)
+        require_bytes(8 * self.depth * self.entries, f"merging {self.entries:,} entries")
+        return join_unordered(self.shape, pieces, self.semiring.add)
