@@ -10,6 +10,8 @@ from optimizer._errors import MemoryLimitError
 
 # Allocations below this are not worth the system calls that a check costs.
 UNCHECKED_BYTES = 64 << 20
+# Under a limit, this much passing memory is not counted: the interpreter's own use varies by more.
+SLIGHT_BYTES = 1 << 16
 _SAFE_SHARE = 0.8
 _CGROUP = Path("/sys/fs/cgroup")
 # (limit, usage, reclaimable key in memory.stat) for cgroup v2 and v1.

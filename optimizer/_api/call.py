@@ -1,25 +1,49 @@
 """One prepared call: a plan, and all that must happen around it for the answer to be right."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer._api.planning import decide, described
+from optimizer._api.limits import (
+    COMPILER_BYTES,
+    LEAST_BESIDE_COMPILER,
+    cannot_fit,
+    compiler_is_loaded,
+    holdings_of,
+    refusal,
+)
+from optimizer._api.planning import decide, decide_within, described, without_limit
 from optimizer._api.tensor import looks_at_zeros
-from optimizer._errors import OperandError
+from optimizer._errors import MemoryLimitError, OperandError
 from optimizer._execution.executable import Executable, Paused
+from optimizer._execution.progress import Meter, Portion
+from optimizer._execution.ranges import Box
 from optimizer._execution.step_runner import Settings
 from optimizer._execution.task import Measured, Recorder
 from optimizer._fibres import Level
+from optimizer._machine import (
+    SLIGHT_BYTES,
+    UNCHECKED_BYTES,
+    Allowance,
+    allowing,
+    format_bytes,
+    require_bytes,
+    spare_bytes,
+)
+from optimizer._plan.blocks import on_block
 from optimizer._plan.schedule import Schedule, has_sparse_result
 from optimizer._query.query import Query
+from optimizer._search.fitting import fit
+from optimizer._search.footprint import Holding
 from optimizer._search.problem import Request
 from optimizer._tensors import convert
 from optimizer._tensors.export import export_dense, export_sparse
-from optimizer._tensors.operand import Operand
+from optimizer._tensors.operand import Operand, pieces_of
 from optimizer._tensors.storage import Storage
 
 # The rest of a query is planned again when an intermediate is this far from its estimate, and not tiny.
@@ -33,6 +57,14 @@ class Trace(Recorder):
 
     stages: list[tuple[Schedule, dict[int, Measured]]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def absorb_blocks(self, schedule: Schedule, blocks: Sequence["Trace"], elapsed: float) -> None:
+        """Show the runs of a plan on its blocks as one run."""
+        for block in blocks:
+            block.steps = {n: measured for n, measured in block.stages[-1][1].items() if n < len(schedule.steps)}
+        self.absorb(list(blocks), elapsed)
+        self.stages.append((schedule, self.steps))
+        self.steps = {}
 
 
 class Computed(NamedTuple):
@@ -62,6 +94,10 @@ class Call:
         adaptive = (
             not given and request.groups is None and request.scheduler != "default" and request.dtype != np.float16
         )
+        self._plain = (
+            settings.limit is settings.progress is settings.client is None and schedule.peak_bytes <= UNCHECKED_BYTES
+        )
+        self._fitted: tuple[tuple[float, bool], Call, float] | None = None
         self._pause = self._is_surprising if adaptive and len(schedule.steps) > 1 else None
         self.shown: Schedule | None = None  # the plan as a profile presents it
 
@@ -69,6 +105,7 @@ class Call:
     def prepare(
         cls, query: Query, operands: Sequence[Operand], request: Request, settings: Settings, trace: Trace | None
     ) -> "Call":
+        request = without_limit(request)
         count_zeros = looks_at_zeros(operands)
         summaries = [operand.summary(count_zeros) for operand in operands]
         decision, fresh = decide(query, summaries, request, settings.cache, trace)
@@ -79,14 +116,120 @@ class Call:
             trace.phases["statistics"] += perf_counter() - started
         return call
 
+    def on_block(self, box: Box, output: Any, progress: Callable[[float], object] | None = None) -> "Call":
+        """The same plan for `pieces` of the operands."""
+        schedule = replace(on_block(self.executable.schedule, box), output=output)
+        request, settings = self.request._replace(output=output), self.settings._replace(progress=progress)
+        query = replace(self.query, sizes=schedule.query.sizes)
+        return Call(Executable(schedule, request.strict), request, settings, query, given=True)
+
+    def pieces(self, operands: Sequence[Operand], box: Box) -> list[Operand]:
+        windows = [{a: box[index] for a, index in enumerate(axes) if index in box} for axes in self.query.inputs]
+        return pieces_of(operands, windows)
+
     def run(self, operands: Sequence[Operand], trace: Trace | None = None) -> Any:
         if self.request.semiring.domain == "nonnegative":
             _refuse_negatives(operands, self.request)
-        storage, placement, padded, borrowed = self._compute(operands, trace)
+        if self._plain:
+            return self._run_freely(operands, trace)
+        if self.settings.progress is None:
+            return self._run_checked(operands, trace)
+        meter, watched = Meter(self.settings.progress), copy.copy(self)
+        watched.settings = self.settings._replace(gauge=meter)
+        meter.advance(0.0)
+        result = watched._run_checked(operands, trace)
+        meter.finish()
+        return result
+
+    def _run_freely(self, operands: Sequence[Operand], trace: Trace | None) -> Any:
+        """Only large allocations are checked, against the machine. If one is refused, the run starts again, sliced."""
+        try:
+            return self._export(self._compute(operands, trace), operands, trace)
+        except MemoryLimitError:
+            pass
+        if trace:
+            trace.stages, trace.steps = [], {}
+        if self.settings.gauge:
+            self.settings.gauge.restart()
+        return self._run_within(spare_bytes(), operands, trace)
+
+    def _run_checked(self, operands: Sequence[Operand], trace: Trace | None) -> Any:
+        limit = self.settings.limit
+        if limit is None:
+            peak = self.executable.schedule.peak_bytes
+            limit = spare_bytes() if peak > UNCHECKED_BYTES else math.inf
+            if 2 * peak <= limit:
+                return self._run_freely(operands, trace)
+        elif limit > UNCHECKED_BYTES:
+            limit = min(limit, spare_bytes())
+        return self._run_within(limit, operands, trace)
+
+    def _run_within(self, limit: float, operands: Sequence[Operand], trace: Trace | None) -> Any:
+        holdings = holdings_of(operands)
+        room = max(limit - sum([operand.copied_bytes for operand in set(operands)]), 1.0)
+        cold = self.settings.backend != "reference" and not compiler_is_loaded()
+        if trace or self._fitted is None or self._fitted[0] != (room, cold):
+            self._fitted = (room, cold), *self._fit_beside_compiler(room, cold, operands, holdings, trace)
+        _, call, room = self._fitted
+        if not all(operands[number].is_finite() for number in call._exposed):
+            return call._strictly(operands, trace, self.settings)._run_within(limit, operands, trace)
+        schedule, allowance = call.executable.schedule, Allowance(room)
+        if cannot_fit(schedule, room, holdings, call.sparse_result):
+            raise refusal(schedule, limit, holdings)
+        try:
+            with allowing(allowance):
+                storage = call.executable.run_within(allowance, operands, call.settings, trace)
+                allowance.held = storage.nbytes - SLIGHT_BYTES
+                result = call._export(Computed(storage, call._placement, call._padded, call._borrowed), operands, trace)
+        except MemoryLimitError as error:
+            cause = str(error)
+        else:
+            if trace:
+                trace.stages.append((call.shown or schedule, trace.steps))
+                trace.steps = {}
+            return result
+        storage = None  # type: ignore[assignment]  # the traceback would keep it alive
+        raise refusal(schedule, limit, holdings, cause)
+
+    def _fit_beside_compiler(
+        self, room: float, cold: bool, operands: Sequence[Operand], holdings: Sequence[Holding], trace: Trace | None
+    ) -> tuple["Call", float]:
+        """The call that fits, and its room. Loading LLVM counts, and where it cannot fit, kernels are not compiled."""
+        if cold and room > COMPILER_BYTES + LEAST_BESIDE_COMPILER and _has_loops(self.executable.schedule):
+            call = self._fit(room - COMPILER_BYTES, operands, holdings, trace)
+            if call.executable.schedule.peak_bytes <= room - COMPILER_BYTES:
+                return call, room - COMPILER_BYTES
+        call = self._fit(room, operands, holdings, trace)
+        if cold and self.settings.backend == "auto" and _has_loops(call.executable.schedule):
+            call.settings = call.settings._replace(backend="reference")
+            if trace:
+                trace.notes.append(f"the limit has no room to load the compiler ({format_bytes(COMPILER_BYTES)})")
+        return call, room
+
+    def _fit(
+        self, room: float, operands: Sequence[Operand], holdings: Sequence[Holding], trace: Trace | None
+    ) -> "Call":
+        request, schedule = self.request, self.executable.schedule
+        if self.given:
+            fitted = fit(schedule, holdings, room, self.settings.threads)
+            if fitted.peak_bytes <= room:
+                return Call(self.executable.resliced(fitted), request, self.settings, self.query, given=True)
+            request = request._replace(groups=tuple(schedule.groups))
+        count_zeros = looks_at_zeros(operands)
+        summaries = [operand.summary(count_zeros) for operand in operands]
+        decision = decide_within(self.query, summaries, holdings, request, room, self.settings.cache, trace)
+        call = Call(decision.executable, request, self.settings, self.query)
+        if trace:
+            call.shown = described(self.query, summaries, request, decision, True)
+        return call
+
+    def _export(self, computed: Computed, operands: Sequence[Operand], trace: Trace | None) -> Any:
+        storage, placement, padded, borrowed = computed
         started = perf_counter() if trace else 0.0
         zero = self.request.semiring.zero
         if self.sparse_result:
             if borrowed:
+                require_bytes(storage.nbytes - storage.values.nbytes, "the result's coordinates")
                 tree = tuple(
                     [level and Level(level.size, level.pos.copy(), level.crd.copy()) for level in storage.tree]
                 )
@@ -100,6 +243,7 @@ class Call:
         else:
             result = export_dense(storage, placement, zero)
             if result.dtype != self.request.dtype:
+                require_bytes(result.size * self.request.dtype.itemsize, "the result")
                 with np.errstate(over="ignore"):
                     result = result.astype(self.request.dtype)
             if not placement:
@@ -111,7 +255,7 @@ class Call:
     def _compute(self, operands: Sequence[Operand], trace: Trace | None) -> Computed:
         for number in self._exposed:
             if not operands[number].is_finite():
-                return self._strictly(operands, trace)._compute(operands, trace)
+                return self._strictly(operands, trace, self.settings)._compute(operands, trace)
         outcome = self.executable.run(operands, self.settings, trace, self._pause)
         if trace:
             trace.stages.append((self.shown or self.executable.schedule, trace.steps))
@@ -120,13 +264,11 @@ class Call:
             return self._finish_anew(outcome, trace)
         return Computed(outcome, self._placement, self._padded, self._borrowed)
 
-    def _strictly(self, operands: Sequence[Operand], trace: Trace | None) -> "Call":
+    def _strictly(self, operands: Sequence[Operand], trace: Trace | None, settings: Settings) -> "Call":
         if trace:
             trace.notes.append("an operand holds inf or NaN, so the plan was changed to densify nothing")
         groups = tuple(self.executable.schedule.groups) if self.given else self.request.groups
-        return Call.prepare(
-            self.query, operands, self.request._replace(strict=True, groups=groups), self.settings, trace
-        )
+        return Call.prepare(self.query, operands, self.request._replace(strict=True, groups=groups), settings, trace)
 
     def _is_surprising(self, number: int, storage: Storage) -> bool:
         schedule = self.executable.schedule
@@ -154,8 +296,14 @@ class Call:
         sorted_operands = {o: o if o.storage.ordered else Operand(convert.sort_fibres(o.storage)) for o in operands}
         operands = [sorted_operands[operand] for operand in operands]
         request = self.request._replace(output="sparse" if self.sparse_result else "dense")
-        computed = Call.prepare(rest, operands, request, self.settings, trace)._compute(operands, trace)
+        left = sum(step.estimate.seconds for step in schedule.steps[paused.step + 1 :]) / (schedule.seconds or 1)
+        settings = self.settings._replace(gauge=self.settings.gauge and Portion(self.settings.gauge, left))
+        computed = Call.prepare(rest, operands, request, settings, trace)._compute(operands, trace)
         return computed._replace(padded=computed.padded or self._padded)
+
+
+def _has_loops(schedule: Schedule) -> bool:
+    return any(step.kernel == "loops" for step in schedule.steps)
 
 
 def _exposed_operands(schedule: Schedule) -> tuple[int, ...]:
@@ -174,7 +322,7 @@ def _exposed_operands(schedule: Schedule) -> tuple[int, ...]:
 
 def _refuse_negatives(operands: Sequence[Operand], request: Request) -> None:
     for number, operand in enumerate(operands):
-        if (operand.storage.values < 0).any():
+        if any((chunk < 0).any() for chunk in operand.chunks()):
             raise OperandError(
                 f"operand {number} has negative values, which the {request.semiring.name} semiring cannot take"
             )

@@ -1,6 +1,7 @@
 """`einsum` and `analyze`: plan and run in one call."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -10,8 +11,9 @@ from optimizer._api.call import Call, Trace
 from optimizer._api.options import Options, choice, parse_options
 from optimizer._api.profile import Profile, profile_of
 from optimizer._api.tensor import Tensor, as_operands, looks_at_zeros
+from optimizer._api.writing import checked_path, write_result
 from optimizer._cache import Cache
-from optimizer._errors import DTypeError, ShapeError
+from optimizer._errors import ShapeError
 from optimizer._query.query import build_query
 from optimizer._query.semirings import numeric_dtype
 from optimizer._query.subscripts import Subscripts, parse, split_arguments
@@ -25,7 +27,7 @@ def einsum(
     subscripts: Any,
     /,
     *operands: Any,
-    out: np.ndarray | None = None,
+    out: np.ndarray | str | os.PathLike[str] | None = None,
     dtype: Any = None,
     casting: str = "safe",
     order: str | None = "K",
@@ -35,8 +37,11 @@ def einsum(
     backend: str = "auto",
     output: str = "auto",
     semiring: str = "plus_times",
+    memory_limit_bytes: float | None = None,
     threads: int | None = None,
     cache: bool = True,
+    progress: Callable[[float], object] | None = None,
+    client: Any = None,
 ) -> Any:
     """`numpy.einsum` for any mix of sparse and dense operands, run by the cheapest plan found.
 
@@ -44,16 +49,32 @@ def einsum(
     "dense" or "sparse". `optimize` may be a path, which is then followed. `scheduler` is "cost", "greedy" or
     "default"; `estimator` is "auto", "uniform", "chain", "norms" or "sketch"; `backend` is "auto", "reference"
     or "compiled". `cache=False` bypasses the plan and kernel caches.
+
+    The run holds at most `memory_limit_bytes` beside its operands, by default a safe share of what is free. If `out`
+    is a path, the result is written there block by block. `progress` is called with the fraction done, and stops the
+    run by raising. With a Dask `client`, the work is done on its cluster.
     """
     if type(subscripts) is not str:
         subscripts, operands = split_arguments(subscripts, operands)
-    options = (dtype, casting, optimize, scheduler, estimator, backend, output, semiring, threads, cache)
+    options = (
+        dtype,
+        casting,
+        optimize,
+        scheduler,
+        estimator,
+        backend,
+        output,
+        semiring,
+        threads,
+        cache,
+        memory_limit_bytes,
+    )
     if out is not None and not isinstance(out, np.ndarray):
-        raise DTypeError(f"out must be a NumPy array, not {type(out).__name__}")
+        return _run_once(subscripts, operands, Options(*options, progress, client), out, None)
     if order != "K":
         order = choice("order", order.upper() if isinstance(order, str) else order or "K", ("C", "F", "A", "K"))
 
-    tensors = as_operands(operands)
+    tensors = as_operands(operands, memory_limit_bytes and Options(*options).settings().limit)
     count_zeros = looks_at_zeros(tensors)
     buckets = [
         given._bucket if type(given) is Tensor else tensor.bucket(count_zeros)
@@ -61,12 +82,12 @@ def einsum(
     ]
     key = (subscripts, options, out is None or out.dtype, *buckets, *map(tensors.index, tensors))
     try:
-        call = CALLS.get(key)
+        call = CALLS.get(key) if progress is client is None else None
     except TypeError:  # a path given as a list; the plan cache still serves it
         call, cache = None, False
     if call is None:
-        call = _prepare(subscripts, tensors, Options(*options), out, None)
-        if cache:
+        call = _prepare(subscripts, tensors, Options(*options, progress, client), out, None)
+        if cache and progress is client is None:
             CALLS.put(key, call)
 
     if out is not None:
@@ -88,12 +109,21 @@ def einsum(
 def analyze(subscripts: Any, /, *operands: Any, **options: Any) -> Profile:
     """Run an einsum as `einsum` would, and time every phase of it, planning included."""
     parsed, operands = split_arguments(subscripts, operands)
-    trace = Trace()
+    trace, out = Trace(), options.pop("out", None)
+    return profile_of(_run_once(parsed, operands, parse_options("analyze", options), out, trace), trace)
+
+
+def _run_once(
+    subscripts: str | Subscripts, arrays: Sequence[Any], options: Options, out: Any, trace: Trace | None
+) -> Any:
+    """Past the cache of calls. `out` is a path or None."""
+    path = checked_path(out)
     started = perf_counter()
-    tensors = as_operands(operands)
-    trace.phases["conversion"] += perf_counter() - started
-    call = _prepare(parsed, tensors, parse_options("analyze", options), None, trace)
-    return profile_of(call.run(tensors, trace), trace)
+    operands = as_operands(arrays, options.settings().limit)
+    if trace:
+        trace.phases["conversion"] += perf_counter() - started
+    call = _prepare(subscripts, operands, options, None, trace)
+    return call.run(operands, trace) if path is None else write_result(call, operands, path, trace)
 
 
 def _prepare(

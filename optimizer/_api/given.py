@@ -10,6 +10,7 @@ import numpy as np
 from optimizer._api.call import Call, Trace
 from optimizer._api.options import Options
 from optimizer._api.tensor import as_operands
+from optimizer._api.writing import checked_path, write_result
 from optimizer._errors import ShapeError
 from optimizer._execution.executable import Executable
 from optimizer._plan.schedule import Schedule
@@ -17,21 +18,30 @@ from optimizer._query.semirings import SEMIRINGS, result_dtype
 from optimizer._search.problem import Request
 from optimizer._tensors.operand import Operand
 
-_RUN_OPTIONS = ("backend", "threads", "cache")
+_RUN_OPTIONS = ("backend", "threads", "cache", "memory_limit_bytes", "progress", "client", "out")
 
 
 class GivenPlan:
     def __init__(self, schedule: Schedule, options: Options) -> None:
         self._schedule = schedule
         self._options = options
+        self._limit = options.settings().limit
         self._calls: dict[Any, Call] = {}
 
     def run(self, arrays: Sequence[Any], given: dict[str, Any], trace: Trace | None) -> Any:
         started = perf_counter()
-        operands = as_operands(arrays)
+        path, limit = None, self._limit
+        if given:
+            if unknown := given.keys() - _RUN_OPTIONS:
+                raise TypeError(f"a plan's run takes only {', '.join(_RUN_OPTIONS)}, not {min(unknown)!r}")
+            path = checked_path(given.get("out"))
+            given = {name: value for name, value in given.items() if name != "out"}
+            limit = self._options._replace(**given).settings().limit
+        operands = as_operands(arrays, limit)
         if trace:
             trace.phases["conversion"] += perf_counter() - started
-        return self._call(operands, given, trace).run(operands, trace)
+        call = self._call(operands, given, trace)
+        return call.run(operands, trace) if path is None else write_result(call, operands, path, trace)
 
     def _call(self, operands: Sequence[Operand], given: dict[str, Any], trace: Trace | None) -> Call:
         types = [(o.shape, o.storage.values.dtype, bool(o.storage.tree)) for o in operands]
@@ -39,8 +49,6 @@ class GivenPlan:
         if (call := self._calls.get(key)) is not None:
             return call
         schedule, query = self._schedule, self._schedule.query
-        if unknown := given.keys() - _RUN_OPTIONS:
-            raise TypeError(f"a plan's run takes only {', '.join(_RUN_OPTIONS)}, not {min(unknown)!r}")
         settings = self._options._replace(**given).settings()
         if len(operands) != len(query.inputs):
             raise ShapeError(f"the plan for {query} takes {len(query.inputs)} operands, but {len(operands)} were given")
@@ -62,6 +70,6 @@ class GivenPlan:
                 trace.notes.append("the operands are not sparse where planned, so only the plan's order was kept")
             return Call.prepare(query, operands, request, settings, trace)
         call = Call(Executable(replace(schedule, dtype=dtype.name)), request, settings, query, given=True)
-        if settings.cache and len(self._calls) < 64:
+        if settings.cache and settings.progress is settings.client is None and len(self._calls) < 64:
             self._calls[key] = call
         return call

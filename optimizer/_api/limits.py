@@ -14,6 +14,7 @@ from optimizer._tensors.operand import Operand
 
 # The resident memory that loading LLVM and compiling a first kernel take.
 COMPILER_BYTES = 78e6
+LEAST_BESIDE_COMPILER = 8e6
 ADVICE = (
     "raise memory_limit_bytes, write the result to a file with out=, use a smaller dtype, "
     "or sum or mask the result within the same einsum"
@@ -30,26 +31,25 @@ def holdings_of(operands: Sequence[Operand]) -> list[Holding]:
     return holdings
 
 
-def would_load_compiler(schedule: Schedule) -> bool:
-    return "llvmlite.binding" not in sys.modules and any(step.kernel == "loops" for step in schedule.steps)
+def compiler_is_loaded() -> bool:
+    return "llvmlite.binding" in sys.modules
 
 
-def cannot_fit(schedule: Schedule, limit: float, holdings: Sequence[Holding]) -> bool:
+def cannot_fit(schedule: Schedule, limit: float, holdings: Sequence[Holding], sparse_result: bool) -> bool:
     """Whether that is certain. The sizes of sparse tensors are only estimates, which a run replaces with counts."""
-    if schedule.peak_bytes <= limit:
+    if schedule.peak_bytes <= limit or sparse_result:
         return False
-    if schedule.output == "sparse" or any(operand.sparse for operand in schedule.operands):
-        return schedule.output == "dense" and Footprint(schedule, holdings).result_bytes > limit
-    return True
+    dense = not any(operand.sparse for operand in schedule.operands)
+    return dense or Footprint(schedule, holdings).result_bytes > limit
 
 
 def refusal(schedule: Schedule, limit: float, holdings: Sequence[Holding], cause: str = "") -> MemoryLimitError:
     result = Footprint(schedule, holdings).result_bytes
     if result > limit:
-        needed = f"its result alone needs about {format_bytes(result)}"
+        needed = f"its result alone needs about {format_bytes(result)} of memory"
     elif schedule.peak_bytes > limit:
-        needed = f"the leanest plan found needs about {format_bytes(schedule.peak_bytes)}"
+        needed = f"the leanest plan found needs about {format_bytes(schedule.peak_bytes)} of memory"
     else:
         needed = "it needs more than was predicted"
     detail = f" ({cause})" if cause else ""
-    return MemoryLimitError(f"the einsum does not fit in {format_bytes(limit)} of memory: {needed}{detail}; {ADVICE}")
+    return MemoryLimitError(f"the einsum does not fit in {format_bytes(limit)}: {needed}{detail}; {ADVICE}")

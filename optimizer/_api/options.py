@@ -41,7 +41,9 @@ class Options(NamedTuple):
         if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1:
             raise OptionError(f"threads must be a positive whole number or None, not {threads!r}")
         limit = self.memory_limit_bytes
-        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, numbers.Real) or not float(limit) > 0):
+        if limit is not None and (
+            isinstance(limit, bool) or not isinstance(limit, numbers.Real) or not float(limit) > 0
+        ):
             raise OptionError(f"memory_limit_bytes must be a positive number or None, not {limit!r}")
         if self.progress is not None and not callable(self.progress):
             raise OptionError(f"progress must be a function that takes the fraction done, not {self.progress!r}")

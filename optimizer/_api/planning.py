@@ -40,7 +40,7 @@ def decide(
     if not isinstance(limit := request.roomy_bytes, Limit):
         return _search(query, summaries, request, cache, recorder)
     holdings = [Holding(_stored(summary)) for summary in summaries]
-    decision = decide_within(query, summaries, holdings, request, limit, cache, recorder)
+    decision = decide_within(query, summaries, holdings, request, limit, cache, recorder, exact=True)
     if decision.executable.schedule.peak_bytes > limit:
         raise refusal(decision.executable.schedule, limit, holdings)
     return decision, True
@@ -60,8 +60,12 @@ def decide_within(
     limit: float,
     cache: bool,
     recorder: Recorder | None = None,
+    exact: bool = False,
 ) -> Decision:
-    """The quickest that fits of the best plan, a plan that shuns large tensors, and one fused step, each sliced."""
+    """The quickest that fits of the best plan, a plan that shuns large tensors, and one fused step, each sliced.
+
+    If `exact`, a cached plan's estimates are redone from these statistics.
+    """
     request = without_limit(request)
     requests = [request]
     if request.scheduler != "default":
@@ -72,8 +76,8 @@ def decide_within(
     for variant in requests:
         decision, fresh = _search(query, summaries, variant, cache, recorder)
         schedule = decision.executable.schedule
-        if not fresh and any(summary.sparse for summary in summaries):
-            schedule = describe(query, summaries, variant, schedule, (), False)
+        if exact and not fresh:
+            schedule = describe(query, summaries, variant, schedule, decision.rivals, False)
         found.append((decision, fit(schedule, holdings, limit, request.threads)))
         if len(found) == 1:
             unlimited = schedule.seconds
@@ -82,7 +86,9 @@ def decide_within(
         if any(f.peak_bytes <= limit and f.seconds <= _SLIGHTLY_SLOWER * unlimited + 1e-3 for _, f in found):
             break
     patience = patience_seconds(unlimited)
-    decision, fitted = min(found, key=lambda pair: (pair[1].seconds > patience, max(pair[1].peak_bytes, limit), pair[1].seconds))
+    decision, fitted = min(
+        found, key=lambda pair: (pair[1].seconds > patience, max(pair[1].peak_bytes, limit), pair[1].seconds)
+    )
     return Decision(decision.executable.resliced(fitted), decision.rivals)
 
 

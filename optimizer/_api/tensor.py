@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._errors import DTypeError
+from optimizer._errors import DTypeError, MemoryLimitError
+from optimizer._machine import SLIGHT_BYTES, Allowance, allowing, format_bytes
 from optimizer._statistics.summary import Summary
 from optimizer._statistics.tensor_stats import TensorStats, detach, summary_of
 from optimizer._tensors.ingest import ingest, isolate
@@ -55,8 +56,10 @@ def _ingest(array: Any, name: str) -> Operand:
     return ingest(array, name)
 
 
-def as_operands(arrays: Sequence[Any]) -> list[Operand]:
+def as_operands(arrays: Sequence[Any], limit: float | None = None) -> list[Operand]:
     """An array that is passed several times becomes one operand, and so shares its conversions."""
+    if limit is not None:
+        return _operands_within(arrays, limit)
     seen: dict[int, Operand] = {}
     operands: list[Operand] = []
     for array in arrays:
@@ -68,6 +71,27 @@ def as_operands(arrays: Sequence[Any]) -> list[Operand]:
             operand = seen[id(array)] = _ingest(array, f"operand {len(operands)}")
         operands.append(operand)
     return operands
+
+
+def _operands_within(arrays: Sequence[Any], limit: float) -> list[Operand]:
+    made: dict[int, Operand] = {}
+    held = 0
+    for number, array in enumerate(arrays):
+        if id(array) not in made:
+            allowance = Allowance(limit + SLIGHT_BYTES, held)
+            try:
+                with allowing(allowance):
+                    operand = array._operand if isinstance(array, Tensor) else _ingest(array, f"operand {number}")
+            except MemoryLimitError as error:
+                raise MemoryLimitError(
+                    f"operand {number} does not fit in {format_bytes(limit)} of memory: {error}; "
+                    "raise memory_limit_bytes, or pass it as a Tensor or as CSR with sorted indices"
+                ) from None
+            if allowance.held > held:
+                operand.copied_bytes = operand.storage.nbytes
+                held += operand.copied_bytes
+            made[id(array)] = operand
+    return [made[id(array)] for array in arrays]
 
 
 def summaries_of(items: Sequence[Any]) -> list[Summary]:

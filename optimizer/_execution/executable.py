@@ -127,7 +127,7 @@ class Executable:
         allowance = ALLOWANCE.get()
         start = allowance.held - _converted_bytes(operands) if allowance else 0.0
         for number, runner in enumerate(self._runners):
-            group = self._groups.get(number) or (settings.gauge and self._reporting_group(number))
+            group = self._groups.get(number) or (self._reporting_group(number) if settings.gauge else None)
             if group is None:
                 started = perf_counter() if recorder else 0.0
                 storages = [tensors.pop(tensor).read(view) for tensor, view in runner.reads]
@@ -285,7 +285,11 @@ class Executable:
                     if allowance and allowance.held > before:
                         copied += storages[-1].nbytes
                         allowance.held = before + storages[-1].nbytes
-                own_share = share if len(box) == 1 and box.keys() <= set(runner.step.loops) else _share(runner, sizes, self._sizes)
+                own_share = (
+                    share
+                    if len(box) == 1 and box.keys() <= set(runner.step.loops)
+                    else _share(runner, sizes, self._sizes)
+                )
                 result, tally = self._step(number, storages, sizes, settings, recorder, done, own_share)
             except MemoryLimitError as error:
                 if allowance is None:
@@ -294,21 +298,21 @@ class Executable:
                     gauge.restart()
                 raise Crowded(str(error), self._roomiest_cut(steps, number, sizes, allowance.limit)) from None
             if number == steps[-1]:
-                break
+                return result.storage, tally
             if self._is_void(number, tally):
                 return self._nothing(steps[-1], sizes), Tally()
             inside[len(self.schedule.operands) + number] = result
             del result, storages
             if allowance:
                 allowance.held = copied + _held_bytes(list(inside.values()), done)
-        return result.storage, tally
+        raise AssertionError("a block has at least one step")
 
     def _roomiest_cut(self, steps: Sequence[int], failed: int, sizes: Sequence[int], room: float) -> int | None:
         """The index that runs through most of the bytes that a block held when a step of it failed."""
         gains: dict[int, float] = dict.fromkeys([x for number in steps for x in self._runners[number].step.loops], 0.0)
         for number in steps:
             step = self._runners[number].step
-            size = math.prod([sizes[index] for index in step.output]) * self.arithmetic.dtype.itemsize
+            size: float = math.prod([sizes[index] for index in step.output]) * self.arithmetic.dtype.itemsize
             if step.sparse_part:
                 size = min(size, room if number == failed else step.estimate.bytes)
             for place, index in enumerate(step.output if number <= failed else ()):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from optimizer._execution.pieces import Piece, join_rows, join_unordered, piece_
 from optimizer._execution.ranges import Box
 from optimizer._execution.task import Arithmetic
 from optimizer._fibres import index_type
-from optimizer._machine import ALLOWANCE, require_bytes
+from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, require_bytes
 from optimizer._query.query import Indices
 from optimizer._tensors.storage import Storage, filled
 
@@ -24,7 +25,8 @@ class DenseJoiner:
         self.values = filled(shape, arithmetic.dtype, self.semiring.zero if overlapping else None)
 
     def add(self, box: Box, part: Storage) -> None:
-        window = self.values[*(slice(*box.get(index, (None,))) for index in self.output), ...]
+        cells: tuple[Any, ...] = (*(slice(*box.get(index, (None,))) for index in self.output), ...)
+        window = self.values[cells]
         if self.overlapping:
             with np.errstate(all="ignore"):
                 self.semiring.add(window, part.values, out=window)
@@ -71,11 +73,13 @@ class SparseJoiner:
             values[:, *(slice(*box.get(index, (None,))) for index in tail)] = part.values
             piece = piece._replace(values=values)
         if self.allowance is not None and piece.ends is not None:
-            self.allowance.take(3 * 8 * self.depth * len(piece.ends), what)
+            self.allowance.held += 8 * self.depth * len(piece.ends)
             for whole, more in ((self.crd, piece.crd), (self.values, piece.values)):
                 whole.resize((self.entries, *whole.shape[1:]), refcheck=False)
                 whole[start:] = more
-            piece = Piece([row.copy() for row in piece.rows], piece.ends.astype(np.int64) + start, self.crd, self.values)
+            piece = Piece(
+                [row.copy() for row in piece.rows], piece.ends.astype(np.int64) + start, self.crd, self.values
+            )
         self.pieces.append(piece)
 
     def result(self, threads: int) -> Storage:
@@ -84,6 +88,7 @@ class SparseJoiner:
             rows = [np.concatenate(column) for column in zip(*(piece.rows for piece in pieces), strict=True)]
             ends = np.concatenate([piece.ends for piece in pieces if piece.ends is not None])
             pieces = [Piece(rows, ends, self.crd, self.values)]
+            self.allowance.held -= SLIGHT_BYTES
         if self.by_rows:
             return join_rows(self.shape, pieces, None, self.ordered, threads)
         require_bytes(8 * self.depth * self.entries, f"merging {self.entries:,} entries")

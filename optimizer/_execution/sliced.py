@@ -8,7 +8,7 @@ from optimizer._errors import MemoryLimitError
 from optimizer._execution.joining import DenseJoiner, SparseJoiner
 from optimizer._execution.ranges import Box, balanced_ranges, even_ranges
 from optimizer._execution.threads import run_each
-from optimizer._machine import ALLOWANCE, Allowance, allowing
+from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, Allowance, allowing
 from optimizer._plan.schedule import Access
 from optimizer._query.query import Indices
 from optimizer._tensors import convert
@@ -112,7 +112,7 @@ class Blocks:
         while pending and not self._failed:
             box, share = pending.pop()
             try:
-                with allowing(Allowance(self._allowance.room / shares)):
+                with allowing(Allowance(self._allowance.room / shares + SLIGHT_BYTES)):
                     parts = [self._run_block(box, share)]
             except Crowded as crowded:
                 self._splits += 1

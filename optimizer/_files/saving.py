@@ -4,13 +4,15 @@ import gzip
 import os
 import secrets
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import numpy as np
 
 from optimizer._errors import DTypeError, FileAccessError, MissingFileError, OperandError
-from optimizer._files.formats import find_format
+from optimizer._files.formats import Format, find_format
 from optimizer._machine import require_bytes
 
 
@@ -34,21 +36,31 @@ def save(path: str | os.PathLike[str], array: Any, *, format: str | None = None)
     A save that fails leaves any earlier file as it was.
     """
     check_savable(path, format=format)
-    chosen = find_format(Path(path), format, reading=False)
     array = _plain(array)
-    if array.ndim not in chosen.orders:
-        raise OperandError(
-            f"{path}: the format {chosen.suffixes[0]} cannot hold the shape {array.shape}; use npy or npz"
-        )
+    chosen = checked_format(path, format, array.shape)
+    with drafted(path, format) as stream:
+        chosen.write(stream, array)
+
+
+def checked_format(path: str | os.PathLike[str], format: str | None, shape: tuple[int, ...]) -> Format:
+    chosen = find_format(Path(path), format, reading=False)
+    if len(shape) not in chosen.orders:
+        raise OperandError(f"{path}: the format {chosen.suffixes[0]} cannot hold the shape {shape}; use npy or npz")
+    return chosen
+
+
+@contextmanager
+def drafted(path: str | os.PathLike[str], format: str | None) -> Iterator[BinaryIO]:
+    """A stream whose contents take the file's place once they are complete."""
     target = Path(os.path.realpath(path))  # write through a link, not over it
     draft = target.with_name(f".einplan-{secrets.token_hex(8)}")
     try:
         with draft.open("xb") as file:
             if any(str(name).lower().endswith(".gz") for name in (path, format)):
                 with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
-                    chosen.write(cast(BinaryIO, packed), array)
+                    yield cast(BinaryIO, packed)
             else:
-                chosen.write(file, array)
+                yield file
             file.flush()
             os.fsync(file.fileno())
         if target.exists():

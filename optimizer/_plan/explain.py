@@ -72,8 +72,12 @@ def _details(schedule: Schedule, number: int, timings: bool) -> Iterable[str]:
     if cuts := [slicing for slicing in schedule.slicings if number in slicing.steps]:
         grid = " by ".join(f"{cut.parts} along {schedule.query.labels[cut.index]}" for cut in cuts)
         steps = cuts[0].steps
-        together = ", ".join(map(str, steps)) if len(steps) <= 8 else f"{steps[0]} and {len(steps) - 1} more, to {steps[-1]}"
-        yield f"slices    {grid} (steps {together})" + (f", {format_bytes(cuts[0].bytes)} each" if cuts[0].bytes else "")
+        together = (
+            ", ".join(map(str, steps)) if len(steps) <= 8 else f"{steps[0]} and {len(steps) - 1} more, to {steps[-1]}"
+        )
+        yield f"slices    {grid} (steps {together})" + (
+            f", {format_bytes(cuts[0].bytes)} each" if cuts[0].bytes else ""
+        )
     figures = [
         f"{format_count(estimate.nnz)} nonzeros (at most {format_count(estimate.nnz_bound)})",
         f"{format_count(estimate.flops)} flops",

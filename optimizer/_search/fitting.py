@@ -39,7 +39,9 @@ def fit(schedule: Schedule, holdings: Sequence[Holding], limit: float, threads: 
     peak, steps = _peak(loads), list(schedule.steps)
     slicings = []
     for grid in sorted(grids, key=lambda grid: max(grid.steps)):
-        shared, block = (max(column) for column in zip(*(x[1:] for x in loads[:-1] if x.step in grid.steps), strict=True))
+        shared, block = (
+            max(column) for column in zip(*(x[1:] for x in loads[:-1] if x.step in grid.steps), strict=True)
+        )
         at_once = blocks_at_once(block, limit - shared, min(threads, math.prod(grid.parts.values())))
         peak = max(peak, shared + at_once * block)
         slicings += [Slicing(tuple(sorted(grid.steps)), index, parts, block) for index, parts in grid.parts.items()]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from optimizer._machine import SLIGHT_BYTES
 from optimizer._plan.matmul import as_matmul
 from optimizer._plan.schedule import Access, Schedule, Step, has_sparse_result
 from optimizer._query.query import HUGE, Indices
@@ -88,7 +89,8 @@ class Footprint:
                 loads += [Load(n, held + self._merging(number, grid), block) for n, block in self._block(grid)]
             for member in (number,) if grid is None else grid.steps:
                 held -= sum(live.pop(producer, 0.0) for producer in self._producers[member])
-        return [*loads, Load(len(self._outputs) - 1, held + self._exporting(), 0.0)]
+        exported = live[number] + max(self._exporting() - SLIGHT_BYTES, 0.0)
+        return [*loads, Load(number, exported, 0.0)]
 
     def seconds(self, grids: Sequence[Grid]) -> float:
         """What slicing adds: its overhead, and redoing the steps that lack a sliced index."""
@@ -100,7 +102,11 @@ class Footprint:
                 added += (repeats(step, grid) - 1) * step.estimate.seconds + blocks * _BLOCK_SECONDS
                 # Each block reads the inputs that lack its indices again, and adds to such an output again.
                 for item in (self._outputs[number], *(self._outputs[p] for p in self._producers[number])):
-                    added += item.bytes * 1e-10 * (math.prod(grid.parts.get(x, 1) for x in step.loops if x not in item.indices) - 1)
+                    added += (
+                        item.bytes
+                        * 1e-10
+                        * (math.prod(grid.parts.get(x, 1) for x in step.loops if x not in item.indices) - 1)
+                    )
         return added
 
     def _block(self, grid: Grid) -> list[tuple[int, float]]:

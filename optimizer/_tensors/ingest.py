@@ -9,6 +9,7 @@ import scipy.sparse
 from optimizer._errors import OperandError
 from optimizer._fibres import Array, Level
 from optimizer._formats import is_addressable
+from optimizer._machine import require_bytes
 from optimizer._query.semirings import numeric_dtype
 from optimizer._statistics.summary import SKEWLESS_ENTRIES
 from optimizer._tensors.mapping import read_only_mapping
@@ -108,6 +109,7 @@ def _listed(shape: tuple[int, ...], coordinates: Any, values: Array, name: str) 
         and is_addressable(shape[0], len(values))
         and values.dtype != np.float16
     ):
+        require_bytes(len(values) * (values.itemsize + 8) + 4 * shape[0], f"sorting {name}")
         # SciPy's counting sort beats a comparison sort.
         rows = scipy.sparse.coo_array((values, tuple(columns)), shape=shape).tocsr()
         return Storage(shape, (None, Level(shape[1], rows.indptr, rows.indices)), rows.data)

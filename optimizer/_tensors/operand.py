@@ -1,7 +1,7 @@
 """A tensor together with its statistics and the other layouts that have been made of it."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,19 @@ class View(NamedTuple):
 
 
 class Operand:
-    __slots__ = ("_finite", "_layouts", "_nonzeros", "_summary", "kept", "order", "pydata", "shape", "storage", "views")
+    __slots__ = (
+        "_finite",
+        "_layouts",
+        "_nonzeros",
+        "_summary",
+        "copied_bytes",
+        "kept",
+        "order",
+        "pydata",
+        "shape",
+        "storage",
+        "views",
+    )
 
     def __init__(self, storage: Storage, order: tuple[int, ...] | None = None, pydata: bool = False) -> None:
         self.storage = storage
@@ -34,6 +46,7 @@ class Operand:
         self.shape = storage.shape if order is None else tuple(storage.shape[order.index(a)] for a in sorted(order))
         self.pydata = pydata
         self.kept = False
+        self.copied_bytes = 0  # taken by sorting the user's array for this call
         self.views: dict[View, Storage] = {}
         self._layouts: dict[tuple[int, ...], Storage] = {}
         self._summary: Summary | None = None
@@ -69,14 +82,24 @@ class Operand:
             storage = self._layouts[placement] = convert.arrange(self.storage, by_level)
         return storage
 
+    def cutting_order(self, axes: Collection[int]) -> tuple[int, ...]:
+        """The axis at each level. A symmetric matrix that is to be cut by columns is read as its transpose."""
+        order = self.order or tuple(range(len(self.shape)))
+        symmetric = len(self.storage.tree) == 2 and self._summary is not None and self._summary.symmetric
+        return order[::-1] if symmetric and order[0] not in axes else order
+
     def converted_bytes(self) -> int:
         """The memory that its other layouts and types hold."""
         own = self.storage
         made = {id(s): s for s in (*self._layouts.values(), *self.views.values()) if s is not own}.values()
-        return sum([
-            s.nbytes if s.tree and s.tree is not own.tree else s.values.nbytes * (not np.may_share_memory(s.values, own.values))
-            for s in made
-        ])
+        return sum(
+            [
+                s.nbytes
+                if s.tree and s.tree is not own.tree
+                else s.values.nbytes * (not np.may_share_memory(s.values, own.values))
+                for s in made
+            ]
+        )
 
     def is_finite(self) -> bool:
         if self._finite is None:
@@ -138,6 +161,27 @@ class Operand:
         if len(values) <= SKEWLESS_ENTRIES:
             return self.shape, values.dtype, self.order, self.pydata, len(values).bit_length()
         return self.shape, self.pydata, self.summary().bucket
+
+
+def pieces_of(operands: Sequence[Operand], windows: Sequence[dict[int, tuple[int, int]]]) -> list[Operand]:
+    """Equal pieces of one operand share their storage, so that equal steps on them are still recognised."""
+    made: dict[Hashable, Operand] = {}
+    pieces = []
+    for operand, own in zip(operands, windows, strict=True):
+        if not own:
+            pieces.append(Operand(operand.storage, operand.order) if operand.pydata else operand)
+            continue
+        order = operand.cutting_order(own)
+        cuts = tuple([(level, *own[axis]) for level, axis in enumerate(order) if axis in own])
+        if (operand, cuts) not in made:
+            storage = operand.storage
+            for cut in cuts:
+                storage = convert.narrow(storage, *cut)
+            made[operand, cuts] = Operand(storage)
+        if (operand, cuts, order) not in made:
+            made[operand, cuts, order] = Operand(made[operand, cuts].storage, order)
+        pieces.append(made[operand, cuts] if order == tuple(sorted(order)) else made[operand, cuts, order])
+    return pieces
 
 
 class _Pattern:

@@ -44,7 +44,13 @@ class Launch:
         self.last_entries = 0  # a hint for the next call's capacity
 
     def run(
-        self, storages: Sequence[Storage], bindings: Sequence[Binding], sizes: Sequence[int], threads: int, share: float, gauge: Gauge | None = None
+        self,
+        storages: Sequence[Storage],
+        bindings: Sequence[Binding],
+        sizes: Sequence[int],
+        threads: int,
+        share: float,
+        gauge: Gauge | None = None,
     ) -> tuple[Storage, Tally]:
         """`sizes` are the loops'. `share` is the part of the step that these storages make up."""
         spec = self.spec
@@ -57,16 +63,18 @@ class Launch:
         if (allowance := ALLOWANCE.get()) is not None:
             threads = self._threads_within(allowance, threads, storages, shape, scratch)
         parts = copies = count_parts(seconds, threads)
-        if parts > threads and not self._disjoint:
-            if spec.sparse_depth or math.prod(shape) > (1 if allowance else _SMALL_OUTPUT):
-                # Each thread adds into its own copy, in as many rounds as let an interrupt through.
-                parts = copies = threads
-                if self._grows or self._zero is not None:
-                    parts *= math.ceil(min(seconds / _ROUND_SECONDS, 1000))
+        free_cells = 1 if allowance else _SMALL_OUTPUT
+        if parts > threads and not self._disjoint and (spec.sparse_depth or math.prod(shape) > free_cells):
+            # Each thread adds into its own copy, in as many rounds as let an interrupt through.
+            parts = copies = threads
+            if self._grows or self._zero is not None:
+                parts *= math.ceil(min(seconds / _ROUND_SECONDS, 1000))
         spans = [(0, sizes[0])] if parts == 1 else self._spans(storages, bindings, sizes[0], parts)
         if self._grows:
             expected = self.last_entries or self.estimate.stored * share / math.prod(shape[spec.sparse_depth :])
-            result, tally = GrowingOutput(spec, self.kernel, shape, inputs, scratch).run(spans, threads, expected, gauge)
+            result, tally = GrowingOutput(spec, self.kernel, shape, inputs, scratch).run(
+                spans, threads, expected, gauge
+            )
             self.last_entries = len(result.values)
             return result, tally
 

@@ -1,0 +1,85 @@
+"""Writing a result to a file block by block, so that it need not fit in memory."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from optimizer._api.call import Call, Trace
+from optimizer._api.limits import holdings_of
+from optimizer._errors import DTypeError, MemoryLimitError
+from optimizer._execution.progress import Meter, Portion
+from optimizer._execution.ranges import Box, even_ranges
+from optimizer._files import check_savable, save
+from optimizer._files.blockwise import Block, check_disk, is_dense_format, save_blocks
+from optimizer._machine import spare_bytes
+from optimizer._search.footprint import Footprint
+from optimizer._tensors.mapping import release_pages
+from optimizer._tensors.operand import Operand
+
+# A block takes this share of the limit, which leaves the rest to the steps that make it.
+_BLOCK_SHARE = 0.125
+_LARGEST_BLOCK = 256e6
+_FAN = 4
+
+
+def checked_path(out: Any) -> str | os.PathLike[str] | None:
+    if out is not None:
+        if not isinstance(out, str | os.PathLike):
+            raise DTypeError(f"out must be a path or, for einsum, a NumPy array, not {type(out).__name__}")
+        check_savable(out)
+    return out
+
+
+def write_result(call: Call, operands: Sequence[Operand], path: str | os.PathLike[str], trace: Trace | None) -> Any:
+    """Returns the path, as NumPy returns its `out`."""
+    query, schedule = call.query, call.executable.schedule
+    shape = query.shape(query.output)
+    sparse = call.sparse_result and not is_dense_format(path)
+    size = math.prod(shape) * call.request.dtype.itemsize
+    if sparse:
+        size = int(Footprint(schedule, holdings_of(operands)).result_bytes)
+    else:
+        check_disk(path, size)
+    if not shape or 0 in query.sizes:
+        save(path, call.run(operands, trace))
+        return path
+    meter = Meter(call.settings.progress) if call.settings.progress else None
+    traces: list[Trace] = []
+
+    def blocks(box: Box, share: float, parts: int) -> Iterator[Block]:
+        """Cuts the first axis that can be cut, so blocks come in row-major order."""
+        spans = {index: box.get(index, (0, query.sizes[index])) for index in query.output}
+        index = next((index for index, (start, stop) in spans.items() if stop - start > 1), None)
+        if parts == 1 or index is None:
+            own, report = trace and Trace(), Portion(meter, share).advance if meter else None
+            part = call.on_block(box, "sparse" if sparse else "dense", report)
+            try:
+                results = [part.run(call.pieces(operands, box), own)]
+            except MemoryLimitError:
+                if index is None:
+                    raise
+                parts = _FAN
+            else:
+                traces.extend([own] if own else [])
+                for operand in operands:
+                    release_pages(operand.storage)
+                yield tuple(start for start, _ in spans.values()), results.pop()
+                return
+        start, stop = spans[index]
+        ranges = even_ranges(stop - start, parts)
+        for low, high in ranges:
+            yield from blocks(box | {index: (start + low, start + high)}, share / len(ranges), -(-parts // len(ranges)))
+
+    started = perf_counter()
+    block_bytes = min((call.settings.limit or spare_bytes()) * _BLOCK_SHARE, _LARGEST_BLOCK)
+    save_blocks(path, shape, blocks({}, 1.0, int(np.clip(np.ceil(size / block_bytes), 1, 1 << 20))))
+    if trace:
+        trace.absorb_blocks(call.shown or schedule, traces, perf_counter() - started)
+        trace.notes.append(f"the result was written in {len(traces)} block(s)")
+    if meter:
+        meter.finish()
+    return path
