@@ -1,53 +1,131 @@
-"""The application and its routes."""
+"""Assembles the application and serves it."""
 
-import json
+import ipaddress
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+import prometheus_client
+import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict
+from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
-import optimizer
+from optimizer import EinplanError
+from server._catalog import Catalog
+from server._gate import Gate
+from server._jobs import Jobs
+from server._monitoring import Monitor, log
+from server._problem import Problem, disk_failure
+from server._responses import problem_response
+from server._routes import routes
+from server._service import Service
+from server._settings import Settings
+
+_PAGE = Path(__file__).with_name("_page")
+_HEADERS = [
+    ("Content-Security-Policy", "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'"),
+    ("X-Content-Type-Options", "nosniff"),
+]
 
 
-class PlanRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+def _explain(request: Request, error: Exception) -> Response:
+    match error:
+        case Problem():
+            problem = error
+        case HTTPException():
+            return problem_response(Problem(error.status_code, error.detail), error.headers)
+        case RequestValidationError() if isinstance(error.body, bytes):
+            problem = Problem(415, "send the body with the header 'Content-Type: application/json'")
+        case RequestValidationError():
+            faults = [f"{'.'.join(map(str, e['loc'][1:] or e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
+            problem = Problem(422, "; ".join(faults))
+        case RecursionError():
+            problem = Problem(422, "the body is nested too deeply")
+        case ClientDisconnect():
+            problem = Problem(400, "the client hung up")
+        case OSError():
+            problem = disk_failure(error)
+        case _:
+            problem = Problem(500, "the request failed unexpectedly; the server's log has more")
+    return problem_response(problem)
 
-    einsum: str
-    tensors: list[dict[str, Any]]
-    scheduler: str = "cost"
-    estimator: str = "auto"
-    semiring: str = "plus_times"
-    output: str = "auto"
-    dtype: str | None = None
-    threads: int | None = None
 
+def create_app(settings: Settings) -> FastAPI:
+    catalog = Catalog(settings.data_dir)
+    service, jobs = Service(settings, catalog), Jobs(catalog)
 
-def _problem(detail: str) -> Response:
-    body = {"title": "Unprocessable Content", "status": 422, "detail": detail}
-    return JSONResponse(body, 422, media_type="application/problem+json")
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await service.open()
+        log.info("tensors and jobs are kept in %s", settings.data_dir.resolve())
+        yield
+        await jobs.close(settings.grace_seconds)
+        await service.close()
 
+    app = FastAPI(
+        title="einplan",
+        version=version("einplan"),
+        summary="Plan, run and compare einsums. The examples use the tensor A that the upload's example stores.",
+        lifespan=lifespan,
+        docs_url=None,  # both load their scripts from elsewhere
+        redoc_url=None,
+    )
+    for kind in (Problem, HTTPException, RequestValidationError, RecursionError, ClientDisconnect, OSError, Exception):
+        app.add_exception_handler(kind, _explain)
+    app.add_middleware(Gate, settings=settings)
+    app.add_middleware(Monitor)
+    app.include_router(routes(service, jobs))
+    app.mount("/page", StaticFiles(directory=_PAGE))
 
-def create_app() -> FastAPI:
-    app = FastAPI(title="einplan", docs_url=None, redoc_url=None)
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(_PAGE / "index.html")
 
-    @app.exception_handler(optimizer.EinplanError)
-    def refused(_: Request, error: optimizer.EinplanError) -> Response:
-        return _problem(str(error))
-
-    @app.exception_handler(RequestValidationError)
-    def malformed(_: Request, error: RequestValidationError) -> Response:
-        return _problem("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()))
-
-    @app.get("/healthz")
-    def health() -> dict[str, str]:
+    @app.get("/healthz", operation_id="health")
+    async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    @app.post("/v1/plan")
-    def plan(request: PlanRequest) -> Response:
-        stats = [optimizer.TensorStats.from_json(json.dumps(tensor)) for tensor in request.tensors]
-        chosen = optimizer.plan(request.einsum, *stats, **request.model_dump(exclude={"einsum", "tensors"}))
-        return Response(chosen.to_json(), media_type="application/json")
+    @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
+    document = app.openapi()  # kept by the application, so these changes are served
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"token": []}] if settings.token else []
+    document["paths"]["/healthz"]["get"]["security"] = []
     return app
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        addresses = socket.getaddrinfo(host or None, 0, flags=socket.AI_PASSIVE)
+    except (OSError, UnicodeError) as error:
+        raise EinplanError(f"the host {host!r} cannot be resolved: {error}") from None
+    return all(ipaddress.ip_address(address[4][0]).is_loopback for address in addresses)
+
+
+def serve(**fields: Any) -> None:
+    settings = Settings(**fields)
+    if not (settings.token or settings.no_auth or _is_loopback(settings.host)):
+        raise EinplanError(
+            f"other machines could reach {settings.host!r}; set EINPLAN_TOKEN, or pass --no-auth to let anyone in"
+        )
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    uvicorn.run(
+        create_app(settings),
+        host=settings.host,
+        port=settings.port,
+        lifespan="on",
+        access_log=False,
+        headers=_HEADERS,
+        timeout_graceful_shutdown=settings.grace_seconds,
+    )

@@ -1,0 +1,76 @@
+"""The shapes of the answers, for the OpenAPI document. The tests check real answers against it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Problem(BaseModel):
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
+class Plan(BaseModel):
+    """What `Plan.from_json` and /v1/run read."""
+
+    model_config = ConfigDict(extra="allow")
+
+    version: int
+    einsum: str
+    flops: float
+    seconds: float
+    peak_bytes: float
+
+
+class Summary(BaseModel):
+    shape: list[int]
+    dtype: str
+    nnz: int = Field(description="The number of values stored.")
+
+
+class Result(Summary):
+    value: Any = Field(None, description="Every cell, as nested lists, if there are at most 10,000.")
+    entries: dict[str, list[Any]] | None = Field(None, description="Else up to 10,000 sparse `coords` and `values`.")
+    name: str | None = None
+
+
+class Run(BaseModel):
+    result: Result | list[Result]
+    profile: dict[str, Any]
+
+
+class Contender(BaseModel):
+    plan: Plan | None
+    steps: list[dict[str, Any]] | None
+    explanation: str | None = Field(description="The plan as text, with its generated loops.")
+    predicted_seconds: float | None
+    seconds: float | None
+    peak_bytes: int | None
+    profile: dict[str, Any] | None
+    error: str | None = Field(description="Why there is no plan, or no run.")
+
+
+class Comparison(BaseModel):
+    schedulers: dict[str, Contender]
+    agree: bool | None
+    verdict: str
+
+
+class StoredTensor(Summary):
+    name: str
+    bytes: int
+
+
+class Listing(BaseModel):
+    tensors: list[StoredTensor]
+
+
+class Job(BaseModel):
+    id: str
+    state: Literal["queued", "running", "done", "failed", "cancelled"]
+    progress: float = Field(ge=0, le=1)
+    result: Result | list[Result] | None = None
+    profile: dict[str, Any] | None = None
+    error: Problem | None = None

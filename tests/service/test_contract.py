@@ -1,0 +1,45 @@
+"""The documentation and the OpenAPI document, against a real server."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import optimizer
+from tests.service.running import Server
+
+DOCS = Path(__file__).parents[2] / "docs" / "http.md"
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_curl_examples_run_as_typed(server, tmp_path):
+    script = "".join(re.findall(r"```sh\n(.*?)```", DOCS.read_text(), re.DOTALL))
+    script = "export no_proxy=127.0.0.1\n" + script.replace("http://127.0.0.1:8000", server.url)
+    printed = subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    assert '"value": 6}' in printed
+    assert optimizer.load(tmp_path / "paths.mtx").diagonal().tolist() == [2, 2, 3, 1]
+
+
+def test_the_openapi_examples_work(server):
+    document = server.get("/openapi.json").json()
+    file = document["paths"]["/v1/tensors/{name}"]["put"]["requestBody"]["content"]["application/octet-stream"]
+    assert server.put("/v1/tensors/A?format=mtx", content=file["example"]).is_success
+    for route in ("plan", "compare", "run", "jobs"):
+        body = document["paths"][f"/v1/{route}"]["post"]["requestBody"]["content"]["application/json"]
+        (example,) = document["components"]["schemas"][body["schema"]["$ref"].rpartition("/")[2]]["examples"]
+        assert server.post(f"/v1/{route}", json=example).is_success
+
+
+def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(tmp_path):
+    checks = "not_a_server_error,content_type_conformance,response_schema_conformance"
+    with Server(tmp_path) as server:
+        server.store("A", [[1, 2], [3, 4]])
+        arguments = ["run", f"{server.url}/openapi.json", f"--checks={checks}", "--phases=examples,fuzzing"]
+        arguments += ["--max-examples=20", "--seed=1", "--suppress-health-check=all"]
+        command = [sys.executable, "-m", "schemathesis.cli", *arguments]
+        ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert re.search(r"\d{3} generated", ended.stdout)

@@ -1,0 +1,142 @@
+import gzip
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import scipy.sparse
+
+import optimizer
+from tests.service.running import ENDLESS, Server, command, eventually, file_of, refused
+
+SAMPLE = Path(__file__).with_name("data-v1")
+
+
+def half_an_upload(server, name):
+    """Returns the connection once the server has begun to write."""
+    before = server.folders()
+    connection = socket.create_connection((server.base_url.host, server.base_url.port))
+    head = f"PUT /v1/tensors/{name}?format=edges HTTP/1.1\r\nHost: localhost\r\nContent-Length: 200000\r\n\r\n"
+    connection.sendall(head.encode() + b"0 1\n" * 25_000)
+    eventually(lambda: any(f.stat().st_size for folder in server.folders() - before for f in folder.iterdir()))
+    return connection
+
+
+@pytest.mark.parametrize("format", ["mtx", "tns", "npy", "npz", "csv", "mtx.gz"])
+def test_a_file_goes_up_and_comes_back(server, tmp_path, format):
+    matrix = scipy.sparse.csr_array([[0, 1.5], [2, 3]])
+    optimizer.save(path := tmp_path / f"a.{format}", matrix)
+    answer = server.put("/v1/tensors/trip", params={"format": format}, content=path.read_bytes())
+    assert optimizer.TensorStats.from_json(answer.text) == optimizer.stats(optimizer.load(path))
+    assert server.get("/v1/tensors/trip").text == answer.text
+    path.write_bytes(server.get("/v1/tensors/trip/data", params={"format": format}).content)
+    assert (scipy.sparse.csr_array(optimizer.load(path)) != matrix).nnz == 0
+
+
+def test_loading_options_listing_and_deleting(server):
+    answer = server.put("/v1/tensors/G?format=edges&simple_graph=true&shape=5,5", content="0 1\n1 2\n2 0\n")
+    assert (answer.status_code, answer.json()["shape"]) == (201, [5, 5])
+    server.store("g", np.ones(3))
+    assert server.result("ij,jk,ik->", "G", "G", "G")["value"] == 6
+    assert {"G": 6, "g": 3}.items() <= {
+        t["name"]: t["nnz"] for t in server.get("/v1/tensors").json()["tensors"]
+    }.items()
+    assert server.delete("/v1/tensors/G").status_code == 204
+    refused(server.get("/v1/tensors/G"), 404)
+    refused(server.put("/v1/tensors/.hidden?format=edges", content="0 1\n"), 422)
+
+
+def test_a_failed_upload_leaves_the_old_tensor(server):
+    server.store("kept", np.arange(3))
+    detail = refused(server.put("/v1/tensors/kept?format=tns", content="1 1 2.5\n1 x\n"), 422)
+    assert "the file, line 2" in detail
+    assert str(server.data) not in detail
+    half_an_upload(server, "kept").close()
+    eventually(lambda: len(server.folders()) == len(server.get("/v1/tensors").json()["tensors"]))
+    assert server.fetch("kept").tolist() == [0, 1, 2]
+
+
+def test_an_accepted_run_keeps_the_tensors_that_it_named(server):
+    server.store("a", np.arange(3))
+    server.store("b", np.arange(3))
+    blocker = server.submit(ENDLESS)
+    job = server.submit({"einsum": "i,i->", "tensors": ["a", "b"]})
+    server.delete("/v1/tensors/a")
+    server.delete(blocker)
+    server.store("b", np.zeros(7))
+    assert server.ended(job)["result"]["value"] == 5
+
+
+def test_kill_during_an_upload_and_a_run_loses_nothing_acknowledged(tmp_path):
+    with Server(tmp_path) as server:
+        server.store_clique()
+        done = server.submit({"einsum": "ij->i", "tensors": ["clique"], "save_as": "degrees"})
+        server.ended(done)
+        kept = server.folders()
+        running, queued = server.submit(ENDLESS | {"save_as": "degrees"}), server.submit(ENDLESS)
+        server.job_in(running, "running")
+        workers = server.workers()
+        with half_an_upload(server, "clique"):
+            server.process.kill()
+        eventually(lambda: not any(map(is_alive, workers)))
+    with Server(tmp_path) as server:
+        assert server.folders() == kept
+        assert server.fetch("clique").nnz == server.result("i->", "degrees")["value"] == 300 * 299
+        assert [server.get(job).json()["state"] for job in (done, running, queued)] == ["done", "failed", "failed"]
+        second = subprocess.run(command(tmp_path), capture_output=True, text=True, timeout=120)
+        assert (second.returncode, "another server" in second.stderr) == (2, True)
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limit on the size of a file")
+def test_a_full_disk_leaves_the_old_tensor(server):
+    server.store("kept", np.arange(3))
+    format, content = file_of(np.ones(10**6))
+    for process in (psutil.Process(server.process.pid), server.runner()):
+        limits = process.rlimit(psutil.RLIMIT_FSIZE)
+        process.rlimit(psutil.RLIMIT_FSIZE, (4 << 20, limits[1]))
+        try:
+            refused(server.put("/v1/tensors/kept", params={"format": format}, content=content), 507)
+        finally:
+            process.rlimit(psutil.RLIMIT_FSIZE, limits)
+        assert server.fetch("kept").tolist() == [0, 1, 2]
+
+
+def test_a_version_1_folder_is_read_and_a_later_one_refused(tmp_path):
+    shutil.copytree(SAMPLE, tmp_path / "data")
+    with Server(tmp_path) as server:
+        assert server.result("ij,j->i", "matrix", "vector")["value"] == [4, 3]
+        assert server.result("ijk->", "cube")["value"] == 12
+    with closing(sqlite3.connect(tmp_path / "data" / "catalog.sqlite")) as catalog:
+        catalog.execute("PRAGMA user_version = 2")
+    assert "format version 2" in subprocess.run(command(tmp_path), capture_output=True, text=True, timeout=120).stderr
+
+
+def test_each_size_limit_is_refused(tmp_path):
+    flags = "--max-body-bytes=500", "--max-upload-bytes=50000", "--max-unpacked-bytes=99000", "--max-operands=2"
+    with Server(tmp_path, *flags, EINPLAN_MAX_STORED_BYTES="60000") as server:
+        assert "--max-body-bytes" in refused(server.run("i" * 500), 413)
+        assert "--max-operands" in refused(server.run("i,i,i", "a", "a", "a"), 422)
+        for content in (bytes(50_001), iter([bytes(30_000)] * 2)):
+            assert "--max-upload-bytes" in refused(server.put("/v1/tensors/a?format=npy", content=content), 413)
+        packed = gzip.compress(b"0 1\n" * 10**5)
+        assert "--max-unpacked-bytes" in refused(server.put("/v1/tensors/a?format=edges", content=packed), 413)
+        server.store("a", np.ones(5000))
+        server.store("a", np.ones(5001))
+        content = file_of(np.ones(5000))[1]
+        assert "--max-stored-bytes" in refused(server.put("/v1/tensors/b?format=npy", content=content), 507)
+        assert "--max-stored-bytes" in refused(server.run("i->i", "a", save_as="b"), 507)
+        server.delete("/v1/tensors/a")
+        server.store("b", np.ones(5000))
