@@ -63,7 +63,8 @@ def _chosen(path: Path, only: list[str]) -> Config | None:
         return config if not only or any(word in path.stem for word in only) else None
     if config.suite not in SUITES:
         raise OptionError(f"{path}: suite must be one of {', '.join(SUITES)}, not {config.suite!r}")
-    cases = tuple(case for case in config.case if case.matches(only))
+    wanted = {case.name for word in only for case in config.named(word)}
+    cases = tuple(case for case in config.case if not only or case.name in wanted)
     return config.model_copy(update={"case": cases}) if cases else None
 
 

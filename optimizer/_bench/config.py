@@ -1,7 +1,6 @@
 """A benchmark's TOML file."""
 
 import tomllib
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -78,9 +77,11 @@ class Case(_Table):
     network: Network | None = None
     options: dict[Literal["semiring", "output", "estimator", "backend", "threads"], str | int] = {}
     workers: PositiveInt | None = None
+    baselines: tuple[Literal["default", "greedy", "reference"], ...] = ("default", "reference")
     peers: tuple[str, ...] | None = None
     peer_path: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] | None = None
     target: PositiveFloat | None = None
+    peer_targets: dict[str, PositiveFloat] = {}
     allowance_us: Annotated[float, Field(ge=0)] = 0.0
     max_seconds: PositiveFloat | None = None
 
@@ -89,9 +90,6 @@ class Case(_Table):
         if bool(self.einsum) + bool(self.patterns) + bool(self.network) != 1:
             raise ValueError("give exactly one of einsum, patterns and network")
         return self
-
-    def matches(self, wanted: list[str]) -> bool:
-        return not wanted or any(self.group == word or fnmatchcase(self.name, f"*{word}*") for word in wanted)
 
 
 class Config(_Table):
@@ -108,6 +106,11 @@ class Config(_Table):
     targets: dict[str, float] = {}
     tensors: dict[str, TensorSpec] = {}
     case: tuple[Case, ...] = ()
+
+    def named(self, word: str) -> list[Case]:
+        """The cases with this name or group; failing that, those whose names contain the word."""
+        exact = [case for case in self.case if word in (case.name, case.group)]
+        return exact or [case for case in self.case if word in case.name]
 
 
 def read_config(path: Path) -> Config:

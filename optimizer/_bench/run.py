@@ -64,5 +64,16 @@ class Run:
                 if (result := self.attempt(worker, case, function, einsum, case.options, *arguments)) is not None:
                     yield case, name, result
 
-    def figure(self, name: str, value: float, *, higher: bool = False, unit: str = "", bound: bool = False) -> None:
-        self.report.figures.append(Figure(name, float(value), higher, unit, self.config.targets.get(name), bound))
+    def figure(
+        self,
+        name: str,
+        value: float,
+        *,
+        higher: bool = False,
+        unit: str = "",
+        bound: bool = False,
+        target: float | None = None,
+    ) -> None:
+        self.report.figures.append(
+            Figure(name, float(value), higher, unit, self.config.targets.get(name, target), bound)
+        )

@@ -85,21 +85,23 @@ class Worker:
                 total += member.memory_info().rss
         return total
 
-    def close(self) -> None:
+    def close(self, grace_seconds: float = 0.0) -> None:
+        """An idle process ends by itself once its pipe is closed, and then releases its libraries' semaphores."""
         if self._process is not None:
             self._find_family()
+            self._pipe.close()
+            self._process.join(grace_seconds)
             for member in self._family:
                 with suppress(psutil.Error):
                     member.kill()
             self._process.join()
-            self._pipe.close()
             self._process = None
 
     def __enter__(self) -> "Worker":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self.close(grace_seconds=1.0)
 
 
 def _serve(pipe: Connection) -> None:

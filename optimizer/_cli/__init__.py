@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from optimizer._cli import bench, queries, serve
+from optimizer._cli import bench, calibrate, queries, serve
 from optimizer._errors import EinplanError
 
 app = typer.Typer(
@@ -15,7 +15,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for command in (queries.plan, queries.run, queries.compare, queries.stats, bench.bench, serve.serve):
+for command in (
+    queries.plan,
+    queries.run,
+    queries.compare,
+    queries.stats,
+    bench.bench,
+    calibrate.calibrate,
+    serve.serve,
+):
     app.command()(command)
 
 

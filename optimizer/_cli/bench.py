@@ -12,7 +12,7 @@ def bench(
         Path | None, Option(exists=True, file_okay=False, help="The real data sets. Without it, synthetic data.")
     ] = None,
     out: Annotated[Path, Option(help="The folder for each config's table, JSON and chart.")] = Path("bench-results"),
-    only: Annotated[str, Option(help="Groups, or parts of cases' names, with commas between.")] = "",
+    only: Annotated[str, Option(help="Cases, groups or parts of names, with commas between.")] = "",
     contenders: Annotated[str, Option(help="Such as cost,default,scipy. `peers` stands for all of a case's.")] = "",
     no_cache: Annotated[bool, Option("--no-cache", help="Plan and compile anew in every workload call.")] = False,
     baseline: Annotated[Path | None, Option(help="An earlier run's folder or JSON. Exit 1 on a regression.")] = None,

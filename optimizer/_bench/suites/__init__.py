@@ -1,10 +1,27 @@
 """The kinds of measurement. A suite is a function that fills in a run's report."""
 
-from optimizer._bench.suites import estimates, networks, planning, regret
+from optimizer._bench.suites import (
+    estimates,
+    first_call,
+    layouts,
+    networks,
+    overhead,
+    planning,
+    regret,
+    scaling,
+    threads,
+    workloads,
+)
 
 SUITES = {
+    "workloads": workloads.measure,
+    "layouts": layouts.measure,
     "estimates": estimates.measure,
     "regret": regret.measure,
     "networks": networks.measure,
     "planning": planning.measure,
+    "overhead": overhead.measure,
+    "first-call": first_call.measure,
+    "threads": threads.measure,
+    "scaling": scaling.measure,
 }

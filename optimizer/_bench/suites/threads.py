@@ -1,0 +1,27 @@
+"""Two threads against one."""
+
+from functools import partial
+from typing import Any
+
+import optimizer
+from optimizer._bench.run import Run
+from optimizer._bench.store import Einsum
+from optimizer._bench.timing import warm
+
+
+def measure(run: Run) -> None:
+    rows = run.report.tables["Threads"] = []
+    for case, name, (one, two) in run.each_query(_time, run.config.timing_seconds):
+        rows.append({"case": name, "1 thread ms": 1e3 * one, "2 threads ms": 1e3 * two, "speed-up": one / two})
+        run.figure(name, one / two, higher=True, target=case.target)
+
+
+def _time(einsum: Einsum, options: dict[str, Any], budget: float) -> list[float]:
+    """In turns, so that a passing disturbance does not fall on one side alone."""
+    calls = [
+        partial(optimizer.einsum, einsum.subscripts, *einsum.tensors(), **options | {"threads": n}) for n in (1, 2)
+    ]
+    for call in calls:
+        call()
+    rounds = [[warm(call, budget / 2) for call in calls] for _ in range(2)]
+    return list(map(min, *rounds))
