@@ -52,4 +52,6 @@ def refusal(schedule: Schedule, limit: float, holdings: Sequence[Holding], cause
     else:
         needed = "it needs more than was predicted"
     detail = f" ({cause})" if cause else ""
-    return MemoryLimitError(f"the einsum does not fit in {format_bytes(limit)}: {needed}{detail}; {ADVICE}")
+    return MemoryLimitError(
+        f"the einsum does not fit in the {format_bytes(limit)} available: {needed}{detail}; {ADVICE}"
+    )
