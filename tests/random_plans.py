@@ -49,7 +49,9 @@ def _random_step(inputs, needed, rng):
         "loops": loops,
         "output": sparse + tail,
         "levels": levels + "d" * len(tail),
-        "kernel": "matmul" if len(inputs) == 2 and all_dense and not sparse and rng.random() < 0.7 else "loops",
+        "kernel": rng.choice(["matmul", "tblis", "loops"])
+        if len(inputs) == 2 and all_dense and not sparse
+        else "loops",
         "assembly": assembly,
         # No room is reserved, so outputs must grow; a long predicted time spreads the step over threads.
         "estimate": {"seconds": float(rng.choice([0, 0.002]))},

@@ -31,6 +31,33 @@ def test_a_large_intermediate_is_streamed_to_its_consumer():
     assert plan.peak_bytes < plan.steps[0].nnz * 12 / 2
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int64", "uint32"])
+@pytest.mark.parametrize(
+    ("subscripts", "axis", "power"),
+    [("ij,jk,il,lk->", None, 2), ("ij,jk,il,lk->i", 1, 2), ("ij,jk,il,lk,im,mk->", None, 3)],
+)
+def test_a_power_of_a_product_is_summed_row_by_row(subscripts, axis, power, dtype):
+    # Hubs give rows that are swept whole, and leaves give rows that are not.
+    left, right = skewed_graph(3001, 40_000).astype(dtype), skewed_graph(3001, 30_000).astype(dtype)
+    left.data = (np.arange(left.nnz) % 5 - 1).astype(dtype)
+    operands = [optimizer.Tensor(left), optimizer.Tensor(right)] * power
+    profile = optimizer.analyze(subscripts, *operands, backend="compiled")
+    product = (left @ right).toarray()
+    assert [step.executor for step in profile.steps] == ["compiled", *["reused"] * (power - 1), "fused"]
+    assert profile.steps[0].nnz == np.count_nonzero(product)
+    np.testing.assert_allclose(profile.result, (product**power).sum(axis, dtype), rtol=1e-4 * ("float" in dtype))
+
+
+def test_tblis_is_chosen_to_spare_a_transposed_copy_and_not_otherwise():
+    pytest.importorskip("pytblis")
+    rng = np.random.default_rng(0)
+    large, small = rng.random((50, 50, 50, 50)), rng.random((50, 50, 3))
+    profile = optimizer.analyze("aebf,fec->abc", large, small, memory_limit_bytes=60e6)
+    assert [step.executor for step in profile.steps] == ["tblis"]
+    np.testing.assert_allclose(profile.result, np.tensordot(large, small, ([3, 1], [0, 1])))
+    assert optimizer.plan("abef,efc->abc", large, small).steps[0].kernel == "matmul"
+
+
 def test_an_intermediate_is_dense_when_nearly_full_and_sparse_when_nearly_empty():
     def middle(nnz):
         matrix = TensorStats((1000, 1000), nnz)

@@ -91,7 +91,7 @@ class Comparison:
         for name, entry in self.schedulers.items():
             lines += ["", f"{name}:" + (f" {entry.error}" if entry.error else "")]
             for step in entry.plan.steps if entry.plan else ():
-                how = "matmul" if step.kernel == "matmul" else "loops " + ",".join(step.loops)
+                how = step.kernel if step.kernel != "loops" else "loops " + ",".join(step.loops)
                 lines.append(f"  {step.formula}   ({how}; {step.format}, {format_count(step.nnz)} nonzeros)")
         agreement = {None: [], True: ["The results agree."], False: ["THE RESULTS DIFFER."]}[self.agree]
         return "\n".join([*lines, "", self.verdict + ".", *agreement])

@@ -11,7 +11,7 @@ from optimizer._plan.explain import explain, format_count, format_seconds, formu
 @dataclass(frozen=True, slots=True)
 class StepProfile:
     formula: str
-    executor: str  # "compiled", "reference", "blas", "reused" or "none"
+    executor: str  # "compiled", "reference", "blas", "tblis", "reused", "fused" (into an earlier step) or "none"
     estimated_nnz: float
     nnz: int
     estimated_flops: float

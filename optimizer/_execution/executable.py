@@ -6,18 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from optimizer._errors import MemoryLimitError
 from optimizer._execution.joining import DenseJoiner, SparseJoiner
+from optimizer._execution.powers import run_power
 from optimizer._execution.progress import Gauge, Portion
 from optimizer._execution.ranges import Box
 from optimizer._execution.sliced import Blocks, Crowded, Source, grid_of
 from optimizer._execution.step_runner import Settings, StepRunner, view_of
 from optimizer._execution.task import Arithmetic, Measured, Recorder, Tally
 from optimizer._machine import ALLOWANCE, Allowance, allowing
+from optimizer._plan.powers import predicted_powers
 from optimizer._plan.schedule import Schedule, blocks_at_once
 from optimizer._query.semirings import OR_AND, SEMIRINGS, working_dtype
 from optimizer._tensors.operand import Operand, View
@@ -44,6 +46,7 @@ class _Group(NamedTuple):
     steps: tuple[int, ...]
     cuts: list[tuple[int, int]]  # each index, with its number of parts
     block_bytes: float
+    power: bool = False  # one kernel can do them all, with no need of blocks
 
 
 class Executable:
@@ -136,7 +139,9 @@ class Executable:
                 result, tally = self._step(number, storages, self._sizes, settings, recorder, done, 1.0)
                 del storages
             elif number == group.steps[-1]:
-                result, tally = self._sliced(group, tensors, settings, recorder, done is not None)
+                fused = self._fused(group.steps, tensors, settings, recorder) if group.power else None
+                result, tally = fused or self._sliced(group, tensors, settings, recorder, done is not None)
+                del fused
             else:
                 continue
             tensors[len(operands) + number] = result
@@ -163,7 +168,7 @@ class Executable:
 
     def _reporting_group(self, number: int) -> _Group | None:
         step = self.schedule.steps[number]
-        if step.kernel != "matmul" or step.estimate.seconds < 2 * _REPORT_SECONDS:
+        if step.kernel == "loops" or step.estimate.seconds < 2 * _REPORT_SECONDS:
             return None
         index = max(step.output or step.loops, key=self._sizes.__getitem__)
         return _Group((number,), [(index, min(int(step.estimate.seconds / _REPORT_SECONDS), 100))], math.inf)
@@ -184,7 +189,7 @@ class Executable:
             settings = settings._replace(gauge=Portion(settings.gauge, self._weights[number]))
         key = None
         if done is not None and runner.structure in self._last_repeat:
-            key = runner.structure, tuple(sorted(zip(runner.depths, map(id, storages), strict=True)))
+            key = runner.identity(storages)
         if done is not None and key in done:
             result, tally, executor = done[key][0], Tally(matches=1), "reused"
         else:
@@ -206,6 +211,28 @@ class Executable:
     def _nonzeros(self, storage: Storage) -> int:
         zero = self.arithmetic.semiring.zero
         return int(np.count_nonzero(storage.values if zero == 0 else storage.values != zero))
+
+    def _fused(
+        self, steps: Sequence[int], tensors: dict[int, Operand], settings: Settings, recorder: Recorder | None
+    ) -> tuple[Operand, Tally] | None:
+        if self.strict or settings.backend == "reference":
+            return None
+        started = perf_counter()
+        reads = [self._runners[number].reads for number in steps[:-1]]
+        inputs: list[list[Any]] = [[_whole(tensors[tensor], view) for tensor, view in each] for each in reads]
+        if recorder:
+            recorder.phases["conversion"] += perf_counter() - started
+        if any([None in storages for storages in inputs]):
+            return None
+        if settings.gauge is not None:
+            settings = settings._replace(gauge=Portion(settings.gauge, self._weights[steps[0]]))
+        ran = run_power({number: self._runners[number] for number in steps}, inputs, self._sizes, settings, recorder)
+        if ran is None:
+            return None
+        for each in reads:
+            for tensor, _ in each:
+                del tensors[tensor]
+        return Operand(ran[0]), ran[1]
 
     def _sliced(
         self,
@@ -234,8 +261,10 @@ class Executable:
                     sources[number, place] = Source(operand, runner.step.inputs[place], view, _whole(operand, view))
         converted = perf_counter()
         boxes = grid_of(group.cuts, self._sizes, list(sources.values()))
+        # TBLIS holds the GIL, so its blocks run one at a time and its own threads work within them.
+        side_by_side = 1 if any([self._runners[number].on_tblis for number in group.steps]) else len(boxes)
         at_once = blocks_at_once(
-            group.block_bytes, allowance.room if allowance else 1e300, min(settings.threads, len(boxes))
+            group.block_bytes, allowance.room if allowance else 1e300, min(settings.threads, side_by_side)
         )
         inner = settings._replace(threads=settings.threads // at_once)
         records: list[tuple[Recorder | None, Tally]] = []
@@ -331,6 +360,10 @@ def _groups_of(schedule: Schedule) -> dict[int, _Group]:
         group = groups.get(slicing.steps[0]) or _Group(slicing.steps, [], slicing.bytes)
         group.cuts.append((slicing.index, slicing.parts))
         groups |= dict.fromkeys(slicing.steps, group)
+    for steps in predicted_powers(schedule) if 0 not in schedule.query.sizes else ():
+        group = groups.get(steps[0], _Group(steps, [], 0.0))
+        if group.steps == steps and all(groups.get(number, group) is group for number in steps):
+            groups |= dict.fromkeys(steps, group._replace(power=True))
     return groups
 
 

@@ -6,6 +6,7 @@ from optimizer._execution.kernels.spec import Form, specify
 from optimizer._execution.task import Arithmetic
 from optimizer._formats import sparse_depth
 from optimizer._plan.explain import tensor_name
+from optimizer._plan.powers import predicted_powers
 from optimizer._plan.schedule import Schedule
 
 _TYPICAL_ENTRIES = 1 << 20
@@ -13,7 +14,8 @@ _TYPICAL_ENTRIES = 1 << 20
 
 def loops_of(schedule: Schedule, number: int, arithmetic: Arithmetic) -> list[str]:
     step, query = schedule.steps[number], schedule.query
-    if step.kernel == "matmul" or not step.loops:
+    power = next((steps for steps in predicted_powers(schedule) if number in steps), (number,))
+    if step.kernel != "loops" or not step.loops or number != power[0]:
         return []
     forms = []
     for access in step.inputs:
@@ -21,6 +23,8 @@ def loops_of(schedule: Schedule, number: int, arithmetic: Arithmetic) -> list[st
         levels = tuple(None if level == "d" else ("int32", "int32") for level in access.levels[:depth])
         forms.append(Form(levels, depth < len(access.levels), True, False))
     spec, sources = specify(step, forms, range(len(forms)), query.sizes, _TYPICAL_ENTRIES, arithmetic)
+    if len(power) > 1:
+        spec = spec.raised(len(power) - 1, tuple(map(step.loops.index, schedule.steps[power[-1]].output)))
     names = {f"x{depth}": query.labels[index] for depth, index in enumerate(step.loops)}
     names |= {f"a{factor}": tensor_name(schedule, step.inputs[source].tensor) for factor, source in enumerate(sources)}
     return listing(lower(spec).function, names)

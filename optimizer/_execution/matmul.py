@@ -21,7 +21,7 @@ _SMALL_PRODUCT = 1 << 18
 _SMALL_COPY = 1 << 16
 _WORTH_THREADS = 1 << 21
 # A slice of more multiply-adds than this would hold an interrupt back.
-_LONGEST_SLICE = 4e9
+LONGEST_SLICE = 4e9
 
 
 def run_matmul(step: Step, storages: Sequence[Storage], sizes: Sequence[int], threads: int) -> tuple[Storage, Tally]:
@@ -86,7 +86,7 @@ def _multiply(left: Array, right: Array, out: Array) -> None:
 
 
 def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> None:
-    parts = threads * math.ceil(out.size * left.shape[-1] / threads / _LONGEST_SLICE)
+    parts = threads * math.ceil(out.size * left.shape[-1] / threads / LONGEST_SLICE)
     # Batches share nothing. Otherwise the longer side is cut, since each slice packs the other again.
     axis = max(range(out.ndim), key=lambda a: (a < out.ndim - 2 and out.shape[a] >= 4 * parts, out.shape[a]))
 

@@ -13,6 +13,8 @@ from optimizer._execution.matmul import run_matmul
 from optimizer._execution.progress import Gauge
 from optimizer._execution.reference import run_reference
 from optimizer._execution.task import Arithmetic, Recorder, Tally
+from optimizer._execution.tblis import run_tblis
+from optimizer._plan.matmul import suits_tblis
 from optimizer._plan.schedule import Access, Step
 from optimizer._tensors.operand import View
 from optimizer._tensors.storage import Storage, empty
@@ -39,14 +41,20 @@ class StepRunner:
         self.reads = [(access.tensor, view) for access, view in zip(step.inputs, views, strict=True)]
         self.arithmetic = arithmetic
         self.depths = [tuple(map(step.loops.index, access.order)) for access in step.inputs]
-        # Steps of one structure that are given the same storages compute the same thing.
         self.structure = tuple(sorted(self.depths)), tuple(map(step.loops.index, step.output)), step.levels
         self._has_work = has_work
         # LLVM's long double is not NumPy's on every platform.
         self._compilable = bool(step.loops) and arithmetic.dtype.char not in "gG"
+        self.on_tblis = step.kernel == "tblis" and suits_tblis(
+            step.inputs[0].order, step.inputs[1].order, step.output, arithmetic.dtype
+        )
         self._launches: dict[Hashable, Launch] = {}
         self._reference_calls = 0.0
         self._lock = threading.Lock()
+
+    def identity(self, storages: Sequence[Storage]) -> Hashable:
+        """Equal for two steps that compute the same thing, as long as the storages live."""
+        return self.structure, tuple(sorted(zip(self.depths, map(id, storages), strict=True)))
 
     def run(
         self,
@@ -65,24 +73,49 @@ class StepRunner:
                 Tally(),
                 "none",
             )
-        if step.kernel == "matmul":
+        if self.on_tblis and settings.backend != "reference":
+            return *run_tblis(step, storages, sizes, settings.threads), "tblis"
+        if step.kernel != "loops":
             return *run_matmul(step, storages, sizes, settings.threads), "blas"
         if settings.backend != "reference" and self._compilable:
-            bindings: list[Any] = [storage.binding or bind(storage) for storage in storages]
-            loop_sizes = [sizes[index] for index in step.loops]
-            key = tuple([binding.form for binding in bindings]), tuple(map(storages.index, storages)), loop_sizes[-1]
-            launch = self._launches.get(key) or self._prepare(key, storages, sizes, settings, recorder)
-            if launch is not None:
-                return *launch.run(storages, bindings, loop_sizes, settings.threads, share, settings.gauge), "compiled"
+            if (ran := self.run_compiled(storages, sizes, settings, recorder, share)) is not None:
+                return *ran, "compiled"
             self._reference_calls += share
         return *run_reference(step, storages, sizes, self.arithmetic, settings.gauge), "reference"
 
+    def run_compiled(
+        self,
+        storages: Sequence[Storage],
+        sizes: Sequence[int],
+        settings: Settings,
+        recorder: Recorder | None,
+        share: float = 1.0,
+        summing: Step | None = None,
+    ) -> tuple[Storage, Tally] | None:
+        """None if compiling would not pay yet. The kernel also does `summing`, a step over copies of its output."""
+        bindings: list[Any] = [storage.binding or bind(storage) for storage in storages]
+        loop_sizes = [sizes[index] for index in self.step.loops]
+        forms = tuple([binding.form for binding in bindings])
+        key = forms, tuple(map(storages.index, storages)), loop_sizes[-1], summing is None
+        launch = self._launches.get(key) or self._prepare(key, storages, sizes, settings, recorder, summing)
+        if launch is None:
+            return None
+        return launch.run(storages, bindings, loop_sizes, settings.threads, share, settings.gauge)
+
     def _prepare(
-        self, key: Any, storages: Sequence[Storage], sizes: Sequence[int], settings: Settings, recorder: Recorder | None
+        self,
+        key: Any,
+        storages: Sequence[Storage],
+        sizes: Sequence[int],
+        settings: Settings,
+        recorder: Recorder | None,
+        summing: Step | None,
     ) -> Launch | None:
         estimate = self.step.estimate
         entries = sum(len(storage.values) for storage in storages if storage.tree)
         spec, sources = specify(self.step, key[0], key[1], sizes, entries, self.arithmetic)
+        if summing is not None:
+            spec = spec.raised(len(summing.inputs), tuple(map(self.step.loops.index, summing.output)))
         with self._lock:
             if key in self._launches:
                 return self._launches[key]

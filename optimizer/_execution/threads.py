@@ -1,4 +1,4 @@
-"""The one pool that runs slices, and the limit that keeps BLAS from competing with it."""
+"""The one pool that runs slices, and the limits that keep BLAS and OpenMP from competing with it."""
 
 import os
 import threading
@@ -15,10 +15,12 @@ MOST_THREADS = 256
 
 class _Shared:
     def __init__(self) -> None:
-        self.reset()
+        self.reset(forked=False)
 
-    def reset(self) -> None:
+    def reset(self, forked: bool = True) -> None:
         """A forked child inherits neither threads nor the right to any lock."""
+        self.forked = forked
+        self.openmp_lock = threading.Lock()
         self.pool = ThreadPoolExecutor(MOST_THREADS, "einplan")
         self.lock = threading.Lock()
         self.blas_users = 0
@@ -56,6 +58,13 @@ def run_each(work: Callable[[Item], Result], items: Sequence[Item], threads: int
             if not future.cancel():
                 future.result()
     return results
+
+
+@contextmanager
+def openmp_threads(wanted: int) -> Iterator[int]:
+    """One user at a time gets OpenMP's threads. In a forked child they are gone, and asking for them hangs."""
+    with _shared.openmp_lock:
+        yield 1 if _shared.forked else wanted
 
 
 @cache

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from optimizer._formats import describe
 from optimizer._machine import format_bytes
+from optimizer._plan.powers import predicted_powers
 from optimizer._plan.schedule import Access, Schedule, Step
 from optimizer._query.semirings import SEMIRINGS
 
@@ -19,9 +20,10 @@ def explain(schedule: Schedule, timings: bool = True, notes: Sequence[Sequence[s
         f"{query}  ({schedule.dtype}, {schedule.scheduler} scheduler, {schedule.estimator} estimator)",
         "predicted: " + ", ".join(totals + [format_seconds(schedule.seconds)] * timings),
     ]
+    powers = predicted_powers(schedule)
     for number in range(len(schedule.steps)):
         lines += ["", f"step {number}: {formula(schedule, number)}"]
-        details = [*_details(schedule, number, timings), *(notes[number] if notes else ())]
+        details = [*_details(schedule, number, powers, timings), *(notes[number] if notes else ())]
         lines += ["  " + line for line in details]
     if schedule.rejected and timings:
         lines += ["", "rejected:"]
@@ -60,16 +62,20 @@ def outline(schedule: Schedule) -> str:
 
 
 def _method(schedule: Schedule, step: Step) -> str:
-    return "matmul" if step.kernel == "matmul" else f"loops {_labels(schedule, step.loops) or 'none'}"
+    return step.kernel if step.kernel != "loops" else f"loops {_labels(schedule, step.loops) or 'none'}"
 
 
-def _details(schedule: Schedule, number: int, timings: bool) -> Iterable[str]:
+def _details(schedule: Schedule, number: int, powers: Sequence[tuple[int, ...]], timings: bool) -> Iterable[str]:
     step = schedule.steps[number]
     estimate = step.estimate
     yield f"kernel    {_method(schedule, step)}"
     yield "inputs    " + ", ".join(_input(schedule, access) for access in step.inputs)
     yield f"output    {describe(step.levels)}" + (f" by {step.assembly}" if step.assembly != "dense" else "")
-    if cuts := [slicing for slicing in schedule.slicings if number in slicing.steps]:
+    cuts = [slicing for slicing in schedule.slicings if number in slicing.steps]
+    fused = next((steps for steps in powers if number in steps and all(cut.steps == steps for cut in cuts)), None)
+    if fused:
+        yield f"fused     steps {', '.join(map(str, fused))} are one kernel, which holds one row at a time"
+    if cuts:
         grid = " by ".join(f"{cut.parts} along {schedule.query.labels[cut.index]}" for cut in cuts)
         steps = cuts[0].steps
         together = (

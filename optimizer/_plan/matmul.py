@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
 from typing import NamedTuple
+
+import numpy as np
 
 from optimizer._query.query import Indices
 
 # Leaving an operand in place is worth extra batches only if each matrix keeps this many rows.
 _FEWEST_ROWS = 24
+_MOST_TBLIS_INDICES = 52
 
 
 class Side(NamedTuple):
@@ -35,6 +40,21 @@ def as_matmul(left: Indices, right: Indices, kept: Sequence[int], sizes: Sequenc
     shared = tuple([x for x in larger if x in left and x in right and x in kept])
     one, other = _side(left, right, inner, kept, sizes), _side(right, left, inner, kept, sizes)
     return Matmul((*shared, *one.outer, *other.outer), inner, one, other)
+
+
+def suits_tblis(left: Indices, right: Indices, kept: Sequence[int], dtype: np.dtype) -> bool:
+    """Whether TBLIS is installed and takes this pair: it has one-letter labels, and sums only shared indices."""
+    return (
+        dtype.char in "fdFD"
+        and len({*left, *right}) <= _MOST_TBLIS_INDICES
+        and set(left).symmetric_difference(right) <= set(kept)
+        and _has_tblis()
+    )
+
+
+@cache
+def _has_tblis() -> bool:
+    return find_spec("pytblis") is not None
 
 
 def _side(order: Indices, partner: Indices, inner: Indices, kept: Sequence[int], sizes: Sequence[int]) -> Side:

@@ -6,7 +6,8 @@ from typing import Literal
 from optimizer._formats import sparse_depth
 from optimizer._query.query import Indices, Query
 
-Kernel = Literal["loops", "matmul"]
+# A "tblis" step runs as "matmul" where TBLIS is not installed.
+Kernel = Literal["loops", "matmul", "tblis"]
 # How a step builds its output:
 #   dense      adds into a full array
 #   pattern    writes values under the entries of one sparse input, whose tree it shares

@@ -94,9 +94,9 @@ def _check_step(step: Step, schedule: Schedule, where: str) -> None:
     _require(len(step.output) <= 64, f"{where}: the output has over 64 axes")
     held = {index for access in step.inputs for index in access.sparse_part}
     sparse, depth = step.sparse_part, len(step.sparse_part)
-    if step.kernel == "matmul":
+    if step.kernel != "loops":
         fits = len(step.inputs) == 2 and not held and not sparse and schedule.semiring == PLUS_TIMES.name
-        _require(fits, f"{where}: matmul takes two dense inputs to a dense output, in plus_times")
+        _require(fits, f"{where}: {step.kernel} takes two dense inputs to a dense output, in plus_times")
     else:
         _require(len(step.loops) <= MOST_LOOPS, f"{where} has over {MOST_LOOPS} loops")
     if any(access.conversion == "nonzeros" for access in step.inputs):

@@ -33,6 +33,17 @@ class Candidate:
         self._tuples = problem.tuples.setdefault(self._relations, {0: 1.0})
         self._aggregate: Relation | None = None
 
+    @property
+    def is_row_power(self) -> bool:
+        """Whether it only multiplies copies of one product, and sums over the last level of that."""
+        first = self.inputs[0]
+        return (
+            first.saving > 0
+            and len(self.inputs) > 1
+            and not self.kept >> first.order[-1] & 1
+            and all([node.signature == first.signature and node.order == first.order for node in self.inputs])
+        )
+
     def tuples(self, prefix: int) -> float:
         """The values of the indices in `prefix` for which every sparse input has an entry."""
         found = self._tuples.get(prefix)

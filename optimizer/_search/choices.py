@@ -4,8 +4,9 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 
 from optimizer._formats import is_addressable, sparse_levels
+from optimizer._plan.matmul import suits_tblis
 from optimizer._plan.nest import MOST_LOOPS
-from optimizer._plan.schedule import Assembly
+from optimizer._plan.schedule import Assembly, Kernel
 from optimizer._query.query import Indices, members
 from optimizer._query.semirings import PLUS_TIMES
 from optimizer._search.candidate import Candidate
@@ -71,8 +72,13 @@ class Chooser:
                     continue
                 result = candidate.result(nest.readings, order, output, levels, assembly)
                 seconds = nest.seconds(result, assembly) * risk + fixed + self._aftermath(candidate, result)
+                if result.signature is not None:
+                    result.saving = nest.saving(result, assembly)
+                if assembly == "dense" and order == inputs[0].order and candidate.is_row_power:
+                    size = stored_bytes(problem.dtype.itemsize, inputs[0])
+                    seconds = self._aftermath(candidate, result) - inputs[0].saving - crowding_seconds(problem, size)
                 problem.work += 3
-                cheapest = min(cheapest, seconds)
+                cheapest = min(cheapest, abs(seconds))
                 yield Choice(seconds, inputs, nest.readings, order, "loops", assembly, result, nest)
 
     def _matmuls(self, candidate: Candidate) -> Iterator[Choice]:
@@ -81,10 +87,16 @@ class Chooser:
             readings = tuple([Reading(node.order, node.levels) for node in candidate.inputs])
             loops = (*cost.output, *members(candidate.mask & ~candidate.kept))
             result = candidate.result(readings, loops, cost.output, "d" * len(cost.output), "dense")
-            seconds = cost.seconds + self._aftermath(candidate, result)
+            kernel: Kernel = "matmul"
+            seconds = cost.seconds + crowding_seconds(self.problem, cost.copied_bytes)
+            if cost.tblis_seconds < seconds and suits_tblis(
+                inputs[0].order, inputs[1].order, cost.output, self.problem.dtype
+            ):
+                kernel, seconds = "tblis", cost.tblis_seconds
+            seconds += self._aftermath(candidate, result)
             if inputs is not candidate.inputs:
                 readings = readings[::-1]
-            yield Choice(seconds, inputs, readings, loops, "matmul", "dense", result, cost)
+            yield Choice(seconds, inputs, readings, loops, kernel, "dense", result, cost)
 
     def _aftermath(self, candidate: Candidate, result: Node) -> float:
         problem = self.problem

@@ -1,4 +1,4 @@
-"""The seconds that a contraction of two dense tensors takes as a batched matrix product."""
+"""The seconds that a contraction of two dense tensors takes as a batched matrix product, or on TBLIS."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,9 @@ from optimizer._search.problem import Node, Problem
 _WITHOUT_BLAS = 25
 # A matrix with fewer rows or columns than this does not fill BLAS's register tiles.
 _NARROW = 10
+# TBLIS multiplies this much slower than BLAS, and its threads go on spinning for about this long.
+_TBLIS_SLOWDOWN = 1.5
+_TBLIS_CALL = 2e-3
 
 
 class MatmulCost(NamedTuple):
@@ -17,6 +20,7 @@ class MatmulCost(NamedTuple):
     operations: float
     output: Indices
     copied_bytes: float
+    tblis_seconds: float  # TBLIS gathers the same elements, but into buffers that stay in cache
 
     def flops(self, output: Indices) -> float:
         return self.operations
@@ -41,10 +45,15 @@ def matmul_cost(problem: Problem, left: Node, right: Node, kept: int) -> MatmulC
     )
     moved = (left.stored + right.stored + cells[kept]) * itemsize
     if inner == 1:
-        serial = moved * constants.gemm_byte + products * constants.value
+        multiplying = products * constants.value
     else:
         narrowness = 1 + _NARROW / min(rows, columns, inner) if min(rows, columns) > 1 else 1
-        serial = 2 * products * per_flop * narrowness + moved * constants.gemm_byte + batches * constants.gemm_call
-    serial += (cells[kept] + copied) * itemsize * constants.fresh_byte + copied * itemsize * constants.copy / 8
-    parallel = serial / (1 + (problem.request.threads - 1) * 0.9) + constants.dispatch
-    return MatmulCost(constants.step * 0.7 + min(serial, parallel), flops, form.output, copied * itemsize)
+        multiplying = 2 * products * per_flop * narrowness + batches * constants.gemm_call
+    moving = moved * constants.gemm_byte + (cells[kept] * constants.fresh_byte + copied * constants.copy / 8) * itemsize
+
+    def on_threads(serial: float) -> float:
+        return min(serial, serial / (1 + (problem.request.threads - 1) * 0.9) + constants.dispatch)
+
+    on_blas = on_threads(multiplying + moving + copied * itemsize * constants.fresh_byte)
+    on_tblis = _TBLIS_CALL + on_threads(multiplying * _TBLIS_SLOWDOWN + moving)
+    return MatmulCost(constants.step * 0.7 + on_blas, flops, form.output, copied * itemsize, on_tblis)

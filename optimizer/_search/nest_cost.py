@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from optimizer._formats import is_addressable
 from optimizer._plan.nest import GALLOP_RATIO, fits_lanes, operations
+from optimizer._plan.powers import SWEEP_RATIO, can_raise
 from optimizer._plan.schedule import Assembly
 from optimizer._query.query import Indices
 from optimizer._search.candidate import Candidate
@@ -200,6 +201,22 @@ class NestCost:
         elif not disjoint:
             joining = size * (constants.fresh_byte + constants.gemm_byte) * problem.request.threads
         return overhead + self._parallel(serial, constants.dispatch + joining) + after
+
+    def saving(self, result: Node, assembly: Assembly) -> float:
+        """How much quicker the kernel is if it sums a power of each row in place of storing the row."""
+        problem, constants = self.problem, self.problem.constants
+        if (
+            assembly != "workspace"
+            or len(result.order) < 2
+            or not can_raise(problem.request.semiring.name, problem.dtype)
+        ):
+            return 0.0
+        terms, size = self.iterations[self.depth_of[result.order[-1]] + 1], problem.cells[1 << result.order[-1]]
+        drained = min(terms, self.tuples[len(result.order) - 1] * size / SWEEP_RATIO)
+        scattering = (terms + drained) * (constants.touch / 3 + self._line_seconds(size * problem.dtype.itemsize) / 2)
+        overhead = constants.step + constants.factor * len(self.candidate.inputs)
+        raised = overhead + self._parallel(self.serial + scattering, constants.dispatch)
+        return max(self.seconds(result, assembly) - raised, 0.0)
 
     def _parallel(self, serial: float, overhead: float) -> float:
         threads = min(self.problem.request.threads, self.tuples[1] if self.loops else 1)

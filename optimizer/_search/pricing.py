@@ -34,7 +34,7 @@ def price(problem: Problem, steps: Sequence[Step], estimator: str) -> Schedule:
     nodes = list(problem.leaves)
     nonzeros = _Nonzeros(problem, problem.estimator, [node.relation for node in nodes])
     done: set[Hashable] = set()  # the steps and conversions that need not be done twice
-    priced = []
+    priced: list[Step] = []
     seconds = 0.0
     for step in steps:
         candidate = Candidate(problem, [nodes[access.tensor] for access in step.inputs], mask_of(step.output))
@@ -42,6 +42,12 @@ def price(problem: Problem, steps: Sequence[Step], estimator: str) -> Schedule:
         if result.signature is not None and result.signature in done:
             estimate = Estimate(stored=estimate.stored)
         done.add(result.signature)
+        if step.assembly == "dense" and step.loops == candidate.inputs[0].order and candidate.is_row_power:
+            first = min(access.tensor for access in step.inputs) - len(problem.leaves)
+            if (whole := priced[first].estimate).seconds > (saving := candidate.inputs[0].saving):
+                priced[first] = replace(priced[first], estimate=replace(whole, seconds=whole.seconds - saving))
+                seconds -= saving
+                estimate = replace(estimate, seconds=0.0)
         converting = 0.0
         for node, reading in zip(candidate.inputs, readings, strict=True):
             conversion = node.summary or node, tuple(map(reading.order.index, node.axes))
@@ -73,15 +79,18 @@ def price(problem: Problem, steps: Sequence[Step], estimator: str) -> Schedule:
 def _price_step(candidate: Candidate, step: Step) -> tuple[Sequence[Reading], Node, Estimate]:
     problem = candidate.problem
     readings: Sequence[Reading]
-    if step.kernel == "matmul":
+    if step.kernel != "loops":
         readings = [Reading(node.order, node.levels) for node in candidate.inputs]
         result = candidate.result(readings, step.loops, step.output, step.levels, step.assembly)
         cost = matmul_cost(problem, candidate.inputs[0], candidate.inputs[1], candidate.kept)
-        estimate = Estimate(flops=cost.operations, seconds=cost.seconds, reference_seconds=cost.seconds)
+        seconds = cost.tblis_seconds if step.kernel == "tblis" else cost.seconds
+        estimate = Estimate(flops=cost.operations, seconds=seconds, reference_seconds=cost.seconds)
     else:
         nest = NestCost(candidate, step.loops, [access.order for access in step.inputs])
         readings = nest.readings
         result = candidate.result(readings, step.loops, step.output, step.levels, step.assembly)
+        if result.signature is not None:
+            result.saving = nest.saving(result, step.assembly)
         estimate = Estimate(
             flops=nest.flops(step.output),
             seconds=nest.seconds(result, step.assembly),

@@ -54,6 +54,7 @@ class Node:
     depth: int = 0
     sparse_mask: int = 0
     weight: float = 1.0  # the share of a conversion's cost that one call bears
+    saving: float = 0.0  # the seconds spared if only a power of it is summed, so that it is never stored
 
     def __post_init__(self) -> None:
         self.mask = mask_of(self.order)

@@ -10,6 +10,7 @@ from optimizer._execution.kernels.ir import FLAG, INDEX, Type, type_of
 
 _INDEX_OPS = {"+": "add", "-": "sub", "*": "mul", "/": "udiv", "&": "and", "|": "or", "^": "xor", ">>": "lshr"}
 _PREDICATES = {"<": "slt", "<=": "sle", "==": "eq", "!=": "ne"}
+_FLOAT_PREDICATES = {"==": "oeq", "!=": "une"}
 _INTEGER_OPS = {"add": "add", "multiply": "mul", "logical_or": "or", "logical_and": "and"}
 # Sums may be reordered and fused. Inf and NaN keep their meaning.
 _FLOAT_FLAGS = "reassoc contract nsz"
@@ -172,7 +173,9 @@ class _Emitter:
                 # Positions and coordinates are never negative.
                 return loaded if buffer.holds_values or kind == "i64" else self._value(f"zext {kind} {loaded} to i64")
             case ir.Binary(op, left, right) if op in _PREDICATES:
-                return self._value(f"icmp {_PREDICATES[op]} i64 {self._expr(left)}, {self._expr(right)}")
+                type_ = type_of(left)
+                test = f"fcmp {_FLOAT_PREDICATES[op]}" if _kind(type_) == "f" else f"icmp {_PREDICATES[op]}"
+                return self._value(f"{test} {_llvm(type_)} {self._expr(left)}, {self._expr(right)}")
             case ir.Binary(op, left, right):
                 type_ = type_of(expr)
                 return self._arithmetic(op, self._spread(left, type_), self._spread(right, type_), type_)

@@ -13,6 +13,7 @@ from optimizer._execution.kernels.frame import Frame, Scratch
 from optimizer._execution.kernels.intersect import STEPS
 from optimizer._execution.kernels.ir import Binary, Const, Convert, Count, Expr, Function, Load, Reduce, Type, type_of
 from optimizer._execution.kernels.outputs import OUTPUTS
+from optimizer._execution.kernels.row_power import RowPower
 from optimizer._execution.kernels.spec import Spec
 from optimizer._execution.kernels.traversal import Traversal
 from optimizer._plan.nest import operations
@@ -45,7 +46,7 @@ class _Lowering:
         self.code = frame.code
         self.add, self.multiply = frame.semiring.add.__name__, frame.semiring.multiply.__name__
         self.last = spec.loops - 1 - (frame.lane is not None)
-        self.output_depth = max((loop for loop in spec.output if loop != frame.lane), default=-1)
+        self.output_depth = max((loop for loop in spec.row or spec.output if loop != frame.lane), default=-1)
         self.bound_at = [max((loop for loop in f.loops if loop != frame.lane), default=-1) for f in spec.factors]
         wide = [frame.lane in factor.loops for factor in spec.factors]
         self.deepest_wide = max((depth for depth, w in zip(self.bound_at, wide, strict=True) if w), default=-1)
@@ -61,11 +62,11 @@ class _Lowering:
         self.counted = (
             self.last if only_ones and self.last > self.output_depth and frame.semiring.add is np.add else None
         )
-        self.output = OUTPUTS[spec.assembly](frame)
+        self.output = RowPower(frame) if spec.row else OUTPUTS[spec.assembly](frame)
         self.traversal = Traversal(frame, self.counted)
         if self.counted not in self.traversal.sparse_loops:
             self.counted = None
-        self.vectorises = False
+        self.vectorises = bool(spec.row)
 
     def run(self) -> Lowered:
         frame, spec, traversal = self.frame, self.spec, self.traversal
@@ -171,7 +172,8 @@ class _Lowering:
         if depth in self.traversal.sparse_loops or (
             depth == self.output_depth and depth in self.spec.output[: self.spec.sparse_depth]
         ):
-            return "unroll" if self.spec.assembly == "workspace" and depth == self.output_depth else ""
+            scatters = self.spec.assembly == "workspace" or self.spec.row
+            return "unroll" if scatters and depth == self.output_depth else ""
         self.vectorises = True
         return "vectorise"
 

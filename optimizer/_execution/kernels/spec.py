@@ -41,6 +41,15 @@ class Spec(NamedTuple):
     counts_rows: bool  # the output is CSR, so a row is recorded as its length alone
     index_type: str
     arithmetic: Arithmetic
+    # If `row` is not empty, the product is summed to these loops, raised to `power`, and only then summed to `output`.
+    row: tuple[int, ...] = ()
+    power: int = 1
+
+    def raised(self, power: int, output: tuple[int, ...]) -> "Spec":
+        """The kernel that sums a power of this one's output, which it never stores."""
+        return self._replace(
+            output=output, sparse_depth=0, assembly="dense", counts_rows=False, row=self.output, power=power
+        )
 
 
 def form_of(storage: Storage) -> Form:

@@ -1,0 +1,55 @@
+"""Lowering of a sum over a power of a product, such as the squared norm of A·B, one row of the product at a time."""
+
+from optimizer._execution.kernels.frame import Frame
+from optimizer._execution.kernels.ir import INDEX, Binary, Buffer, Convert, Count, Expr, Var
+from optimizer._execution.kernels.outputs import Output
+from optimizer._plan.powers import SWEEP_RATIO
+
+
+class RowPower(Output):
+    """Terms are added into a dense row, which is then read and cleared in one pass.
+
+    Nothing marks the cells that were reached: a cell that is met again has been cleared, and adds zero.
+    """
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame)
+        code = self.code
+        self.writes_once = False
+        self.axis, self.row_depth = self.spec.row[-1], len(self.spec.row) - 2
+        self.sums = frame.allocate(Buffer("row", frame.dtype, True), "axis", self.axis, zeroed=True)
+        self.reached = frame.allocate(Buffer("reached", "int32"), "axis", self.axis)
+        self.entries, self.terms = code.let("entries", 0), code.let("terms", 0)
+        # `reached` is a ring. It wraps only in a row with so many terms that the whole row is swept.
+        self.ring = code.let("ring", 0)
+        with code.repeat((self.ring + 1) * SWEEP_RATIO < frame.sizes[self.axis]):
+            code.set(self.ring, self.ring * 2 + 1)
+
+    def write(self, value: Expr) -> None:
+        code, coordinate = self.code, self.frame.coordinates[self.axis]
+        code.set(self.sums[coordinate], self._add(self.sums[coordinate], value))
+        code.set(self.reached[self.terms & self.ring], coordinate)
+        code.set(self.terms, self.terms + 1)
+
+    def leave(self, depth: int) -> None:
+        code, frame = self.code, self.frame
+        if depth == self.row_depth:
+            size, total = frame.sizes[self.axis], code.let("total", frame.constant(0))
+            with code.when(size <= self.terms * SWEEP_RATIO), code.loop("cell", 0, size, "vectorise") as cell:
+                self._drain(cell, total)
+            with code.when(self.terms * SWEEP_RATIO < size), code.loop("term", 0, self.terms, "unroll") as term:
+                self._drain(code.let("cell", self.reached[term]), total)
+            self._accumulate(None, total)
+            code.set(self.terms, 0)
+        if depth == -1:
+            code.emit(Count(frame.flops, self.entries * self.spec.power))
+            code.set(frame.matches, self.entries)
+
+    def _drain(self, cell: Var, total: Var) -> None:
+        code, zero = self.code, self.frame.constant(0)
+        power: Expr = (value := code.let("value", self.sums[cell]))
+        for _ in range(self.spec.power - 1):
+            power = Binary("multiply", power, value)
+        code.set(total, self._add(total, power))
+        code.set(self.sums[cell], zero)
+        code.emit(Count(self.entries, Convert(value.differs(zero), INDEX)))
