@@ -44,7 +44,8 @@ def predict(name: str, case: Case, einsums: list[Einsum]) -> float:
 def prepare(name: str, case: Case, einsums: list[Einsum], cache: bool) -> bool:
     """Put the operands in the contender's format. False if it has no way to run the case."""
     if name in OURS:
-        options = _options(name, case) | {"cache": cache} | ({"client": _client(case.workers)} if case.workers else {})
+        options = _options(name, case)
+        options.update(cache=cache, client=_client(case.workers) if case.workers else None)
         calls = [partial(optimizer.einsum, einsum.subscripts, *einsum.tensors(), **options) for einsum in einsums]
         _prepared[:] = map(Prepared, calls)
     elif case.options.get("semiring", "plus_times") == "plus_times":

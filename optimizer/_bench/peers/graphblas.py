@@ -54,7 +54,8 @@ def _trace(left: list[Any], right: list[Any] | None) -> Prepared:
 
 def _masked(idiom: Masked) -> Prepared:
     weighted = not is_all_ones(idiom.mask)
-    mask, left, right, values = (None if array is None else _convert(array) for array in idiom)
+    mask, left, right = map(_convert, (idiom.mask, idiom.left, idiom.right))
+    values = None if idiom.values is None else _convert(idiom.values)
 
     def call() -> Any:
         scores = (left @ right.T).new(mask=mask.S)

@@ -18,9 +18,8 @@ def measure(run: Run) -> None:
 
 def _time(einsum: Einsum, options: dict[str, Any], budget: float) -> list[float]:
     """In turns, so that a passing disturbance does not fall on one side alone."""
-    calls = [
-        partial(optimizer.einsum, einsum.subscripts, *einsum.tensors(), **options | {"threads": n}) for n in (1, 2)
-    ]
+    einsum_call = partial(optimizer.einsum, einsum.subscripts, *einsum.tensors(), **options)
+    calls = [partial(einsum_call, threads=threads) for threads in (1, 2)]
     for call in calls:
         call()
     rounds = [[warm(call, budget / 2) for call in calls] for _ in range(2)]
