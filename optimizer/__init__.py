@@ -3,28 +3,75 @@
 The names listed here are the public interface. Modules whose names start with an underscore are private.
 """
 
-from optimizer._api.compare import Comparison, compare
-from optimizer._api.einsum import analyze, einsum
-from optimizer._api.plan import Plan, plan
+import typing as _typing
+
+from optimizer._api.compare import Comparison
+from optimizer._api.plan import Plan
 from optimizer._api.profile import Profile
 from optimizer._api.tensor import Tensor, stats
 from optimizer._errors import EinplanError
-from optimizer._files import load, load_operands, save
+from optimizer._files import load, save
+from optimizer._programs.entry import analyze, compare, compute, einsum, load_operands, plan
+from optimizer._programs.lazy import (
+    abs,
+    any,
+    exp,
+    lazy,
+    log,
+    matmul,
+    max,
+    maximum,
+    min,
+    minimum,
+    permute_dims,
+    sqrt,
+    sum,
+    tensordot,
+)
 from optimizer._statistics.tensor_stats import TensorStats
+
+if _typing.TYPE_CHECKING:
+    from optimizer._interop import PathOptimizer
+else:
+
+    def __getattr__(name: str) -> type:
+        # Its base class is opt_einsum's, which most users need not wait for.
+        if name != "PathOptimizer":
+            raise AttributeError(f"module 'optimizer' has no attribute {name!r}")
+        from optimizer._interop import PathOptimizer
+
+        return PathOptimizer
+
 
 __all__ = [
     "Comparison",
     "EinplanError",
+    "PathOptimizer",
     "Plan",
     "Profile",
     "Tensor",
     "TensorStats",
+    "abs",
     "analyze",
+    "any",
     "compare",
+    "compute",
     "einsum",
+    "exp",
+    "lazy",
     "load",
     "load_operands",
+    "log",
+    "matmul",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "permute_dims",
     "plan",
     "save",
+    "sqrt",
     "stats",
+    "sum",
+    "tensordot",
 ]

@@ -3,7 +3,7 @@
 import json
 import statistics
 import tracemalloc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -14,7 +14,7 @@ import scipy.sparse
 from optimizer._api.plan import Plan, plan
 from optimizer._api.profile import Profile
 from optimizer._api.tensor import Tensor
-from optimizer._errors import MemoryLimitError, PlanError
+from optimizer._errors import MemoryLimitError, OptionError, PlanError
 from optimizer._fibres import pack
 from optimizer._machine import format_bytes
 from optimizer._plan.explain import format_count, format_seconds
@@ -24,6 +24,8 @@ from optimizer._statistics.tensor_stats import TensorStats
 # Timed runs are repeated until they add up to this long.
 _TIMING_SECONDS = 0.3
 _MOST_REPEATS = 25
+# Makes a plan from operands and options.
+Planner = Callable[[Sequence[Any], dict[str, Any]], Plan]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +56,8 @@ class Comparison:
             speed = f"cost is predicted to run at {base.plan.seconds / ours.plan.seconds:.3g}x the speed of default"
         if [step[:6] for step in base.plan.steps] == [step[:6] for step in ours.plan.steps]:
             return f"{speed}; both chose the same steps, loops and formats"
-        reason = (
-            "groups the operands differently" if base.plan.path != ours.plan.path else "uses other loops or formats"
-        )
+        groups = [[sorted(step.inputs) for step in chosen.steps] for chosen in (base.plan, ours.plan)]
+        reason = "groups the operands differently" if groups[0] != groups[1] else "uses other loops or formats"
         largest = [format_count(max((s.nnz for s in p.steps[:-1]), default=0)) for p in (ours.plan, base.plan)]
         return (
             f"{speed}: it {reason}, for an estimated {format_count(ours.plan.flops)} flops against "
@@ -103,22 +104,34 @@ def compare(subscripts: Any, /, *operands: Any, max_seconds: float = 30.0, **opt
     A plan that is predicted to take over `max_seconds`, or that does not fit in memory, is reported and not run.
     """
     arrays = split_arguments(subscripts, operands)[1]
+
+    def planner(tensors: Sequence[Any], chosen: dict[str, Any]) -> Plan:
+        made = dict(zip(map(id, arrays), tensors, strict=True))
+        return plan(*[made.get(id(argument), argument) for argument in (subscripts, *operands)], **chosen)
+
+    return compare_plans(planner, arrays, max_seconds, options)
+
+
+def compare_plans(planner: Planner, arrays: Sequence[Any], max_seconds: float, options: dict[str, Any]) -> Comparison:
+    if "scheduler" in options:
+        raise OptionError("compare runs every scheduler, so it takes no option scheduler")
     runnable = not any(isinstance(array, TensorStats) for array in arrays)
-    tensors = {id(array): array if isinstance(array, TensorStats) else Tensor(array) for array in arrays}
-    arguments = [tensors.get(id(argument), argument) for argument in (subscripts, *operands)]
+    distinct = {id(array): array for array in arrays}
+    made = {key: array if isinstance(array, TensorStats) else Tensor(array) for key, array in distinct.items()}
+    tensors = [made[id(array)] for array in arrays]
     if options.get("backend", "auto") == "auto":
         options["backend"] = "compiled"
     entries: dict[str, Contender] = {}
     first_result, agree = None, None
     for name in ("default", "greedy", "cost"):
         try:
-            chosen = plan(*arguments, scheduler=name, **options)
-        except PlanError as error:
+            chosen = planner(tensors, options | {"scheduler": name})
+        except (PlanError, MemoryLimitError) as error:
             entries[name] = Contender(None, error=str(error))
             continue
         entries[name] = Contender(chosen)
         if runnable:
-            entries[name] = entry = _measure(chosen, [tensors[id(array)] for array in arrays], max_seconds)
+            entries[name] = entry = _measure(chosen, tensors, max_seconds)
             if entry.profile is not None and first_result is None:
                 first_result = entry.profile.result
             elif entry.profile is not None:
@@ -161,6 +174,8 @@ def _peak_bytes(chosen: Plan, tensors: Sequence[Any]) -> int:
 
 def results_agree(first: Any, second: Any) -> bool:
     """Exactly for integers and bools, and for floats up to rounding relative to the largest value."""
+    if isinstance(first, tuple):
+        return all(map(results_agree, first, second))
     if hasattr(first, "nnz"):
         first, second = _aligned_values(first, second)
     first, second = np.asarray(first), np.asarray(second)

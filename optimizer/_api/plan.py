@@ -11,10 +11,12 @@ from optimizer._api.options import Options, parse_options
 from optimizer._api.planning import decide, described
 from optimizer._api.profile import Profile, profile_of
 from optimizer._api.tensor import summaries_of
+from optimizer._errors import PlanError, SubscriptError
 from optimizer._execution.executable import Executable
 from optimizer._execution.loops import loops_of
 from optimizer._formats import describe
 from optimizer._plan import serialize
+from optimizer._plan.drawing import svg
 from optimizer._plan.explain import explain, formula
 from optimizer._plan.schedule import Schedule
 from optimizer._query.query import build_query
@@ -40,6 +42,11 @@ class Plan:
     """A frozen choice of steps, loop orders and formats. Get one from `optimizer.plan` or `Plan.from_json`."""
 
     __slots__ = ("_given", "_options", "_schedule")
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        """A layer above this one adds a kind of plan, which its JSON names."""
+        if kind is not None:
+            _KINDS[kind] = cls
 
     def __init__(self, _schedule: Schedule, _options: Options | None = None) -> None:
         self._schedule = _schedule
@@ -100,7 +107,11 @@ class Plan:
 
     def computes(self, subscripts: str, *operands: Any) -> bool:
         """Whether this is a plan for that einsum on operands of those shapes, whatever its indices are called."""
-        return build_query(parse(subscripts), [np.shape(operand) for operand in operands]) == self._schedule.query
+        try:
+            query = build_query(parse(subscripts), [np.shape(operand) for operand in operands])
+        except SubscriptError:
+            return False
+        return query == self._schedule.query
 
     def to_json(self) -> str:
         return serialize.to_json(self._schedule)
@@ -108,7 +119,15 @@ class Plan:
     @classmethod
     def from_json(cls, text: str | bytes) -> "Plan":
         """Every part of the plan is checked, so the text need not be trusted."""
-        return cls(serialize.from_json(text))
+        document = serialize.document_in(text)
+        kind = document.get("kind", "einsum")
+        if not isinstance(kind, str) or kind not in _KINDS:
+            raise PlanError(f"the plan is of the kind {kind!r}, but this release reads {' and '.join(_KINDS)}")
+        return _KINDS[kind]._from_document(document)
+
+    @classmethod
+    def _from_document(cls, document: dict[str, Any]) -> "Plan":
+        return cls(serialize.schedule_in(document))
 
     def __call__(self, *operands: Any, **options: Any) -> Any:
         """Run on any operands of the planned shapes. `backend`, `threads` and `cache` may be given anew."""
@@ -128,6 +147,9 @@ class Plan:
     def __reduce__(self) -> tuple[Any, ...]:
         return Plan, (self._schedule, self._options)
 
+    def _repr_svg_(self) -> str | None:
+        return svg(self._schedule)
+
     def __str__(self) -> str:
         return self.explain()
 
@@ -135,8 +157,14 @@ class Plan:
         return f"<Plan for {self._schedule.query}: {len(self._schedule.steps)} step(s), {self.flops:.3g} flops>"
 
 
+_KINDS: dict[str, type[Plan]] = {"einsum": Plan}
+
+
 def plan(subscripts: Any, /, *operands: Any, **options: Any) -> Plan:
-    """Plan an einsum from tensors, `TensorStats` or a mix. The options are those of `einsum`."""
+    """Plan an einsum or a program from tensors, `TensorStats` or a mix. The options are those of `einsum`.
+
+    A lazy array, or a list of them, may stand in place of the subscripts and the operands.
+    """
     parsed, operands = split_arguments(subscripts, operands)
     chosen = parse_options("plan", options)
     summaries = summaries_of(operands)

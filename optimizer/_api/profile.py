@@ -5,13 +5,16 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from optimizer._api.call import Trace
+from optimizer._execution.task import Measured
 from optimizer._plan.explain import explain, format_count, format_seconds, formula
 
 
 @dataclass(frozen=True, slots=True)
 class StepProfile:
     formula: str
-    executor: str  # "compiled", "reference", "blas", "tblis", "reused", "fused" (into an earlier step) or "none"
+    executor: (
+        str  # "compiled", "reference", "blas", "tblis", "numpy", "reused", "fused" (into an earlier step) or "none"
+    )
     estimated_nnz: float
     nnz: int
     estimated_flops: float
@@ -57,22 +60,34 @@ class Profile:
 def profile_of(result: Any, trace: Trace) -> Profile:
     steps, texts = [], []
     for schedule, measurements in trace.stages:
-        actuals = [["actual    not run"] for _ in schedule.steps]
         for number, measured in sorted(measurements.items()):
-            estimate, (flops, iterations, _) = schedule.steps[number].estimate, measured.tally
-            steps.append(
-                StepProfile(
-                    formula(schedule, number),
-                    measured.executor,
-                    *(estimate.nnz, measured.nnz, estimate.flops, flops, estimate.seconds, measured.seconds),
-                    iterations,
-                )
-            )
-            actuals[number] = [
-                f"actual    {format_count(measured.nnz)} nonzeros, {format_count(flops)} flops, "
-                f"{format_seconds(measured.seconds)} ({measured.executor})"
-            ]
+            steps.append(step_profile(formula(schedule, number), schedule.steps[number].estimate, measured))
+        actuals = [[actual_line(measurements.get(number))] for number in range(len(schedule.steps))]
         texts.append(explain(schedule, notes=actuals))
     texts += [f"note: {note}" for note in trace.notes]
-    texts.append("phases: " + ", ".join(f"{name} {format_seconds(t)}" for name, t in trace.phases.items()))
+    texts.append(phases_line(trace.phases))
     return Profile(result, tuple(steps), trace.phases, len(trace.stages) > 1, tuple(trace.notes), "\n\n".join(texts))
+
+
+def step_profile(formula: str, estimate: Any, measured: Measured) -> StepProfile:
+    """`estimate` has the predicted `nnz`, `flops` and `seconds`."""
+    flops, iterations, _ = measured.tally
+    return StepProfile(
+        formula,
+        measured.executor,
+        *(estimate.nnz, measured.nnz, estimate.flops, flops, estimate.seconds, measured.seconds),
+        iterations,
+    )
+
+
+def actual_line(measured: Measured | None) -> str:
+    if measured is None:
+        return "actual    not run"
+    return (
+        f"actual    {format_count(measured.nnz)} nonzeros, {format_count(measured.tally.flops)} flops, "
+        f"{format_seconds(measured.seconds)} ({measured.executor})"
+    )
+
+
+def phases_line(phases: dict[str, float]) -> str:
+    return "phases: " + ", ".join(f"{name} {format_seconds(seconds)}" for name, seconds in phases.items())

@@ -8,7 +8,9 @@ from optimizer._errors import OptionError
 
 _PLANNING, _FILES = "Planning and running", "Reading files"
 
-Subscripts = Annotated[str, Argument(help="An einsum, such as 'ij,jk->ik'.", show_default=False)]
+Subscripts = Annotated[
+    str, Argument(help="An einsum, such as 'ij,jk->ik', or a program in index notation.", show_default=False)
+]
 Files = Annotated[
     list[str],
     Argument(metavar="FILE...", help="One for each operand: a tensor file, a statistics .json, or example:karate."),

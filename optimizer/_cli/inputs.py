@@ -6,6 +6,8 @@ from typing import Any
 
 from optimizer._errors import FileAccessError, OptionError, SubscriptError
 from optimizer._files import load, load_operands
+from optimizer._programs.indices import indices_of
+from optimizer._programs.text import is_program, parse_program
 from optimizer._query.subscripts import parse
 from optimizer._statistics.tensor_stats import TensorStats
 
@@ -18,6 +20,9 @@ def read_operands(
     subscripts: str, files: Sequence[str], options: dict[str, Any]
 ) -> tuple[list[Any], dict[str, list[str]]]:
     """The operands, and the names of the coordinates of each index that has names."""
+    if is_program(subscripts):
+        parse_program(subscripts).check_count(len(files))
+        subscripts = ",".join(indices_of(subscripts).operands)
     terms = parse(subscripts).inputs
     if len(terms) != len(files):
         raise SubscriptError(f"the subscripts name {len(terms)} operand(s), but {len(files)} file(s) were given")

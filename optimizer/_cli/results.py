@@ -10,24 +10,48 @@ import typer
 
 from optimizer._errors import FileAccessError
 from optimizer._files import save
+from optimizer._programs.indices import indices_of
+from optimizer._programs.text import is_program
 from optimizer._query.subscripts import ELLIPSIS, expand, parse
 
 _MOST_SHOWN = 20
+# For each axis, the names of its coordinates.
+Names = list[list[str] | None]
 
 
 def deliver(result: Any, out: Path | None, subscripts: str, labels: dict[str, list[str]]) -> None:
+    if not is_program(subscripts):
+        _deliver_one(result, out, _names_by_axis(subscripts, labels, np.ndim(result)))
+        return
+    terms = indices_of(subscripts).results
+    several = len(terms) > 1
+    for (name, term), part in zip(terms.items(), result if several else [result], strict=True):
+        file = _file_for(name, out) if out and several else out
+        if several and file:
+            typer.echo(f"note: {name} goes to {file}", err=True)
+        if several and (out is None or not term):
+            typer.echo(f"{name}:" if term else f"{name} = ", nl=bool(term))
+        _deliver_one(part, file, [labels.get(label) for label in term])
+
+
+def _file_for(name: str, out: Path) -> Path:
+    """For the result G, out.mtx.gz becomes out.G.mtx.gz."""
+    suffix = "".join(out.suffixes[-2 if out.suffix.lower() == ".gz" else -1 :])
+    return out.with_name(f"{out.name.removesuffix(suffix)}.{name}{suffix}")
+
+
+def _deliver_one(result: Any, out: Path | None, names: Names) -> None:
     if out is not None:
         save(out, result)
-        save_names(out, subscripts, labels, np.ndim(result))
+        save_names(out, names)
     if out is None or not np.ndim(result):
-        print_result(result, subscripts, labels)
+        print_result(result, names)
 
 
-def print_result(result: Any, subscripts: str, labels: dict[str, list[str]]) -> None:
+def print_result(result: Any, names: Names) -> None:
     if not np.ndim(result):
         typer.echo(str(result))
         return
-    names = _names_by_axis(subscripts, labels, result.ndim)
     if not scipy.sparse.issparse(result) and not any(names):
         typer.echo(str(result))
         shortened = result.size > np.get_printoptions()["threshold"]
@@ -44,9 +68,8 @@ def print_result(result: Any, subscripts: str, labels: dict[str, list[str]]) -> 
         typer.echo("note: only part of the result is shown; save all of it with -o FILE", err=True)
 
 
-def save_names(out: Path, subscripts: str, labels: dict[str, list[str]], order: int) -> None:
+def save_names(out: Path, names: Names) -> None:
     """Tensor files hold positions, so the names that the inputs gave them go in a file beside."""
-    names = _names_by_axis(subscripts, labels, order)
     if any(names):
         file = out.with_name(out.name + ".names.json")
         try:
@@ -56,7 +79,7 @@ def save_names(out: Path, subscripts: str, labels: dict[str, list[str]], order: 
         typer.echo(f"note: the names of each axis's coordinates are in {file}", err=True)
 
 
-def _names_by_axis(subscripts: str, labels: dict[str, list[str]], order: int) -> list[list[str] | None]:
+def _names_by_axis(subscripts: str, labels: dict[str, list[str]], order: int) -> Names:
     parsed = parse(subscripts)
     if any(ELLIPSIS in term for term in parsed.inputs):
         return [None] * order

@@ -23,7 +23,7 @@ def explain(schedule: Schedule, timings: bool = True, notes: Sequence[Sequence[s
     powers = predicted_powers(schedule)
     for number in range(len(schedule.steps)):
         lines += ["", f"step {number}: {formula(schedule, number)}"]
-        details = [*_details(schedule, number, powers, timings), *(notes[number] if notes else ())]
+        details = [*step_details(schedule, number, powers, timings), *(notes[number] if notes else ())]
         lines += ["  " + line for line in details]
     if schedule.rejected and timings:
         lines += ["", "rejected:"]
@@ -65,7 +65,10 @@ def _method(schedule: Schedule, step: Step) -> str:
     return step.kernel if step.kernel != "loops" else f"loops {_labels(schedule, step.loops) or 'none'}"
 
 
-def _details(schedule: Schedule, number: int, powers: Sequence[tuple[int, ...]], timings: bool) -> Iterable[str]:
+def step_details(
+    schedule: Schedule, number: int, powers: Sequence[tuple[int, ...]], timings: bool, first: int = 0
+) -> Iterable[str]:
+    """`first` is the number that the schedule's first step is shown with."""
     step = schedule.steps[number]
     estimate = step.estimate
     yield f"kernel    {_method(schedule, step)}"
@@ -74,10 +77,10 @@ def _details(schedule: Schedule, number: int, powers: Sequence[tuple[int, ...]],
     cuts = [slicing for slicing in schedule.slicings if number in slicing.steps]
     fused = next((steps for steps in powers if number in steps and all(cut.steps == steps for cut in cuts)), None)
     if fused:
-        yield f"fused     steps {', '.join(map(str, fused))} are one kernel, which holds one row at a time"
+        yield f"fused     steps {', '.join(str(first + n) for n in fused)} are one kernel, which holds one row at a time"
     if cuts:
         grid = " by ".join(f"{cut.parts} along {schedule.query.labels[cut.index]}" for cut in cuts)
-        steps = cuts[0].steps
+        steps = [first + n for n in cuts[0].steps]
         together = (
             ", ".join(map(str, steps)) if len(steps) <= 8 else f"{steps[0]} and {len(steps) - 1} more, to {steps[-1]}"
         )

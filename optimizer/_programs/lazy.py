@@ -1,0 +1,339 @@
+"""Lazy arrays, spelled as in the Python array API."""
+
+import builtins
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import scipy.sparse
+
+from optimizer._api.options import Options
+from optimizer._api.tensor import as_operands
+from optimizer._errors import DTypeError, OptionError, ShapeError
+from optimizer._programs import nodes
+from optimizer._programs.nodes import Node, Use
+from optimizer._programs.text import build, parse_program
+from optimizer._query.query import build_query
+from optimizer._query.semirings import numeric_dtype
+from optimizer._query.subscripts import Subscripts
+from optimizer._search.problem import Request
+from optimizer._statistics.tensor_stats import TensorStats, summary_of
+
+# The options of `einsum` that say what is computed. The others say how, so they wait for `compute`.
+EXPRESSION_OPTIONS = ("dtype", "casting", "semiring", "optimize")
+_NUMBERS = (bool, int, float, complex)
+_LOGICAL = {"and": "multiply", "or": "add", "xor": "not_equal"}
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    return lambda *operands: _call(name, operands)
+
+
+def _backward(name: str) -> Callable[..., Any]:
+    return lambda self, other: _call(name, (other, self))
+
+
+def _refused(what: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise DTypeError(f"a lazy array does not support {what}; call optimizer.compute on it first")
+
+    return refuse
+
+
+class Lazy:
+    """An array that is described but not computed. Make one with `optimizer.lazy`."""
+
+    __slots__ = ("_use", "shape")
+
+    def __init__(self, _use: Use, _ndim: int) -> None:
+        """The labels are positions in `shape`. A position that no label has is an axis of size 1."""
+        self._use = _use
+        sizes = dict(zip(_use.axes, _use.node.sizes, strict=False))
+        self.shape = tuple([sizes.get(axis, 1) for axis in range(_ndim)])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._use.node.dtype
+
+    @property
+    def T(self) -> "Lazy":
+        return permute_dims(self, range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> "Lazy":
+        return permute_dims(self, (*range(self.ndim - 2), -1, -2))
+
+    def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> "Lazy":
+        return sum(self, axis, dtype=dtype, keepdims=keepdims)
+
+    def max(self, axis: Any = None, *, keepdims: bool = False) -> "Lazy":
+        return max(self, axis, keepdims=keepdims)
+
+    def min(self, axis: Any = None, *, keepdims: bool = False) -> "Lazy":
+        return min(self, axis, keepdims=keepdims)
+
+    def any(self, axis: Any = None, *, keepdims: bool = False) -> "Lazy":
+        return any(self, axis, keepdims=keepdims)
+
+    def astype(self, dtype: Any) -> "Lazy":
+        return Lazy(nodes.cast(self._use, numeric_dtype(dtype, "dtype")), self.ndim)
+
+    def __getitem__(self, key: Any) -> "Lazy":
+        items = list(key) if isinstance(key, tuple) else [key]
+        if not all(x is None or x is ... or (isinstance(x, slice) and x == slice(None)) for x in items):
+            raise DTypeError(f"a lazy array can be indexed only by ':', None and '...', not by {key!r}")
+        spare = self.ndim - items.count(slice(None))
+        if spare < 0 or items.count(...) > 1:
+            raise ShapeError(f"the index {key!r} does not fit an array of {self.ndim} axes")
+        at = items.index(...) if ... in items else len(items)
+        items[at : at + 1] = [slice(None)] * spare
+        return Lazy(self._use.renamed([n for n, item in enumerate(items) if item is not None]), len(items))
+
+    __add__, __radd__ = _forward("add"), _backward("add")
+    __sub__, __rsub__ = _forward("subtract"), _backward("subtract")
+    __mul__, __rmul__ = _forward("multiply"), _backward("multiply")
+    __truediv__, __rtruediv__ = _forward("divide"), _backward("divide")
+    __matmul__, __rmatmul__ = _forward("matmul"), _backward("matmul")
+    __pow__, __rpow__ = _forward("power"), _backward("power")
+    __and__, __rand__ = _forward("bitwise_and"), _backward("bitwise_and")
+    __or__, __ror__ = _forward("bitwise_or"), _backward("bitwise_or")
+    __xor__, __rxor__ = _forward("bitwise_xor"), _backward("bitwise_xor")
+    __neg__, __pos__, __abs__, __invert__ = map(_forward, ("negative", "positive", "absolute", "invert"))
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_forward, nodes.COMPARISONS)
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refused("// or %")
+    __bool__ = __int__ = __float__ = __complex__ = _refused("conversion to a Python value")
+    __iter__ = _refused("iteration")
+    __setitem__ = _refused("assignment")
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        # SciPy's operators defer to ours only if NumPy takes the other operand for an opaque object.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.sparse"):
+            return np.empty((), object)
+        raise DTypeError("a lazy array has no values yet; call optimizer.compute on it")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> "Lazy":
+        if method != "__call__" or options:
+            _refused(f"numpy.{ufunc.__name__} with {', '.join(options) or method}")()
+        return _call(ufunc.__name__, operands)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, options: dict[str, Any]) -> Any:
+        name = {"transpose": "permute_dims", "amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
+        if name in ("shape", "ndim"):
+            return getattr(self, name)
+        if name not in ("sum", "max", "min", "any", "permute_dims", "tensordot", "einsum"):
+            _refused(f"numpy.{name}")()
+        return getattr(self.__array_namespace__(), name)(*args, **options)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return sys.modules["optimizer"]
+
+    def __repr__(self) -> str:
+        return f"<lazy array of shape {self.shape} and type {self.dtype}>"
+
+
+def input_of(array: Any) -> Node:
+    """Reads no entries, unless the array is of a kind that must be converted to learn its shape."""
+    if isinstance(array, TensorStats):
+        return nodes.leaf(array, array.shape, array.dtype, summary_of(array).sparse)
+    if type(array) is np.ndarray or scipy.sparse.issparse(array):
+        shape, dtype = tuple(map(int, array.shape)), numeric_dtype(array.dtype, "the type of the array")
+        return nodes.leaf(array, shape, dtype, type(array) is not np.ndarray)
+    operand = as_operands([array])[0]
+    return nodes.leaf(array, operand.shape, operand.storage.values.dtype, bool(operand.storage.tree))
+
+
+def lazy(array: Any) -> Lazy:
+    """Wrap an array, a `Tensor` or, for planning, a `TensorStats`. Its values are read by `compute`, not now."""
+    if isinstance(array, Lazy):
+        return array
+    if isinstance(array, np.number | np.bool_):
+        return Lazy(nodes.constant(array), 0)
+    node = input_of(array)
+    return Lazy(node.whole, node.ndim)
+
+
+def use_of(array: Lazy) -> Use:
+    """With a label on every axis."""
+    use = array._use
+    if len(use.axes) == array.ndim:
+        return use
+    return nodes.mapped(nodes.CAST, [use], array.dtype, dict(enumerate(array.shape)))
+
+
+def _squeezed(use: Use, labels: Sequence[Any]) -> Use:
+    return nodes.folded("sum", use, labels, use.node.dtype) if labels else use
+
+
+def _call(name: str, operands: Sequence[Any]) -> Lazy:
+    """The ufunc of this name."""
+    if name == "matmul":
+        return matmul(*operands)
+    if name in ("power", "square", "positive"):
+        base = lazy(operands[0])
+        exponent = operands[1] if name == "power" else 2 if name == "square" else 1
+        return Lazy(nodes.power(base._use, exponent), base.ndim)
+    family, _, connective = name.partition("_")
+    if name in ("invert", "logical_not") or (family in ("logical", "bitwise") and connective in _LOGICAL):
+        truths = [lazy(operand) for operand in operands]
+        if family != "logical" and builtins.any(truth.dtype != bool for truth in truths):
+            raise DTypeError("&, |, ^ and ~ take only lazy arrays of bools")
+        truths = [truth.astype(bool) for truth in truths]
+        return _call(_LOGICAL[connective], truths) if len(truths) == 2 else _call("equal", [*truths, False])
+    if name not in nodes.FUNCTIONS:
+        _refused(f"numpy.{name}")()
+    if all([type(operand) in _NUMBERS for operand in operands]):
+        operands = [np.asarray(operands[0]), *operands[1:]]
+    items: list[Any] = [operand if type(operand) in _NUMBERS else lazy(operand) for operand in operands]
+    shapes = [item.shape for item in items if isinstance(item, Lazy)]
+    ndim = builtins.max(map(len, shapes))
+    sizes = [1] * ndim
+    for shape in shapes:
+        for axis, size in enumerate(shape, ndim - len(shape)):
+            if size != 1 and sizes[axis] not in (1, size):
+                raise ShapeError(f"the shapes {shapes[0]} and {shapes[1]} cannot be broadcast together")
+            sizes[axis] = sizes[axis] if size == 1 else size
+    for number, item in enumerate(items):
+        if isinstance(item, Lazy):
+            use = item._use.renamed(range(ndim - item.ndim, ndim))
+            items[number] = _squeezed(use, [x for x, n in zip(use.axes, use.node.shape, strict=True) if n != sizes[x]])
+    return Lazy(nodes.pointwise(name, items), ndim)
+
+
+def _axes(axes: Any, ndim: int) -> list[int]:
+    try:
+        listed = [operator.index(axis) for axis in (axes if np.iterable(axes) else [axes])]
+    except TypeError:
+        raise DTypeError(f"axes must be whole numbers, not {axes!r}") from None
+    if not all(-ndim <= axis < ndim for axis in listed) or len({axis % ndim for axis in listed}) < len(listed):
+        raise ShapeError(f"{axes!r} does not name distinct axes of an array that has {ndim}")
+    return [axis % ndim for axis in listed]
+
+
+def _fold(name: str, x: Any, axis: Any, keepdims: bool, dtype: np.dtype | None = None) -> Lazy:
+    x = lazy(x)
+    over = range(x.ndim) if axis is None else _axes(axis, x.ndim)
+    use = nodes.folded(name, x._use, [label for label in over if label in x._use.axes], dtype)
+    kept = [label for label in range(x.ndim) if keepdims or label not in over]
+    return Lazy(use.renamed({label: position for position, label in enumerate(kept)}), len(kept))
+
+
+def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Lazy:
+    """The lazy sum over these axes, or over all."""
+    return _fold("sum", x, axis, keepdims, None if dtype is None else numeric_dtype(dtype, "dtype"))
+
+
+def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
+    """The lazy maximum over these axes, unstored zeros included."""
+    return _fold("max", x, axis, keepdims)
+
+
+def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
+    """The lazy minimum over these axes, unstored zeros included."""
+    return _fold("min", x, axis, keepdims)
+
+
+def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
+    """Lazily, whether any value along these axes is nonzero."""
+    return _fold("any", x, axis, keepdims)
+
+
+def abs(x: Any, /) -> Lazy:
+    """The lazy absolute value."""
+    return _call("absolute", [x])
+
+
+def exp(x: Any, /) -> Lazy:
+    """The lazy exponential, which is 1 where `x` stores nothing."""
+    return _call("exp", [x])
+
+
+def log(x: Any, /) -> Lazy:
+    """The lazy natural logarithm, which is -inf where `x` stores nothing."""
+    return _call("log", [x])
+
+
+def sqrt(x: Any, /) -> Lazy:
+    """The lazy square root."""
+    return _call("sqrt", [x])
+
+
+def maximum(x1: Any, x2: Any, /) -> Lazy:
+    """The lazy larger of each pair of values."""
+    return _call("maximum", [x1, x2])
+
+
+def minimum(x1: Any, x2: Any, /) -> Lazy:
+    """The lazy smaller of each pair of values."""
+    return _call("minimum", [x1, x2])
+
+
+def permute_dims(x: Any, /, axes: Any = None) -> Lazy:
+    """The lazy array whose axis `n` is axis `axes[n]` of `x`."""
+    x = lazy(x)
+    order = _axes(range(x.ndim)[::-1] if axes is None else axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ShapeError(f"{axes!r} must name each of the array's {x.ndim} axes")
+    return Lazy(x._use.renamed({axis: position for position, axis in enumerate(order)}), x.ndim)
+
+
+def matmul(x1: Any, x2: Any, /) -> Lazy:
+    """The lazy `x1 @ x2`."""
+    left, right = lazy(x1), lazy(x2)
+    if not left.ndim or not right.ndim or left.shape[-1] != right.shape[-2 if right.ndim > 1 else 0]:
+        raise ShapeError(f"the shapes {left.shape} and {right.shape} do not fit a matrix product")
+    rows, columns = ("i",) * (left.ndim > 1), ("k",) * (right.ndim > 1)
+    return contract(
+        Subscripts((("...", *rows, "j"), ("...", "j", *columns)), ("...", *rows, *columns)), [left, right], {}
+    )
+
+
+def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Lazy:
+    """The lazy sum of products over the last `axes` axes of `x1` and the first of `x2`, or over two lists of axes."""
+    left, right = lazy(x1), lazy(x2)
+    pair = list(axes) if np.iterable(axes) else [range(-axes, 0), range(axes)]
+    if len(pair) != 2 or (not np.iterable(axes) and axes < 0):
+        raise ShapeError(f"axes must be a count or a pair of lists of axes, not {axes!r}")
+    mine, theirs = _axes(pair[0], left.ndim), _axes(pair[1], right.ndim)
+    if [left.shape[axis] for axis in mine] != [right.shape[axis] for axis in theirs]:
+        raise ShapeError(f"axes {mine} of the shape {left.shape} do not match axes {theirs} of {right.shape}")
+    first = tuple(f"a{axis}" for axis in range(left.ndim))
+    second = tuple(first[mine[theirs.index(axis)]] if axis in theirs else f"b{axis}" for axis in range(right.ndim))
+    output = tuple(label for label in first + second if (label in first) != (label in second))
+    return contract(Subscripts((first, second), output), [left, right], {})
+
+
+def contract(subscripts: Subscripts, operands: Sequence[Any], given: dict[str, Any]) -> Lazy:
+    """`einsum`, lazily."""
+    arrays = [lazy(operand) for operand in operands]
+    query = build_query(subscripts, [array.shape for array in arrays])
+    request = _request(arrays, given)
+    factors = [array._use.renamed(axes) for array, axes in zip(arrays, query.inputs, strict=True)]
+    positions = {index: n for n, index in enumerate(query.output) if builtins.any(index in f.axes for f in factors)}
+    result = nodes.contracted(factors, tuple(positions), request.dtype, request.semiring.name)
+    return Lazy(result.renamed(positions), len(query.output))
+
+
+def substitute(text: str, operands: Sequence[Any], given: dict[str, Any]) -> Lazy | tuple[Lazy, ...]:
+    """A program in index notation, lazily."""
+    parsed, arrays = parse_program(text), [lazy(operand) for operand in operands]
+    parsed.check_count(len(arrays))
+    request = _request(arrays, given)
+    if given.get("dtype") is not None:
+        arrays = [array.astype(request.dtype) for array in arrays]
+    results = tuple(Lazy(use, len(use.axes)) for use in build(parsed, list(map(use_of, arrays)), request.semiring))
+    return results if len(results) > 1 else results[0]
+
+
+def _request(arrays: Sequence[Lazy], given: dict[str, Any]) -> Request:
+    if others := given.keys() - EXPRESSION_OPTIONS:
+        raise OptionError(f"an einsum of lazy arrays runs later, so give {builtins.min(others)} to optimizer.compute")
+    request = Options(**given).request([array.dtype for array in arrays])
+    if request.groups is not None:
+        raise OptionError("an einsum of lazy arrays is planned with the rest of its program, so it takes no path")
+    return request
