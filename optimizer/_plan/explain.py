@@ -77,7 +77,8 @@ def step_details(
     cuts = [slicing for slicing in schedule.slicings if number in slicing.steps]
     fused = next((steps for steps in powers if number in steps and all(cut.steps == steps for cut in cuts)), None)
     if fused:
-        yield f"fused     steps {', '.join(str(first + n) for n in fused)} are one kernel, which holds one row at a time"
+        together = ", ".join(str(first + n) for n in fused)
+        yield f"fused     steps {together} are one kernel, which holds one row at a time"
     if cuts:
         grid = " by ".join(f"{cut.parts} along {schedule.query.labels[cut.index]}" for cut in cuts)
         steps = [first + n for n in cuts[0].steps]
