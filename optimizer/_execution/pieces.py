@@ -1,6 +1,7 @@
 """Putting a sparse tensor together from the pieces that slices produce."""
 
 import itertools
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,13 +35,53 @@ def piece_of(storage: Storage, offsets: Sequence[int]) -> Piece:
     return Piece(columns[:-1], last.pos[1:][nonempty], columns[-1], storage.values)
 
 
+class Collector:
+    """Moves each slice's entries to their place in the whole, as soon as the slices before it have been counted.
+
+    The slices' own buffers are then reused while they are warm, and only the whole is new memory.
+    """
+
+    def __init__(self, crd: Array, values: Array, slices: int) -> None:
+        self._crd, self._values = crd, values
+        self._slices: list[list[Piece] | None] = [None] * slices
+        self._turn = self._end = 0
+        self._lock = threading.Lock()
+
+    def add(self, number: int, pieces: list[Piece]) -> None:
+        moves = []
+        with self._lock:
+            self._slices[number] = pieces
+            while self._turn < len(self._slices) and (ready := self._slices[self._turn]) is not None:
+                for place, piece in enumerate(ready):
+                    window = slice(self._end, self._end + len(piece.crd))
+                    self._end = window.stop
+                    if self._end <= len(self._crd):
+                        ready[place] = piece._replace(crd=self._crd[window], values=self._values[window])
+                        moves.append((ready[place], piece))
+                self._turn += 1
+        for target, source in moves:
+            target.crd[...], target.values[...] = source.crd, source.values
+
+    def pieces(self) -> list[Piece]:
+        return [piece for pieces in self._slices for piece in pieces or ()]
+
+    def whole(self) -> tuple[Array, Array] | None:
+        """The coordinates and values of all the pieces, unless there were too many."""
+        return (self._crd[: self._end], self._values[: self._end]) if self._end <= len(self._crd) else None
+
+
 def join_rows(
-    shape: tuple[int, ...], pieces: Sequence[Piece], lengths: Array | None, ordered: bool, threads: int
+    shape: tuple[int, ...],
+    pieces: Sequence[Piece],
+    lengths: Array | None,
+    ordered: bool,
+    threads: int,
+    whole: tuple[Array, Array] | None = None,
 ) -> Storage:
     """The pieces' rows ascend. `lengths[i + 1]`, if given, is the length of row i of a CSR output."""
     offsets = [0, *itertools.accumulate([len(piece.crd) for piece in pieces])]
-    crd, values = pieces[0].crd, pieces[0].values
-    if len(pieces) > 1:
+    crd, values = whole or (pieces[0].crd, pieces[0].values)
+    if len(pieces) > 1 and whole is None:
         kind = np.result_type(*{piece.crd.dtype for piece in pieces})
         crd = filled(offsets[-1:], kind, None, "a sparse tensor's coordinates")
         values = filled((offsets[-1], *values.shape[1:]), values.dtype, None, "a sparse tensor's values")

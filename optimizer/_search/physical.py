@@ -38,11 +38,12 @@ def realise(chooser: Chooser, steps: Sequence[int], width: int, bound: float = m
     constants = problem.constants
 
     def outlook(partial: Partial) -> float:
-        """The cost so far, and of reading the intermediates once."""
+        """The cost so far, and at best that of reading the intermediates once."""
         if len(partial.nodes) == 1 and len(partial.choices) == len(steps):
             return partial.seconds
         unread = [node for node in partial.nodes if node.summary is None]
-        return partial.seconds + sum([n.stored * (constants.emit if n.depth else constants.value) for n in unread])
+        reading = sum([n.stored * (constants.emit if n.depth else constants.value) for n in unread if not n.saving])
+        return partial.seconds + reading - sum({n.saving for n in unread})
 
     partials = [Partial(0.0, problem.leaves)]
     for leaves in steps:
@@ -59,5 +60,5 @@ def realise(chooser: Chooser, steps: Sequence[int], width: int, bound: float = m
         if not grown:
             return []
         ranked = heapq.nsmallest(width, [(outlook(p), n, p) for n, p in enumerate(grown.values())])
-        partials = [partial for score, _, partial in ranked if score <= _HOPELESS * ranked[0][0]]
+        partials = [partial for score, _, partial in ranked if score <= _HOPELESS * abs(ranked[0][0])]
     return partials

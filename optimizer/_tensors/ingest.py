@@ -14,7 +14,7 @@ from optimizer._query.semirings import numeric_dtype
 from optimizer._statistics.summary import SKEWLESS_ENTRIES
 from optimizer._tensors.mapping import read_only_mapping
 from optimizer._tensors.operand import Operand, with_ones_noted
-from optimizer._tensors.storage import Storage, from_coordinates
+from optimizer._tensors.storage import Storage, filled, from_coordinates
 
 _UNSIGNED = {np.dtype(np.int32): np.uint32, np.dtype(np.int64): np.uint64}
 
@@ -139,8 +139,11 @@ def isolate(operand: Operand) -> Operand:
 
     def own(array: Array) -> Array:
         if read_only_mapping(array) is None:
-            array = array.copy(order="K")
-            array.flags.writeable = False
+            axes = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
+            copy = filled(array.transpose(axes).shape, array.dtype, None, "a Tensor").transpose(np.argsort(axes))
+            copy[...] = array
+            copy.flags.writeable = False
+            return copy
         return array
 
     storage = operand.storage

@@ -9,6 +9,9 @@ from optimizer._fibres import Array, Level, Tree, changes, index_type, sort_rows
 from optimizer._formats import is_addressable
 from optimizer._machine import ALLOWANCE, UNCHECKED_BYTES, require_bytes
 
+_LINE = 64
+_WORTH_ALIGNING = 1 << 17
+
 
 class Storage:
     """Axes are in level order. `values` has the shape `(entries, *tail)`, or `shape` if the tree is empty.
@@ -38,9 +41,20 @@ def filled(shape: Sequence[int], dtype: np.dtype, value: float | None, what: str
     """A new array, left uninitialised if `value` is None."""
     if (needed := math.prod(shape) * dtype.itemsize) > UNCHECKED_BYTES or ALLOWANCE.get():
         require_bytes(needed, f"{what} of shape {tuple(shape)}")
+    if needed >= _WORTH_ALIGNING:
+        return _aligned(shape, dtype, needed, value)
     if value is None:
         return np.empty(shape, dtype)
     return np.zeros(shape, dtype) if value == 0 else np.full(shape, value, dtype)
+
+
+def _aligned(shape: Sequence[int], dtype: np.dtype, size: int, value: float | None) -> Array:
+    """It starts on a cache line, which malloc's blocks do not, so that no vector load straddles two."""
+    block = (np.zeros if value == 0 else np.empty)(size + _LINE, np.uint8)
+    array = np.ndarray(shape, dtype, block, -block.ctypes.data % _LINE)
+    if value:
+        array.fill(value)
+    return array
 
 
 def from_coordinates(

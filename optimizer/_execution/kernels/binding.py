@@ -1,4 +1,4 @@
-"""Calling a kernel: arrays become addresses in a frame, beside fresh scratch."""
+"""Calling a kernel: arrays become addresses in a frame, beside scratch."""
 
 import ctypes
 from array import array
@@ -11,10 +11,12 @@ from optimizer._execution.kernels.compiler import Kernel
 from optimizer._execution.kernels.frame import TALLY_WORDS
 from optimizer._execution.kernels.spec import Form, form_of
 from optimizer._execution.ranges import Range
+from optimizer._fibres import Array
 from optimizer._machine import ALLOWANCE, require_bytes
 from optimizer._tensors.storage import Storage
 
 _LINE = 64
+_KEPT_SCRATCH = 1 << 14
 _BLANK_TALLY = array("q", [0] * TALLY_WORDS)
 _addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 
@@ -36,12 +38,19 @@ def bind(storage: Storage) -> Binding:
     words = [address(block) for level in storage.tree if level is not None for block in (level.pos, level.crd)]
     words.append(address(values))
     words += [stride // values.itemsize for stride in values.strides]
+    if storage.tree:
+        words.append(len(values))
     storage.binding = binding = Binding(form_of(storage), words, {})
     return binding
 
 
+class _Arenas(NamedTuple):
+    blocks: tuple[Array, Array]
+    addresses: list[int]
+
+
 class ScratchLayout:
-    """Offsets into two arenas, of which only the first is zeroed."""
+    """Offsets into two arenas, of which only the first is zeroed. A kernel leaves them fit for its next call."""
 
     def __init__(self, kernel: Kernel, sizes: Sequence[int], longest_fibre: int) -> None:
         self.totals = [0, 0]
@@ -55,6 +64,19 @@ class ScratchLayout:
             self.totals[arena] += -(-int(length) * np.dtype(buffer.dtype).itemsize // _LINE) * _LINE
         if ALLOWANCE.get() is None:  # otherwise each launch counts it
             require_bytes(self.totals[0], "a kernel's workspace")
+        self.idle: list[_Arenas] = []
+
+    def take(self) -> _Arenas:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            blocks = np.zeros(self.totals[0] + 1, np.uint8), np.empty(self.totals[1] + 1, np.uint8)
+            return _Arenas(blocks, [address(blocks[arena]) + offset for arena, offset in self.slots])
+
+    def release(self) -> None:
+        """Called after a launch, so that cached plans hold next to no memory."""
+        if self.totals[0] + self.totals[1] > _KEPT_SCRATCH:
+            self.idle.clear()
 
 
 def call(
@@ -62,9 +84,12 @@ def call(
 ) -> tuple[int, array]:
     """Returns the kernel's status and its tally."""
     tally = _BLANK_TALLY[:]
-    frame = array("q", [*span, capacity, tally.buffer_info()[0], *outputs, *inputs])
-    if scratch is not None:
-        arenas = np.zeros(scratch.totals[0] + 1, np.uint8), np.empty(scratch.totals[1] + 1, np.uint8)
-        bases = address(arenas[0]), address(arenas[1])
-        frame.extend([bases[arena] + offset for arena, offset in scratch.slots])
-    return kernel.call(frame.buffer_info()[0]), tally
+    words = [*span, capacity, tally.buffer_info()[0], *outputs, *inputs]
+    if scratch is None:
+        frame = array("q", words)
+        return kernel.call(frame.buffer_info()[0]), tally
+    arenas = scratch.take()
+    frame = array("q", words + arenas.addresses)
+    status = kernel.call(frame.buffer_info()[0])
+    scratch.idle.append(arenas)
+    return status, tally

@@ -14,7 +14,7 @@ TALLY_WORDS = 6
 
 
 class Scratch(NamedTuple):
-    """An array that each call gets for itself."""
+    """An array that no other thread uses during a call."""
 
     buffer: Buffer
     # "axis": a slot for each coordinate of `loop`; "fibre": room for any one fibre on it; or so many elements.
@@ -29,9 +29,11 @@ class Arrays(NamedTuple):
     levels: list[tuple[Buffer, Buffer] | None]
     values: Buffer
     strides: list[Var]  # one for each axis of the values
+    entries: Var | None  # of a sparse factor
 
     def parameters(self) -> list[Var | Buffer]:
-        return [*(buffer for level in self.levels if level for buffer in level), self.values, *self.strides]
+        buffers = [buffer for level in self.levels if level for buffer in level]
+        return [*buffers, self.values, *self.strides, *([self.entries] if self.entries else [])]
 
 
 class Frame:
@@ -59,7 +61,8 @@ class Frame:
             for level, types in enumerate(factor.form.levels)
         ]
         axes = len(factor.loops) - depth + bool(depth)
-        return Arrays(levels, Buffer(name, self.dtype, True), [Var(f"{name}_stride{axis}") for axis in range(axes)])
+        strides = [Var(f"{name}_stride{axis}") for axis in range(axes)]
+        return Arrays(levels, Buffer(name, self.dtype, True), strides, Var(f"{name}_entries") if depth else None)
 
     def allocate(
         self, buffer: Buffer, length: Literal["axis", "fibre"] | int, loop: int, zeroed: bool = False

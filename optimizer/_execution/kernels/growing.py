@@ -1,5 +1,6 @@
 """Running a kernel whose output's size is unknown: an estimate sizes each buffer, and the kernel stops at its end."""
 
+import functools
 import math
 from array import array
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from optimizer._execution.kernels import frame as words
 from optimizer._execution.kernels.binding import ScratchLayout, address, call
 from optimizer._execution.kernels.compiler import Kernel
 from optimizer._execution.kernels.spec import Spec
-from optimizer._execution.pieces import Piece, join_rows, join_unordered
+from optimizer._execution.pieces import Collector, Piece, join_rows, join_unordered
 from optimizer._execution.progress import Gauge
 from optimizer._execution.ranges import Range
 from optimizer._execution.task import Tally
@@ -58,26 +59,30 @@ class GrowingOutput:
             expected, self.entries = self.entries, 0
         capacity = int(expected * _HEADROOM / (len(spans) if 0 in spec.output else 1)) + 16
 
-        def fill(span: Range) -> list[tuple[Piece, array]]:
-            filled_pieces = list(self._fill(span, capacity))
-            if gauge:
-                gauge.advance(1 / len(spans))
-            return filled_pieces
-
+        in_order = self.resumable and (lowered.ordered_rows or spec.counts_rows)
+        whole = None
         if len(spans) == 1:
-            filled_pieces = list(self._fill(spans[0], capacity))
+            pieces, tally = self._fill_all(spans[0], capacity)
         else:
-            by_span = run_each(fill, spans, threads)
-            filled_pieces = [piece for pieces in by_span for piece in pieces]
-        tally = Tally(*filled_pieces[0][1][:3])
-        for _, counts in filled_pieces[1:]:
-            tally = tally.plus(Tally(*counts[:3]))
-        pieces = [piece for piece, _ in filled_pieces]
+            # Pages that are never written take no memory.
+            room = int(min(expected * _HEADROOM, self.room or math.inf)) * in_order
+            values = np.empty((room, *self.tail), spec.arithmetic.dtype)
+            collector = Collector(np.empty(room, spec.index_type), values, len(spans))
+
+            def fill(number: int) -> Tally:
+                own, counts = self._fill_all(spans[number], capacity)
+                collector.add(number, own)
+                if gauge:
+                    gauge.advance(1 / len(spans))
+                return counts
+
+            tally = functools.reduce(Tally.plus, run_each(fill, range(len(spans)), threads))
+            pieces, whole = collector.pieces(), collector.whole()
         if allowance:
             allowance.held += self.entries * self.entry_bytes
-        if not self.resumable or not (lowered.ordered_rows or spec.counts_rows):
+        if not in_order:
             return join_unordered(self.shape, pieces, spec.arithmetic.semiring.add), tally
-        result = join_rows(self.shape, pieces, self.lengths, lowered.ordered_entries, threads)
+        result = join_rows(self.shape, pieces, self.lengths, lowered.ordered_entries, threads, whole)
         # A root is searched when it is sliced, so a vector is always sorted.
         return (convert.sort_fibres(result) if spec.sparse_depth == 1 else result), tally
 
@@ -85,6 +90,13 @@ class GrowingOutput:
         """Joining the pieces holds every entry twice."""
         self.room = self.room or spare_bytes() / (2 * self.entry_bytes) + 1
         return self.room
+
+    def _fill_all(self, span: Range, capacity: int) -> tuple[list[Piece], Tally]:
+        (first, counts), *rest = self._fill(span, capacity)
+        tally = Tally(counts[0], counts[1], counts[2])
+        for _, counts in rest:
+            tally = tally.plus(Tally(*counts[:3]))
+        return [first, *[piece for piece, _ in rest]], tally
 
     def _fill(self, span: Range, capacity: int) -> Iterator[tuple[Piece, array]]:
         while True:

@@ -1,7 +1,7 @@
 """Intersection of two fibres, written in the loop IR. Each variant is compiled once, and kernels call it.
 
 Both routines return the number of common coordinates and, for each, write the coordinate and its position
-on either side. `state` is `STATE_WORDS` zeros at first, and belongs to one call site.
+on either side. `state` is `STATE_WORDS` zeros at first, and belongs to one call site, which may `restart` it.
 """
 
 from functools import cache
@@ -27,6 +27,12 @@ STATE_WORDS = 4
 _MERGE_RATIO = 4
 # Scattering a coordinate and clearing it again costs about this fraction of a search step.
 _MARKS_PER_STEP = 4
+
+
+def restart(code: Builder, state: Buffer) -> None:
+    """Forget which fibre is scattered, but not which marks are set."""
+    for word in (STEPS, _EPOCH, _DEBT):
+        code.set(state[word], 0)
 
 
 def lower_bound(code: Builder, crd: Buffer, start: Expr, stop: Expr, wanted: Expr) -> Var:
@@ -113,7 +119,7 @@ def intersect(a_type: str, b_type: str, marks_type: str) -> Function:
             with code.loop("new", 0, a_length) as new:
                 code.set(marked[new], a[a_lo + new])
                 code.set(marks[a[a_lo + new]], 1 if counting else new + 1)
-            code.set(state[STEPS], state[STEPS] + a_length + state[_MARKED])
+            code.set(state[STEPS], state[STEPS] + a_length * 2)
             for word, value in ((_EPOCH, epoch), (_MARKED, a_length), (_DEBT, Const(0))):
                 code.set(state[word], value)
     with code.when(probing):

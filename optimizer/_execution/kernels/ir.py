@@ -256,5 +256,12 @@ class Builder:
         """None stands for a condition that always holds."""
         return nullcontext() if condition is None else self._when(condition)
 
+    @contextmanager
+    def at_start(self) -> Iterator[None]:
+        """What is emitted goes before everything else in the function."""
+        with self._nested() as body:
+            yield
+        self._blocks[0][:0] = body
+
     def function(self, name: str, parameters: list[Var | Buffer]) -> Function:
         return Function(name, tuple(parameters), tuple(self._blocks[0]))

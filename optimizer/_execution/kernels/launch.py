@@ -53,11 +53,28 @@ class Launch:
         gauge: Gauge | None = None,
     ) -> tuple[Storage, Tally]:
         """`sizes` are the loops'. `share` is the part of the step that these storages make up."""
+        if not self.kernel.lowered.scratch:
+            return self._run(storages, bindings, sizes, threads, share, gauge, None)
+        scratch = self._scratch_for(storages, sizes)
+        try:
+            return self._run(storages, bindings, sizes, threads, share, gauge, scratch)
+        finally:
+            scratch.release()
+
+    def _run(
+        self,
+        storages: Sequence[Storage],
+        bindings: Sequence[Binding],
+        sizes: Sequence[int],
+        threads: int,
+        share: float,
+        gauge: Gauge | None,
+        scratch: ScratchLayout | None,
+    ) -> tuple[Storage, Tally]:
         spec = self.spec
         inputs = list(sizes)
         for source in self.sources:
             inputs += bindings[source].words
-        scratch = self._scratch_for(storages, sizes) if self.kernel.lowered.scratch else None
         shape = tuple([sizes[loop] for loop in spec.output])
         seconds = self.estimate.seconds * share
         if (allowance := ALLOWANCE.get()) is not None:
@@ -136,9 +153,9 @@ class Launch:
             known[parts] = balanced_ranges(size, parts, [storages[self._rooted[0]]])
         return known[parts]
 
-    def _scratch_for(self, storages: Sequence[Storage], sizes: Sequence[int]) -> ScratchLayout | None:
+    def _scratch_for(self, storages: Sequence[Storage], sizes: Sequence[int]) -> ScratchLayout:
         known_sizes, layout = self._scratch
-        if known_sizes != sizes:
+        if layout is None or known_sizes != sizes:
             if max(sizes) > _SMALL_AXIS:
                 return ScratchLayout(self.kernel, sizes, max([len(s.values) for s in storages if s.tree], default=0))
             layout = ScratchLayout(self.kernel, sizes, _SMALL_AXIS)

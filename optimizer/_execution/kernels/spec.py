@@ -11,6 +11,7 @@ from optimizer._tensors.storage import Storage
 
 # Marks are allocated lazily, so an axis may be this much longer than a dense level is allowed to be.
 _SPARE_MARKS = 8
+_CACHED_BYTES = 1 << 20
 _INDEX_TYPES = {(pos, crd): (f"int{8 * pos}", f"int{8 * crd}") for pos in (4, 8) for crd in (4, 8)}
 
 
@@ -21,6 +22,7 @@ class Form(NamedTuple):
     unit_stride: bool  # of the last dense axis
     ordered: bool
     ones: bool
+    large: bool = False  # dense, and too large for a core's own cache
 
 
 class Factor(NamedTuple):
@@ -62,6 +64,7 @@ def form_of(storage: Storage) -> Form:
         has_tail and values.strides[-1] == values.itemsize,
         storage.ordered,
         storage.ones and not has_tail,
+        not storage.tree and values.nbytes > _CACHED_BYTES,
     )
 
 

@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from optimizer._execution.kernels.frame import Frame
-from optimizer._execution.kernels.intersect import STATE_WORDS, intersect, lower_bound
+from optimizer._execution.kernels.intersect import STATE_WORDS, intersect, lower_bound, restart
 from optimizer._execution.kernels.ir import Buffer, Call, Const, Count, Expr, Var
+from optimizer._execution.kernels.prefetch import prefetch
 
 
 class _Meeting(NamedTuple):
@@ -40,7 +41,6 @@ class Traversal:
         self.counted_loop = counted_loop
         self.candidates: dict[int, Candidates] = {}
         self.states: list[Buffer] = []
-        self.position: Expr = Const(0)  # in the candidates of the innermost open loop
         # The compressed levels that become known in each loop's body, as (loop, factor, level).
         self._arrivals: dict[int, list[tuple[int, int, int]]] = {}
         self._awaited: dict[int, int] = {}
@@ -97,6 +97,8 @@ class Traversal:
         frame.allocate(marks, "axis" if policy else 1, loop, zeroed=True)
         marked = frame.allocate(Buffer(f"{name}_marked", "int32"), "fibre" if policy else 1, loop)
         self.states.append(state)
+        with code.at_start():
+            restart(code, state)
         arguments = (held.crd, held.start, held.stop, fibre.crd, fibre.start, fibre.stop, out, in_held, in_fibre)
         routine = intersect(held.crd.dtype, fibre.crd.dtype, marks.dtype)
         count = code.let(name, Call(routine, (*arguments, state, marks, marked, held.epoch, Const(policy))))
@@ -118,7 +120,8 @@ class Traversal:
                 yield
             return
         with code.loop(f"at_x{depth}", candidates.start, candidates.stop, hint) as at:
-            self.position = at
+            if candidates.meeting is None:
+                prefetch(frame, depth, candidates.factor, at)
             self._enter(depth, code.let(f"x{depth}", candidates.crd[at]))
             while candidates.meeting is not None:
                 earlier, in_earlier, in_fibre = candidates.meeting
