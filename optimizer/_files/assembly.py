@@ -3,14 +3,17 @@
 import math
 import warnings
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from optimizer._files.options import MAX_SIZE
+from optimizer._files.threads import spread, threads_for
 from optimizer._machine import require_bytes
 
 _CSR_ROWS = 2**27
+_SAMPLE_ROWS = 10_000
 
 
 def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> Any:
@@ -20,13 +23,45 @@ def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int,
     index_type = np.int32 if max(*shape, len(values)) < 2**31 else np.int64
     if values.dtype == np.float16:  # SciPy has none
         values = values.astype(np.float32)
-    coo = sparse.coo_array((values, tuple(ids.astype(index_type, copy=False) for ids in coords)), shape=shape)
+    coords = tuple(ids.astype(index_type, copy=False) for ids in coords)
     if len(shape) == 2 and shape[0] < _CSR_ROWS:
         require_bytes(shape[0] * np.dtype(index_type).itemsize, f"a matrix of {shape[0]} rows")
-        return coo.tocsr()
+        return _compress(coords[0], coords[1], values, shape)
+    coo = sparse.coo_array((_owned(values), tuple(map(_owned, coords))), shape=shape)
     if _may_repeat(coo.coords, shape):
         coo.sum_duplicates()
     return coo
+
+
+def _owned(array: np.ndarray) -> np.ndarray:
+    return np.require(array, requirements=["C", "W"])
+
+
+def _compress(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, ...]) -> Any:
+    from scipy import sparse
+
+    threads = threads_for(len(values))
+    if threads > 1 and (rows[1:] >= rows[:-1]).all():
+        pointers = rows.searchsorted(np.arange(shape[0] + 1, dtype=rows.dtype)).astype(rows.dtype)
+        matrix = sparse.csr_array((values, columns, pointers), shape=shape)
+        # Copies, as one file's entries may become several operands, and sorting is done in place.
+        matrix.data, matrix.indices = spread(np.copy, (matrix.data, matrix.indices), len(values))
+        matrix.sum_duplicates()
+        return matrix
+    if threads == 1:
+        return sparse.coo_array((values, (rows, columns)), shape=shape).tocsr()
+
+    def band(limits: tuple[int, int]) -> Any:
+        low, high = limits
+        inside = np.flatnonzero((rows >= low) & (rows < high))
+        coords = rows.take(inside) - low, columns.take(inside)
+        return sparse.coo_array((values.take(inside), coords), shape=(high - low, shape[1])).tocsr()
+
+    sample = np.sort(rows[:: len(rows) // _SAMPLE_ROWS + 1])
+    cuts = sorted({0, shape[0], *(int(sample[len(sample) * n // threads]) for n in range(1, threads))})
+    matrix = sparse.vstack(spread(band, pairwise(cuts), len(values)), format="csr")
+    matrix.has_canonical_format = True
+    return matrix
 
 
 def _may_repeat(coords: Sequence[np.ndarray], shape: tuple[int, ...]) -> bool:

@@ -15,8 +15,8 @@ from numpy.lib import format as npy
 
 from optimizer._errors import FileAccessError
 from optimizer._fibres import index_type
-from optimizer._files.entries import widened
-from optimizer._files.formats import find_format
+from optimizer._files.entries import needed_shape, widened
+from optimizer._files.formats import delimited, edge_list, find_format, frostt, matrix_market
 from optimizer._files.saving import checked_format, drafted
 from optimizer._files.text import write_rows
 from optimizer._machine import format_bytes
@@ -135,23 +135,23 @@ def _write_text(
     stream: BinaryIO, kind: str, shape: tuple[int, ...], dtype: np.dtype, blocks: Iterable[Block], folder: Path
 ) -> None:
     delimiter, base = {"mtx": (" ", 1), "tns": (" ", 1), "csv": (",", 0)}.get(kind, ("\t", 0))
-    count = 0
+    count, needed = 0, (0,) * len(shape)
     with tempfile.TemporaryFile(dir=folder) as spool:
         for coordinates, values in _entries(blocks):
             count += len(values)
+            needed = tuple(map(max, needed, needed_shape(coordinates)))
             values = widened(values)
             numbers = [values.real, values.imag] if kind == "mtx" and dtype.kind == "c" else [values]
             write_rows(spool, "", [*(ids + base for ids in coordinates), *numbers], delimiter)
-        sizes = " ".join(map(str, shape))
-        field = {"u": "unsigned-integer", "f": "real", "c": "complex"}.get(
-            widened(np.zeros(0, dtype)).dtype.kind, "integer"
-        )
-        heads = {
-            "mtx": f"%%MatrixMarket matrix coordinate {field} general\n{sizes} {count}\n",
-            "tns": f"# extended FROSTT format\n{len(shape)} {count}\n{sizes}\n",
-            "edges": "# source\ttarget\tweight\n",
-        }
-        titles = delimiter.join([*(f"i{axis}" for axis in range(len(shape))), "value"]) + "\n"
-        stream.write(heads.get(kind, titles).encode())
+        match kind:
+            case "mtx":
+                head = matrix_market.heading(shape, count, dtype)
+            case "tns":
+                head = frostt.heading(shape, count)
+            case "edges":
+                head = edge_list.heading(shape, needed)
+            case _:
+                head = delimited.heading(shape, needed, delimiter)
+        stream.write(head.encode())
         spool.seek(0)
         shutil.copyfileobj(spool, stream)

@@ -10,6 +10,7 @@ import numpy as np
 from optimizer._files.entries import Axis
 from optimizer._files.options import MAX_SIZE, is_shape
 from optimizer._files.text import Line, Table, Text
+from optimizer._files.threads import spread
 
 # Wider than what `read_values` takes, so that "$5" or "1 200" is refused as a number, not taken for a name.
 _NUMERIC = re.compile(
@@ -20,7 +21,7 @@ _NUMERIC = re.compile(
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _SAMPLE_ROWS = 1000
 _EXACT_FLOATS = 2**53
-_AS_NAMES = "; set the option names to read the ids as names"
+_AS_NAMES = "; set the option names to read the ids as names, or the option format to grid for a grid of values"
 
 
 def looks_numeric(field: str) -> bool:
@@ -28,7 +29,7 @@ def looks_numeric(field: str) -> bool:
 
 
 def mostly_numeric(column: np.ndarray) -> bool:
-    if column.dtype != object:
+    if column.dtype.kind != "O":
         return True
     sample = [field for field in column[:: len(column) // _SAMPLE_ROWS + 1] if field]
     return 2 * sum(map(looks_numeric, sample)) >= len(sample)
@@ -52,11 +53,14 @@ def require_count(table: Table, stated: int, header: Line) -> None:
 
 
 def read_values(table: Table, column: np.ndarray, advice: str = "") -> np.ndarray:
-    if column.dtype != object:
+    if column.dtype.kind != "O":
         return column
-    fields = [field.strip() for field in column]
+    import pandas as pd
+
+    ids, spellings = pd.factorize(column)
+    fields = [field.strip() for field in spellings]
     if {field.lower() for field in fields} <= {"true", "false"}:
-        return np.array([field.lower() == "true" for field in fields])
+        return np.array([field.lower() == "true" for field in fields])[ids]
     commas = [field for field in fields if "," in field]
     decimal_comma = not any("." in field for field in fields) and (
         table.delimiter == ";" or not all(map(_GROUPED.fullmatch, commas))
@@ -65,13 +69,14 @@ def read_values(table: Table, column: np.ndarray, advice: str = "") -> np.ndarra
     spelling = str.maketrans("dD−" + "," * decimal_comma, "ee-" + "." * decimal_comma)
     numbers = [_number(field.translate(spelling)) for field in fields]
     if None in numbers:
-        row = numbers.index(None)
-        if not fields[row]:
+        field = fields[bad := numbers.index(None)]
+        row = int((ids == bad).argmax())
+        if not field:
             raise table.error(row, "a field is missing or empty")
-        if "," in fields[row]:
+        if "," in field:
             advice = "; write it with a decimal point and no thousands separator"
-        raise table.error(row, f"cannot read {fields[row][:60]!r} as a number{advice}")
-    return np.array(numbers)
+        raise table.error(row, f"cannot read {field[:60]!r} as a number{advice}")
+    return np.array(numbers)[ids]
 
 
 def _number(field: str) -> Any:
@@ -115,6 +120,10 @@ def read_ids(table: Table, column: np.ndarray, base: int, may_be_names: bool = F
     if largest - base == MAX_SIZE:
         raise table.error(int(ids.argmax()), f"the index {largest} is too large{advice}")
     return Axis(np.subtract(ids, base, dtype=np.int32 if largest < 2**31 else np.int64, casting="unsafe"))
+
+
+def read_all_ids(table: Table, columns: Sequence[np.ndarray], base: int) -> tuple[Axis, ...]:
+    return tuple(spread(lambda column: read_ids(table, column, base), columns, len(table)))
 
 
 def read_names(table: Table, column: np.ndarray) -> Axis:

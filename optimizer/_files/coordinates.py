@@ -1,25 +1,34 @@
 """Deciding which columns of an edge list or a CSV table are indices, and which holds the values."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from optimizer._files.columns import mostly_numeric, read_ids, read_names, read_values
-from optimizer._files.entries import Axis, Entries
+from optimizer._files.entries import Axis, Contents, Entries
+from optimizer._files.grid import is_grid, read_grid
 from optimizer._files.layout import ENDPOINT_TITLES, INDEX_TITLES, VALUE_TITLES, find_layout
-from optimizer._files.options import MAX_ORDER
+from optimizer._files.options import MAX_ORDER, is_shape
 from optimizer._files.text import Table, Text
+from optimizer._files.threads import spread
 
 _NOT_WEIGHTS = {"id", "label", "type", "time", "timestamp", "date", "year"}
+_KNOWN_TITLES = VALUE_TITLES.union(INDEX_TITLES, *ENDPOINT_TITLES)
+_SIZED_TITLE = re.compile(r"i[0-9]+size([0-9]{1,19})")  # "i0 (size 7)", as we write it
 
 
-def read_coordinates(text: Text, edge_list: bool) -> Entries:
+def read_coordinates(text: Text, edge_list: bool, grid: bool = False) -> Contents:
     source, options = text.source, text.source.options
     delimiter, header, start = find_layout(text, blanks_first=edge_list)
     table = Table(text, start, delimiter, strings=range(MAX_ORDER + 1) if options.names else ())
     if start is None:
         table.require_width(len(header) if header else source.order or 2, "")
     titles = _drop_unused_columns(table, header)
+    shape = tuple(int(found[1]) for title in titles if (found := _SIZED_TITLE.fullmatch(title)))
+    known = _KNOWN_TITLES.intersection(titles)
+    if grid or (not known and is_grid(table, any(titles), edge_list)):
+        return read_grid(table, any(titles))
     if len(table.columns) < 2 and source.order != 1:
         raise source.error("expected at least two fields on a line", start and start.number)
 
@@ -29,24 +38,35 @@ def read_coordinates(text: Text, edge_list: bool) -> Entries:
     named = [options.names or not mostly_numeric(table.columns[c]) for c in indices]
     if graph and any(named):
         named = [True, True]
-    axes = tuple(
-        read_names(table, table.columns[c])
-        if by_name
-        else read_ids(table, table.columns[c], int(options.index_base or 0), may_be_names=True)
-        for c, by_name in zip(indices, named, strict=True)
-    )
+
+    def read_axis(number: int) -> Axis:
+        column = table.columns[indices[number]]
+        if named[number]:
+            return read_names(table, column)
+        return read_ids(table, column, int(options.index_base or 0), may_be_names=True)
+
+    axes = tuple(spread(read_axis, range(len(indices)), len(table)))
     if value is None:
         values = np.ones(len(table), np.int64)
     else:
         advice = "; if this column holds no values, set the option values to false"
         values = read_values(table, table.columns[value], advice)
     entries = Entries(axes, values, graph=graph, locate=lambda row: f"line {table.line(row).number}")
+    if shape:
+        return with_shape(entries, shape)
 
     if header is None and options.header is None and not edge_list and value is None and _may_be_header(axes):
         raise table.error(0, "cannot tell whether this line is a header or an entry; set the option header")
     if len(axes) == 2 and value is None and (entries.ties or not any(named)):
         return replace(entries, graph=True)
     return entries
+
+
+def with_shape(entries: Entries, shape: tuple[int, ...]) -> Entries:
+    """Give the entries the shape that was saved with them, unless they are being read some other way."""
+    if len(shape) != len(entries.axes) or not is_shape(shape) or any(axis.names for axis in entries.axes):
+        return entries
+    return replace(entries, shape=shape, graph=entries.graph and shape[0] == shape[1])
 
 
 def _drop_unused_columns(table: Table, header: list[str] | None) -> list[str]:
@@ -67,7 +87,7 @@ def _drop_unused_columns(table: Table, header: list[str] | None) -> list[str]:
 
 def _is_empty(column: np.ndarray) -> bool:
     # "{}" is what networkx writes after an edge that has no attributes.
-    return column.dtype == object and all(field in ("", "{}") for field in column)
+    return column.dtype.kind == "O" and all(field in ("", "{}") for field in column)
 
 
 def _counts_rows(column: np.ndarray) -> bool:

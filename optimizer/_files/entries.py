@@ -52,6 +52,10 @@ def listing(array: Any) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
     return tuple(ids.astype(np.int64) for ids in coords), widened(values)
 
 
+def needed_shape(coords: Sequence[np.ndarray]) -> tuple[int, ...]:
+    return tuple(Axis(ids).extent for ids in coords)
+
+
 def widened(values: np.ndarray) -> np.ndarray:
     if values.dtype == np.uint64:
         return values

@@ -57,6 +57,8 @@ def _heading(rows: list[list[str]]) -> tuple[int | None, int]:
 
     A row that may be a damaged entry counts as an entry, so that it is reported rather than skipped.
     """
+    if not rows[0][0] and numbers_columns(rows[0][1:]):
+        return 0, 1
     filled = [sum(map(bool, row)) for row in rows]
     width = _usual(filled)
     later = [row for row in rows[-max(len(rows) // 2, 1) :] if len(row) == len(rows[-1])]
@@ -81,6 +83,11 @@ def _heading(rows: list[list[str]]) -> tuple[int | None, int]:
         heading = (known or wide)[0]
         return heading, heading + 1
     return None, next((n for n in range(full) if filled[n] > 1), full)
+
+
+def numbers_columns(row: list[str]) -> bool:
+    """Whether the row is 0, 1, 2 and so on, which pandas writes above columns that have no titles."""
+    return bool(row) and row == [str(number) for number in range(len(row))]
 
 
 def _are_titles(row: list[str]) -> bool:

@@ -20,7 +20,9 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _EMPTY_ROW = rb"[ \t,;\"\x1a]*"
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _REMARK = re.compile(rb"(?<=\d)[ \t]+# [^\r\n]*")  # a comment after a line's last number
+_MAY_BE_SKIPPED = re.compile(rb"\n[ \t,;\"\x1a#%]")
 _SAMPLE_LINES = 200
+_HEAD_BYTES = 1 << 16
 
 
 class Line(NamedTuple):
@@ -50,10 +52,13 @@ class Text:
         self.source = source
         self.origin = len(codecs.BOM_UTF8) if self.data[:3] == codecs.BOM_UTF8 else 0
         self._skipped = rb"(?:[ \t]*(?:%s)|%s)(?![^\r\n])" % (comment, _EMPTY_ROW)
-        if self.data.find(b"\0") >= 0:
-            raise source.error("this is not UTF-8 text; unpack an archive, and save UTF-16 again as UTF-8")
+        self.require_text(_HEAD_BYTES)
         if self.opens_with(re.compile(rb"\s*\Z")):
             raise source.error("the file is empty")
+
+    def require_text(self, length: int) -> None:
+        if self.data.find(b"\0", 0, length) >= 0:
+            raise self.source.error("this is not UTF-8 text; unpack an archive, and save UTF-16 again as UTF-8")
 
     def opens_with(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
         return pattern.match(self.data, self.origin)
@@ -71,8 +76,9 @@ class Text:
         body = self.data[start.offset :]
         if b"\r" in body:
             body = body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        body = re.sub(b"\n" + self._skipped, b"", body)
-        return _REMARK.sub(b"", body) if b"# " in body else body
+        if _MAY_BE_SKIPPED.search(body):
+            body = re.sub(b"\n" + self._skipped, b"", body)
+        return _REMARK.sub(b"", body) if b"#" in body else body
 
 
 class Table:
@@ -106,12 +112,16 @@ class Table:
 
     def _numbers(self, start: Line) -> list[np.ndarray] | None:
         """The common case, in one pass over the file: plain numbers to its end. Otherwise None."""
-        sample = [line.fields(self.delimiter) for line in islice(self.text.lines(start), _SAMPLE_LINES)]
+        lines = list(islice(self.text.lines(start), _SAMPLE_LINES))
+        sample = [line.fields(self.delimiter) for line in lines]
         whole = [all(field.lstrip("+-").isdigit() for field in column) for column in zip(*sample, strict=False)]
         types = {n: np.int64 if is_whole else np.float64 for n, is_whole in enumerate(whole)}
+        if _is_old_pandas():
+            self.text.require_text(len(self.text.data))
         separator = self._separator
         if self.delimiter == BLANKS:  # pandas splits faster at one character
-            separator = next((blank for blank in " \t" if start.text.split(blank) == sample[0]), separator)
+            exact = (blank for blank in " \t" if [line.text.split(blank) for line in lines] == sample)
+            separator = next(exact, separator)
         # Given a path, pandas parses on all cores. It counts the lines to skip as we do if they end in LF.
         preamble = self.text.data[: start.offset]
         by_path = isinstance(self.text.data, mmap.mmap) and preamble.count(b"\r") == preamble.count(b"\r\n")
@@ -129,6 +139,7 @@ class Table:
         return columns if [column.dtype for column in columns] == list(types.values()) else None
 
     def _mixed(self, start: Line, strings: set[int]) -> list[np.ndarray]:
+        self.text.require_text(len(self.text.data))
         body = self.text.without_comments(start)
         try:
             try:
@@ -149,19 +160,31 @@ class Table:
             raise self.text.source.error(f"cannot be read as a table ({str(error).strip()})") from None
 
     def _parse(self, body: bytes, strings: set[int]) -> list[np.ndarray]:
+        # Not as categories, which pandas converts: it would read the names "007" and "7" as one number.
         types = dict.fromkeys(strings, object) or None
         return _read_csv(
-            io.BytesIO(body), sep=self._separator, dtype=types, low_memory=False, encoding_errors="replace"
+            io.BytesIO(body),
+            sep=self._separator,
+            dtype=types,
+            skipinitialspace=b" " in body,  # it turns off pandas's fastest tokenizer
+            low_memory=False,
+            encoding_errors="replace",
         )
+
+
+def _is_old_pandas() -> bool:
+    """Before 3.1, the default parser could be off in a float's last digit, and ended a number at a NUL."""
+    import pandas as pd
+
+    return tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 
 
 def _read_csv(file: Path | BinaryIO, **options: Any) -> list[np.ndarray]:
     import pandas as pd
 
-    # Before 3.1, pandas's default parser could be off in a float's last digit.
-    if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
+    if _is_old_pandas():
         options["float_precision"] = "round_trip"
-    frame = pd.read_csv(file, header=None, na_filter=False, skipinitialspace=True, compression=None, **options)
+    frame = pd.read_csv(file, header=None, na_filter=False, compression=None, **options)
     return [frame[column].to_numpy() for column in frame]
 
 

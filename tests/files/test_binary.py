@@ -50,6 +50,21 @@ def test_binsparse_archives(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("structure", "above"),
+    [("symmetric_lower", 2 + 1j), ("hermitian_lower", 2 - 1j), ("skew_symmetric_lower", -2 - 1j)],
+)
+def test_binsparse_structures(tmp_path, structure, above):
+    def write(structure):
+        description = json.dumps({"binsparse": {"format": "COO", "shape": [2, 2], "structure": structure}})
+        np.savez(tmp_path / "a.npz", binsparse=description, indices_0=[1], indices_1=[0], values=[2 + 1j])
+        return tmp_path / "a.npz"
+
+    assert load(write(structure)).toarray().tolist() == [[0, above], [2 + 1j, 0]]
+    with pytest.raises(FileFormatError, match="outside that triangle"):
+        load(write(structure.replace("lower", "upper")))
+
+
+@pytest.mark.parametrize(
     ("arrays", "message"),
     [
         (CSR | {"indices": [0, 2, 2, 4]}, "index 4 is outside axis 1"),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from optimizer._errors import EinplanError
 from optimizer._files import load, load_operands
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*self-loop")
+pytestmark = pytest.mark.filterwarnings("ignore:.*self-loop", "ignore:.*read as entries")
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=80)
 
 
@@ -26,6 +26,9 @@ SEEDS = [
     ("tns", b"sptensor\n2\n4 5\n1\n1 1 2.5\n"),
     ("csv", b"title\nsource,target,weight\nann,bob,1.5\nbob,cy,2\n"),
     ("csv", b"0;1;2\n1;0;3\n"),
+    ("csv", b"i0 (size 4),i1 (size 3),value\n0,1,2\n"),
+    ("grid", b"a,b,c\n1,2.5,3\n4,5,6\n"),
+    ("edges", b"# shape 3 5\n0\t4\t1\n"),
     ("edges", b"% sym\n0 1\n1 2\n"),
     ("edges", b"a\tr\tb\nb\ts\tc\n"),
     ("npy", archive(np.save, np.eye(2))),

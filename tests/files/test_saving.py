@@ -4,6 +4,7 @@ import scipy.io
 import scipy.sparse as sp
 import sparse
 
+import optimizer
 from optimizer._errors import (
     DTypeError,
     FileAccessError,
@@ -40,8 +41,18 @@ def test_matrices_come_back(tmp_path, suffix, values):
         np.testing.assert_array_equal(back, matrix, strict=suffix.startswith("np"))
 
 
+@pytest.mark.parametrize("suffix", ["mtx", "tns", "npz", "csv", "tsv", "edges"])
+@pytest.mark.parametrize("shape", [(2, 2), (2, 5), (4, 4)])
+def test_trailing_empty_slices_survive(tmp_path, suffix, shape):
+    matrix = sp.csr_array(([2, 3], ([0, 1], [1, 0])), shape=shape)
+    save(tmp_path / f"whole.{suffix}", matrix)
+    optimizer.einsum("ij->ij", matrix, out=tmp_path / f"blocks.{suffix}")
+    for name in ("whole", "blocks"):
+        np.testing.assert_array_equal(load(tmp_path / f"{name}.{suffix}").toarray(), matrix.toarray(), strict=True)
+
+
 @pytest.mark.parametrize("shape", [(3,), (2, 3), (0, 3), (2, 3, 4)])
-@pytest.mark.parametrize("suffix", ["tns", "npz"])
+@pytest.mark.parametrize("suffix", ["tns", "npz", "csv"])
 def test_empty_slices_survive(tmp_path, suffix, shape):
     save(tmp_path / f"a.{suffix}", sp.coo_array(shape))
     assert load(tmp_path / f"a.{suffix}").shape == shape

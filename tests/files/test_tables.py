@@ -47,7 +47,6 @@ def test_one_table_as_people_save_it(file, contents):
         ("g.txt", "0 1 # first\n1 2\n"),
         ("g.csv", "u,v\nann,b\u00e9a\nbe\u0301a,cy\n"),
         ("g.csv", "source,target,timestamp\n0,1,77\n1,2,78\n"),
-        ("g.csv", "0,1\n1,2\n"),
         ("g.csv", "node_1,node_2\n0,1\n1,2\n"),
         ("g.csv", "source,target\nann,bob\nbob,cy\n"),
         ("g.csv", "ann,bob\nbob,cy\n"),
@@ -80,7 +79,7 @@ def test_triples_share_their_entities(file):
 @pytest.mark.parametrize(
     ("name", "contents", "options", "shape", "total"),
     [
-        ("t.csv", "0,1,2\n", {}, (1, 2), 2),
+        ("t.csv", "0,1,2\n", {"values": True}, (1, 2), 2),
         ("t.csv", "0,1,2\n", {"values": False}, (1, 2, 3), 1),
         ("t.csv", "i,j,k\n0,1,2\n", {}, (1, 2, 3), 1),
         ("t.csv", "0,1,2\n", {"shape": (4, 4, 4)}, (4, 4, 4), 1),

@@ -20,6 +20,7 @@ class Format(NamedTuple):
     orders: range = range(65)
 
 
+_MAY_BE_GRIDS = ("csv", "tsv", "txt")
 _MATRICES = range(2, 3)
 _NO_SCALARS = range(1, 65)
 FORMATS = (
@@ -34,14 +35,20 @@ FORMATS = (
 
 
 def find_format(path: Path, name: str | None, reading: bool) -> Format:
-    spelled = (path.name if name is None else str(name)).lower().removesuffix(".gz")
-    suffix = Path(spelled).suffix[1:] if name is None else spelled.lstrip(".")
     by_suffix = {suffix: format for format in FORMATS for suffix in format.suffixes}
+    file_name = path.name.lower().removesuffix(".gz")
+    own = Path(file_name).suffix[1:]
+    suffix = own if name is None else str(name).lower().removesuffix(".gz").lstrip(".")
+    if reading and suffix == "grid":
+        # Files of other formats keep theirs, so that a grid can be an operand beside them.
+        if own in by_suffix and own not in _MAY_BE_GRIDS:
+            return by_suffix[own]
+        return by_suffix["csv"]._replace(read=partial(delimited.read, grid=True))
     if suffix in by_suffix:
         return by_suffix[suffix]
-    known = ", ".join(format.suffixes[0] for format in FORMATS)
+    known = ", ".join([format.suffixes[0] for format in FORMATS] + ["grid"] * reading)
     if name is not None:
         raise OptionError(f"unknown format {name!r}; the formats are {known}")
-    if reading and spelled.startswith("out."):  # KONECT's naming
+    if reading and file_name.startswith("out."):  # KONECT's naming
         return by_suffix["edges"]
     raise OptionError(f"{path}: the suffix names no format; use a suffix, or the option format, from: {known}")

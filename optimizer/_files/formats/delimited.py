@@ -1,9 +1,9 @@
-"""CSV and TSV tables with one row for each entry."""
+"""CSV and TSV tables with one row for each entry, and grids with one cell for each."""
 
 from typing import Any, BinaryIO
 
 from optimizer._files.coordinates import read_coordinates
-from optimizer._files.entries import Entries, listing
+from optimizer._files.entries import Contents, listing, needed_shape
 from optimizer._files.source import Source
 from optimizer._files.text import Text, write_rows
 
@@ -11,11 +11,16 @@ from optimizer._files.text import Text, write_rows
 _COMMENT = rb"[#%](?: [^\r\n]*|[^,;\t\r\n]*)"
 
 
-def read(source: Source) -> Entries:
-    return read_coordinates(Text(source, _COMMENT), edge_list=False)
+def read(source: Source, grid: bool = False) -> Contents:
+    return read_coordinates(Text(source, _COMMENT), edge_list=False, grid=grid)
+
+
+def heading(shape: tuple[int, ...], needed: tuple[int, ...], delimiter: str) -> str:
+    """Sizes go in the titles, where any CSV reader passes over them, and only if the entries do not show them."""
+    title = "i{}" if needed == shape else "i{} (size {})"
+    return delimiter.join([*(title.format(axis, size) for axis, size in enumerate(shape)), "value"]) + "\n"
 
 
 def write(stream: BinaryIO, array: Any, delimiter: str) -> None:
     coords, values = listing(array)
-    titles = [*(f"i{axis}" for axis in range(array.ndim)), "value"]
-    write_rows(stream, delimiter.join(titles) + "\n", [*coords, values], delimiter)
+    write_rows(stream, heading(array.shape, needed_shape(coords), delimiter), [*coords, values], delimiter)

@@ -6,19 +6,24 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from optimizer._files.coordinates import read_coordinates
-from optimizer._files.entries import Axis, Entries, listing
+from optimizer._files.coordinates import read_coordinates, with_shape
+from optimizer._files.entries import Axis, Contents, Entries, listing, needed_shape
 from optimizer._files.source import Source
 from optimizer._files.text import Text, write_rows
 
 _KONECT_KIND = re.compile(rb"\s*%\s*(sym|bip)\s")
+_SHAPE = re.compile(rb"# shape ([0-9]{1,19}) ([0-9]{1,19})\s")
 
 
-def read(source: Source) -> Entries:
+def read(source: Source) -> Contents:
     text = Text(source, rb"[#%][^\r\n]*")
     if text.opens_with(re.compile(rb"%%MatrixMarket")):
         raise source.error("this is a Matrix Market file; set the option format to mtx", 1)
     entries = read_coordinates(text, edge_list=True)
+    if not isinstance(entries, Entries):
+        return entries
+    if stated := text.opens_with(_SHAPE):
+        return with_shape(entries, tuple(map(int, stated.groups())))
     kind = text.opens_with(_KONECT_KIND)
     if kind is None or not entries.graph:
         return entries
@@ -50,6 +55,11 @@ def _both_ways(entries: Entries) -> Entries:
     )
 
 
+def heading(shape: tuple[int, ...], needed: tuple[int, ...]) -> str:
+    is_evident = shape == (max(needed),) * 2
+    return ("" if is_evident else "# shape {} {}\n".format(*shape)) + "# source\ttarget\tweight\n"
+
+
 def write(stream: BinaryIO, array: Any) -> None:
     coords, values = listing(array)
-    write_rows(stream, "# source\ttarget\tweight\n", [*coords, values], "\t")
+    write_rows(stream, heading(array.shape, needed_shape(coords)), [*coords, values], "\t")

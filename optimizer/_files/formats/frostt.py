@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any, BinaryIO
 
-from optimizer._files.columns import read_ids, read_integers, read_sizes, read_values, require_count
+from optimizer._files.columns import read_all_ids, read_integers, read_sizes, read_values, require_count
 from optimizer._files.entries import Entries, listing
 from optimizer._files.options import MAX_ORDER
 from optimizer._files.source import Source
@@ -27,7 +27,7 @@ def read(source: Source) -> Entries:
     if base is None:
         base = int(all(column.all() for column in columns))
         guessed = base if shape is None and len(table) else None
-    axes = tuple(read_ids(table, column, int(base)) for column in columns)
+    axes = read_all_ids(table, columns, int(base))
     values = read_values(table, table.columns[-1])
     return Entries(axes, values, shape, False, guessed, lambda row: f"line {table.line(row).number}")
 
@@ -51,7 +51,10 @@ def _header(text: Text, lines: list[Line]) -> tuple[tuple[int, ...] | None, tupl
     return read_sizes(text, lines[1], order, f"{order} sizes"), (count, lines[0]), 2
 
 
+def heading(shape: tuple[int, ...], count: int) -> str:
+    return f"# extended FROSTT format\n{len(shape)} {count}\n{' '.join(map(str, shape))}\n"
+
+
 def write(stream: BinaryIO, array: Any) -> None:
     coords, values = listing(array)
-    head = f"# extended FROSTT format\n{array.ndim} {len(values)}\n{' '.join(map(str, array.shape))}\n"
-    write_rows(stream, head, [*(ids + 1 for ids in coords), values], " ")
+    write_rows(stream, heading(array.shape, len(values)), [*(ids + 1 for ids in coords), values], " ")

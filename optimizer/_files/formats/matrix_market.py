@@ -1,15 +1,15 @@
 """Matrix Market. We parse with pandas, as `scipy.io.mmread` reads "1.5D+02" as 1.5 and "1,5" as 1."""
 
 import re
-from collections.abc import Callable
 from itertools import islice
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from optimizer._files.columns import read_ids, read_integers, read_sizes, read_values, require_count
-from optimizer._files.entries import Axis, Contents, Entries, widened
+from optimizer._files.columns import read_all_ids, read_integers, read_sizes, read_values, require_count
+from optimizer._files.entries import Contents, Entries, widened
 from optimizer._files.source import Source
+from optimizer._files.symmetry import MIRRORS, mirrored
 from optimizer._files.text import Table, Text
 
 _BANNER = re.compile(
@@ -19,8 +19,6 @@ _BANNER = re.compile(
     re.IGNORECASE,
 )
 _VALUE_FIELDS = {"pattern": 0, "complex": 2}
-_Mirror = Callable[[np.ndarray], np.ndarray]
-_MIRRORS: dict[str, _Mirror] = {"symmetric": np.positive, "skew-symmetric": np.negative, "hermitian": np.conj}
 
 
 def read(source: Source) -> Contents:
@@ -50,7 +48,7 @@ def read(source: Source) -> Contents:
     require_count(table, count, header)
     if dense:
         return _dense(values, rows, columns, symmetry)
-    axes = read_ids(table, table.columns[0], 1), read_ids(table, table.columns[1], 1)
+    axes = read_all_ids(table, table.columns[:2], 1)
     for axis, size in zip(axes, (rows, columns), strict=True):
         if axis.extent > size:
             row = int((axis.ids >= size).argmax())
@@ -88,19 +86,18 @@ def _dense(values: np.ndarray, rows: int, columns: int, symmetry: str) -> np.nda
     # The lower triangle by columns is the upper triangle by rows, transposed.
     j, i = np.triu_indices(rows, int(symmetry == "skew-symmetric"))
     matrix = np.zeros((rows, rows), values.dtype)
-    matrix[j, i] = _MIRRORS[symmetry](values)
+    matrix[j, i] = MIRRORS[symmetry](values)
     matrix[i, j] = values
     return matrix
 
 
 def _mirrored(table: Table, i: np.ndarray, j: np.ndarray, values: np.ndarray, size: int, symmetry: str) -> Entries:
-    mirror, lone = _MIRRORS[symmetry], i != j
+    lone = i != j
     if symmetry == "skew-symmetric" and (bad := ~lone & (values != 0)).any():
         raise table.error(int(bad.argmax()), "a skew-symmetric matrix has zeros on its diagonal")
     if (i < j).any() and (i > j).any():
         lone &= ~_listed_both_ways(table, i, j, values, symmetry)
-    axes = Axis(np.concatenate([i, j[lone]])), Axis(np.concatenate([j, i[lone]]))
-    return Entries(axes, np.concatenate([values, mirror(values[lone])]), (size, size))
+    return mirrored(i, j, values, lone, size, symmetry)
 
 
 def _listed_both_ways(table: Table, i: np.ndarray, j: np.ndarray, values: np.ndarray, symmetry: str) -> np.ndarray:
@@ -115,12 +112,22 @@ def _listed_both_ways(table: Table, i: np.ndarray, j: np.ndarray, values: np.nda
     np.add.at(totals, place, values)
     listed[place] = True
     both = listed[0] & listed[1]
-    agree = np.isclose(totals[1], _MIRRORS[symmetry](totals[0]), rtol=1e-14, atol=0, equal_nan=True)
+    agree = np.isclose(totals[1], MIRRORS[symmetry](totals[0]), rtol=1e-14, atol=0, equal_nan=True)
     if (bad := (both & ~agree)[pairs]).any():
         row = int(bad.argmax())
         cell = f"({i[row] + 1}, {j[row] + 1})"
         raise table.error(row, f"the banner says {symmetry}, but the entry {cell} and its mirror image disagree")
     return both[pairs]
+
+
+def heading(shape: tuple[int, ...], count: int | None, dtype: np.dtype) -> str:
+    """`count` is None for the array layout."""
+    layout, sizes = ("array", shape) if count is None else ("coordinate", (*shape, count))
+    return f"%%MatrixMarket matrix {layout} {_field(dtype)} general\n{' '.join(map(str, sizes))}\n"
+
+
+def _field(dtype: np.dtype) -> str:
+    return "unsigned-integer" if dtype == np.uint64 else {"f": "real", "c": "complex"}.get(dtype.kind, "integer")
 
 
 def write(stream: BinaryIO, array: Any) -> None:
@@ -131,10 +138,7 @@ def write(stream: BinaryIO, array: Any) -> None:
     else:
         array = array.tocoo(copy=True)
         array.data = widened(array.data)
-    field = {"i": "integer", "u": "unsigned-integer", "f": "real", "c": "complex"}[array.dtype.kind]
     if array.size:
-        mmwrite(stream, array, field=field, symmetry="general")
+        mmwrite(stream, array, field=_field(array.dtype), symmetry="general")
     else:  # SciPy calls every empty matrix real
-        layout, count = ("array", "") if isinstance(array, np.ndarray) else ("coordinate", " 0")
-        rows, columns = array.shape
-        stream.write(f"%%MatrixMarket matrix {layout} {field} general\n{rows} {columns}{count}\n".encode())
+        stream.write(heading(array.shape, None if isinstance(array, np.ndarray) else 0, array.dtype).encode())

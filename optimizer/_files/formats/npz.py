@@ -17,6 +17,7 @@ from optimizer._files.entries import Axis, Contents, Entries
 from optimizer._files.formats.npy import numeric, read_array
 from optimizer._files.options import is_shape
 from optimizer._files.source import Source
+from optimizer._files.symmetry import MIRRORS, mirrored
 
 _Arrays = dict[str, np.ndarray]
 _Listing = tuple[Sequence[np.ndarray], np.ndarray]
@@ -128,13 +129,12 @@ def _binsparse(source: Source, arrays: _Arrays) -> Contents:
         numeric(source, arrays["values"]),
     )
     value_type = description.get("data_types", {}).get("values", "")
-    if "structure" in description:
-        raise ValueError(f"binsparse's structure {description['structure']!r} is not supported")
+    structure = description.get("structure", "general")
     if "complex" in value_type and values.dtype.kind == "f":
         values = values.view(np.result_type(values, np.complex64))
     if "bint8" in value_type:
         values = values.astype(bool)
-    if kind in ("DVEC", "DMAT", "DMATR", "DMATC"):
+    if kind in ("DVEC", "DMAT", "DMATR", "DMATC") and structure == "general":
         return values.reshape(shape, order="F" if kind == "DMATC" else "C")
     if kind in ("CSR", "CSC", "DCSR", "DCSC"):
         pointers, inner = arrays["pointers_to_1"], arrays["indices_1"]
@@ -143,11 +143,33 @@ def _binsparse(source: Source, arrays: _Arrays) -> Contents:
     elif kind in ("CVEC", "COO", "COOR", "COOC"):
         coords = [arrays[f"indices_{axis}"] for axis in range(len(shape))]
     else:
-        raise ValueError(f"binsparse's format {kind!r} is not supported")
+        raise ValueError(f"binsparse's format {kind!r} with the structure {structure!r} is not supported")
     if value_type.startswith("iso"):
         values = np.repeat(values[:1], len(coords[0]))
     fill = arrays.get("fill_value", np.zeros(()))
-    return _checked(source, coords[::-1] if kind in ("CSC", "DCSC", "COOC") else coords, values, shape, fill)
+    if kind in ("CSC", "DCSC", "COOC"):
+        coords.reverse()
+    if structure == "general":
+        return _checked(source, coords, values, shape, fill)
+    all_coords, all_values = _both_triangles(coords, values, shape, structure)
+    return _checked(source, all_coords, all_values, shape, fill)
+
+
+def _both_triangles(
+    coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...], structure: str
+) -> _Listing:
+    symmetry, _, side = structure.replace("_", "-").rpartition("-")
+    if symmetry not in MIRRORS or side not in ("lower", "upper"):
+        raise ValueError(f"binsparse's structure {structure!r} is unknown")
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(f"the structure {structure} needs a square matrix, not the shape {shape}")
+    i, j = map(_integers, coords)
+    if (i < j if side == "lower" else i > j).any():
+        raise ValueError(f"the structure is {structure}, but an entry lies outside that triangle")
+    if symmetry == "skew-symmetric" and values.dtype.kind in "bu":
+        raise ValueError(f"the structure {structure} needs signed values, not {values.dtype}")
+    whole = mirrored(i, j, values, i != j, shape[0], symmetry)
+    return [axis.ids for axis in whole.axes], whole.values
 
 
 def _checked(
