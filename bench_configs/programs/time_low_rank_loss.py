@@ -1,0 +1,31 @@
+"""X is 200,000 by 200,000 with a million entries, seeded and synthetic."""
+
+from pathlib import Path
+
+import numpy as np
+from examples import SECONDS, example
+
+import optimizer
+from optimizer._bench.report import Row
+from optimizer._bench.timing import once, warm
+
+loss = example("low_rank_loss")
+
+
+def measure(data: Path | None) -> list[Row]:
+    return [row(rank) for rank in (8, 32)]
+
+
+def row(rank: int) -> Row:
+    arrays = loss.problem(200_000, 1_000_000, rank)
+    first = once(lambda: optimizer.compute(loss.squared_error(*arrays)))
+    np.testing.assert_allclose(optimizer.compute(loss.squared_error(*arrays)), loss.expanded_by_hand(*arrays))
+    ours = warm(lambda: optimizer.compute(loss.squared_error(*arrays)), SECONDS)
+    by_hand = warm(lambda: loss.expanded_by_hand(*arrays), SECONDS)
+    return {
+        "rank": rank,
+        "first call, ms": first * 1e3,
+        "einplan, ms": ours * 1e3,
+        "by hand, ms": by_hand * 1e3,
+        "time over by hand": ours / by_hand,
+    }

@@ -1,0 +1,81 @@
+"""Searches from the node of highest degree, with seeded lengths. Without the data folder, a random graph stands in."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import graphblas as gb
+import numpy as np
+import scipy.sparse
+from examples import SECONDS, example
+from scipy.sparse import csgraph
+
+import optimizer
+from optimizer._api.planning import DECISIONS
+from optimizer._bench.report import Row
+from optimizer._bench.timing import once, warm
+from optimizer._execution.kernels.compiler import KERNELS
+
+GRID = 200
+paths = example("shortest_paths")
+
+
+def measure(data: Path | None) -> list[Row]:
+    line = scipy.sparse.diags_array([1.0, 1.0], offsets=[-1, 1], shape=(GRID, GRID))
+    graphs = {f"{GRID} x {GRID} grid": scipy.sparse.kronsum(line, line, format="csr")}
+    if data is None:
+        graphs["synthetic"] = scipy.sparse.random_array((36_692, 36_692), density=2.7e-4, format="csr", rng=0)
+    else:
+        with warnings.catch_warnings(action="ignore"):
+            for name in ("email-Enron", "ca-CondMat"):
+                graphs[name] = optimizer.load(data / "graphs" / f"{name}.txt.gz", simple_graph=True)
+    rows = []
+    for name, graph in graphs.items():
+        lengths = graph.astype(float)
+        lengths.data = np.random.default_rng(0).uniform(1, 10, graph.nnz)
+        rows.append({"graph": name} | row(paths.breadth_first, graphblas_breadth_first, graph.astype(bool)))
+        rows.append({"graph": name} | row(paths.bellman_ford, graphblas_bellman_ford, lengths))
+    return rows
+
+
+def row(ours: Callable[[Any, int], np.ndarray], peer: Callable[[Any, int], Any], graph: Any) -> Row:
+    source = int(np.diff(graph.indptr).argmax())
+    tensor, matrix = optimizer.Tensor(graph), gb.io.from_scipy_sparse(graph)
+    DECISIONS.clear()
+    KERNELS.clear()
+    first = once(lambda: ours(tensor, source))
+    expected = csgraph.dijkstra(graph, indices=source)
+    np.testing.assert_allclose(ours(tensor, source), expected)
+    np.testing.assert_allclose(peer(matrix, source).to_dense(fill_value=np.inf, dtype=float), expected)
+    return {
+        "search": ours.__name__,
+        "first run, ms": first * 1e3,
+        "einplan, ms": warm(lambda: ours(tensor, source), SECONDS) * 1e3,
+        "GraphBLAS, ms": warm(lambda: peer(matrix, source), SECONDS) * 1e3,
+        "plans made": len(DECISIONS),
+        "kernels compiled": len(KERNELS),
+    }
+
+
+def graphblas_breadth_first(graph: Any, source: int) -> Any:
+    hops, frontier = gb.Vector(int, graph.nrows), gb.Vector(bool, graph.nrows)
+    frontier[source] = True
+    level = 0
+    while frontier.nvals:
+        hops(frontier.S) << level
+        frontier(~hops.S, replace=True) << frontier.vxm(graph, gb.semiring.any_pair[bool])
+        level += 1
+    return hops
+
+
+def graphblas_bellman_ford(graph: Any, source: int) -> Any:
+    distances = gb.Vector(float, graph.nrows)
+    distances[source] = 0.0
+    frontier, stale = distances.dup(), gb.Vector(bool, graph.nrows)
+    while frontier.nvals:
+        frontier << frontier.vxm(graph, gb.semiring.min_plus)
+        stale << frontier.ewise_mult(distances, gb.binary.ge)
+        frontier(~stale.V, replace=True) << frontier
+        distances(gb.binary.min) << frontier
+    return distances

@@ -1,0 +1,46 @@
+"""The tables are seeded and synthetic. The peer gathers each table's own columns, and multiplies with BLAS."""
+
+from pathlib import Path
+
+import numpy as np
+from examples import SECONDS, example
+
+import optimizer
+from optimizer._bench.report import Row
+from optimizer._bench.timing import once, warm
+
+star = example("star_join")
+
+
+def measure(data: Path | None) -> list[Row]:
+    return [row(1_000_000, [2000, 500, 100], 20), row(500_000, [20_000, 1000], 50)]
+
+
+def row(rows: int, table_rows: list[int], features: int) -> Row:
+    keys, tables, weights = star.problem(rows, table_rows, features)
+    own_columns = [table[:, n * features : (n + 1) * features].copy() for n, table in enumerate(tables)]
+    tensors = [optimizer.Tensor(key) for key in keys]
+
+    def formed() -> tuple[np.ndarray, np.ndarray]:
+        joined = np.hstack([table.take(key.indices, axis=0) for key, table in zip(keys, own_columns, strict=True)])
+        return joined @ weights, joined.T @ joined
+
+    def unformed() -> tuple[np.ndarray, np.ndarray]:
+        return optimizer.compute(star.predictions_and_gram(tensors, tables, weights))
+
+    def from_scipy() -> tuple[np.ndarray, np.ndarray]:
+        return optimizer.compute(star.predictions_and_gram(keys, tables, weights))
+
+    first = once(unformed)
+    for found, expected in zip(unformed(), formed(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+    ours, peer = warm(unformed, SECONDS), warm(formed, SECONDS)
+    return {
+        "rows": rows,
+        "tables": " + ".join(f"{size:,} x {features}" for size in table_rows),
+        "first call, ms": first * 1e3,
+        "einplan, ms": ours * 1e3,
+        "from SciPy arrays, ms": warm(from_scipy, SECONDS) * 1e3,
+        "forming it, ms": peer * 1e3,
+        "speed over forming it": peer / ours,
+    }
