@@ -77,7 +77,11 @@ def loop_orders(candidate: Candidate, wanted: int, beam: int) -> list[Indices]:
         states = grown[:wanted] if remaining == 1 else _best_per_prefix(grown, 2 if exhaustive else 1)
         if not exhaustive:
             del states[max(beam, wanted) :]
-    return [loops for cost, loops, _, _ in states if cost <= _HOPELESS * states[0][0]]
+    states = [state for state in states if state[0] <= _HOPELESS * states[0][0]]
+    if all(converted for *_, converted in states):
+        # This cost sees neither intersections nor jumps between fibres, which reading in stored order may avoid.
+        states += [state for state in grown if not state[3]][:1]
+    return [loops for _, loops, _, _ in states]
 
 
 def _scatter_seconds(candidate: Candidate) -> float:
