@@ -15,6 +15,8 @@ from optimizer._search.problem import Node, Reading
 # Bytes that stay in a core's own cache, and in the shared one.
 _PRIVATE_CACHE = 400e3
 _SHARED_CACHE = 24e6
+# Beyond this many bytes, a jump to a random address also misses the cache of page addresses.
+_PAGED_REACH = 2e6
 _LINE = 64
 # Threads rarely scale perfectly: slices are uneven and share the memory bus.
 _THREAD_EFFICIENCY = 0.85
@@ -77,7 +79,7 @@ class NestCost:
                 if levels[level] == "c":
                     fibres[depth].append((known, node))
                     if known > 1:
-                        self.serial += self.tuples[known] * 2 * self._line_seconds(node.stored * 4)
+                        self.serial += self.tuples[known] * self._jump_seconds(node, level, known)
                 else:
                     dense_roots |= 1 << depth
                 known = depth + 1
@@ -98,6 +100,13 @@ class NestCost:
                 self.serial += iterations * constants.entry
             elif not self.in_lanes:
                 self.serial += entered * constants.fibre
+
+    def _jump_seconds(self, node: Node, level: int, known: int) -> float:
+        """Reaching a fibre. One that is looked up by another tensor's coordinate cannot be prefetched."""
+        seconds = 2 * self._line_seconds(node.stored * 4)
+        if known > level and node.stored * 4 > _PAGED_REACH:
+            seconds += 12 * self.problem.constants.far * (1 - _PAGED_REACH / (node.stored * 4))
+        return seconds
 
     def _price_intersections(self, bit: int, arriving: list[tuple[int, Node]]) -> None:
         """Each fibre meets the running set as soon as it is known."""
