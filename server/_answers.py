@@ -56,6 +56,7 @@ class Comparison(BaseModel):
     schedulers: dict[str, Contender]
     agree: bool | None
     verdict: str
+    result: Result | list[Result] | None
 
 
 class StoredTensor(Summary):

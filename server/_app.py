@@ -2,10 +2,13 @@
 
 import ipaddress
 import logging
+import signal
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +121,10 @@ def serve(**fields: Any) -> None:
         raise EinplanError(
             f"other machines could reach {settings.host!r}; set EINPLAN_TOKEN, or pass --no-auth to let anyone in"
         )
+    if settings.cluster and not find_spec("distributed"):
+        raise EinplanError("--cluster needs Dask; install einplan with its extra 'dask'")
+    # Once it has shut down, uvicorn raises the signal again. A shutdown that was asked for is a success.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     uvicorn.run(

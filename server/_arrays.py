@@ -16,7 +16,7 @@ STATISTICS = "statistics.json"
 
 
 def write(folder: Path, array: Any, room: int) -> dict[str, Any]:
-    """Make the tensor durable, and return its summary."""
+    """Store the tensor in an empty folder, and return its summary."""
     if not scipy.sparse.issparse(array):
         parts = {"values": np.asarray(array)}
     elif array.format == "csr" and array.ndim == 2:
@@ -29,8 +29,13 @@ def write(folder: Path, array: Any, room: int) -> dict[str, Any]:
         raise Problem(507, f"the tensor takes {needed:,} bytes, but --max-stored-bytes leaves room for {room:,}")
     for name, part in parts.items():
         np.save(folder / f"{name}.npy", part, allow_pickle=False)
-    statistics = optimizer.stats(_map(folder, np.shape(array)))
-    (folder / STATISTICS).write_text(statistics.to_json())
+    return seal(folder, np.shape(array))
+
+
+def seal(folder: Path, shape: tuple[int, ...]) -> dict[str, Any]:
+    """Add the statistics to a folder of arrays, make it all durable, and return the tensor's summary."""
+    array = _map(folder, shape)
+    (folder / STATISTICS).write_text(optimizer.stats(array).to_json())
     files = list(folder.iterdir())
     for path in (*files, folder, folder.parent):
         descriptor = os.open(path, os.O_RDONLY)

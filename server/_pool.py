@@ -11,20 +11,21 @@ from typing import Any
 
 import psutil
 
+from server._limits import private_bytes
 from server._monitoring import PENDING, RESTARTS, log
 from server._problem import Problem, over_limit
-from server._worker import HEADER, Limits, frame, private_bytes
+from server._worker import HEADER, Setup, frame
 
 _WATCH_SECONDS = 0.05
 _RETRY_SECONDS = 2
 
 
 class Pool:
-    def __init__(self, name: str, size: int, max_queue: int, limits: Limits) -> None:
+    def __init__(self, name: str, size: int, max_queue: int, setup: Setup) -> None:
         self._name = name
         self._size = size
         self._max_queue = max_queue
-        self._limits = limits
+        self._setup = setup
         self._pending = 0
         self._idle: asyncio.Queue[Process] = asyncio.Queue()
         self._keepers: list[asyncio.Task[None]] = []
@@ -52,14 +53,10 @@ class Pool:
 
     async def run(self, task: str, *arguments: Any, progress: Callable[[float], None] = lambda _: None) -> Any:
         """Call a method of `_tasks.Tasks` in a worker. `progress` is given 0 when a worker takes it up."""
-        message = frame((task, arguments))
-        while (worker := await self._idle.get()).returncode is not None:
-            pass
-        assert worker.stdin
+        worker = await self._hand_over(frame((task, arguments)))
         watch = asyncio.create_task(self._watch(worker))
         try:
             progress(0.0)
-            worker.stdin.write(message)
             while (reply := await _receive(worker))[0] == "progress":
                 progress(reply[1])
         except asyncio.IncompleteReadError:
@@ -78,9 +75,26 @@ class Pool:
             raise reply[1]
         return reply[1]
 
+    async def _hand_over(self, message: bytes) -> Process:
+        """A worker that died while idle is no fault of the request's, which goes to the next."""
+        while True:
+            worker = await self._idle.get()
+            if worker.returncode is not None:
+                continue
+            assert worker.stdin
+            try:
+                worker.stdin.write(message)
+                await _receive(worker)
+            except asyncio.IncompleteReadError:
+                continue
+            except BaseException:
+                _kill(worker)
+                raise
+            return worker
+
     async def _watch(self, worker: Process) -> Problem | None:
         """Kill the worker once it passes a limit, and say which."""
-        limits = self._limits
+        limits = self._setup.limits
         try:
             async with asyncio.timeout(limits.seconds):
                 await asyncio.sleep(_WATCH_SECONDS)
@@ -105,7 +119,7 @@ class Pool:
         )
         assert worker.stdin
         try:
-            worker.stdin.write(frame(self._limits))
+            worker.stdin.write(frame(self._setup))
             await _receive(worker)
         except BaseException:
             _kill(worker)

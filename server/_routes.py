@@ -1,6 +1,7 @@
 """The routes under /v1."""
 
 import asyncio
+import json
 import os
 from collections.abc import Coroutine, Iterator
 from typing import Annotated, Any, TypeVar
@@ -84,7 +85,8 @@ def routes(service: Service, jobs: Jobs) -> APIRouter:
         """Store the file in the body, in place of any tensor of that name, and return its statistics."""
         status = 200 if name in service.store.tensors else 201
         declared = int(request.headers.get("content-length", 0))
-        return json_response(await service.upload(name, request.stream(), declared, options.options()), status)
+        statistics, warnings = await service.upload(name, request.stream(), declared, options.options())
+        return json_response(statistics, status, {"Einplan-Warnings": json.dumps(warnings)} if warnings else None)
 
     @router.get("/tensors/{name}", response_model=Statistics)
     async def get_statistics(name: Name) -> Response:

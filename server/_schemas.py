@@ -39,6 +39,9 @@ class _RunOptions(BaseModel):
     backend: Word = Field("auto", examples=["reference", "compiled"])
     threads: Annotated[int, Field(ge=1)] | None = None
     cache: bool = True
+    memory_limit_bytes: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = Field(
+        None, description="Work that runs is also held to the server's own limit."
+    )
 
     def options(self) -> dict[str, Any]:
         """Those that were given, as keyword arguments for the library."""

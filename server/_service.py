@@ -12,6 +12,7 @@ from cachetools import LRUCache
 
 from server._arrays import STATISTICS
 from server._catalog import Catalog
+from server._limits import Limits
 from server._monitoring import PLAN_CACHE, STORED_BYTES
 from server._pool import Pool
 from server._problem import over_limit
@@ -19,10 +20,11 @@ from server._schemas import CompareRequest, PlanRequest, RunRequest, Statistics
 from server._settings import Settings
 from server._store import Store, Stored
 from server._tasks import Operand
-from server._worker import Limits
+from server._worker import Setup
 
 Run = Callable[[Callable[[float], None]], Coroutine[Any, Any, dict[str, Any]]]
 _CACHED_BYTES = 4 << 20
+_MEMORY_SHARE = 0.6
 # Queries this small plan in milliseconds. They have a worker of their own, so they never wait behind a run.
 _QUICK_OPERANDS = 8
 _QUICK_CHARACTERS = 200
@@ -33,10 +35,12 @@ class Service:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._settings = settings
         self.store = Store(settings.data_dir, catalog, settings.max_stored_bytes)
-        memory = settings.memory_limit_bytes or int(0.8 * psutil.virtual_memory().total / settings.workers)
-        limits = Limits(settings.max_seconds, memory, settings.max_unpacked_bytes, settings.cluster, niceness=5)
-        self._runners = Pool("runners", settings.workers, settings.max_queue, limits)
-        self._planner = Pool("planner", 1, _QUICK_QUEUE, limits._replace(cluster=None, niceness=0))
+        memory = settings.memory_limit_bytes or int(_MEMORY_SHARE * psutil.virtual_memory().total / settings.workers)
+        limits = Limits(settings.max_seconds, memory, settings.max_unpacked_bytes)
+        # Runners yield the processor to the event loop and the planner.
+        runner = Setup(limits, settings.cluster, niceness=10)
+        self._runners = Pool("runners", settings.workers, settings.max_queue, runner)
+        self._planner = Pool("planner", 1, _QUICK_QUEUE, Setup(limits))
         self._plans: LRUCache[bytes, str] = LRUCache(_CACHED_BYTES, getsizeof=len)
         STORED_BYTES.set_function(lambda: self.store.bytes)
 
@@ -87,8 +91,10 @@ class Service:
 
             yield run
 
-    async def upload(self, name: str, chunks: AsyncIterator[bytes], declared: int, options: dict[str, Any]) -> str:
-        """Returns the statistics. The file counts towards the stored bytes while it arrives."""
+    async def upload(
+        self, name: str, chunks: AsyncIterator[bytes], declared: int, options: dict[str, Any]
+    ) -> tuple[str, list[str]]:
+        """Returns the statistics and the loader's warnings. The file counts as stored while it arrives."""
         store, size = self.store, 0
         store.require_room(store.arriving_bytes + declared, [name])
         with self._runners.place(), store.draft() as draft:
@@ -99,11 +105,13 @@ class Service:
                         store.arriving_bytes += len(chunk)
                         store.require_room(store.arriving_bytes, [name])
                         await asyncio.to_thread(file.write, chunk)
-                summary = await self._runners.run("parse", draft / "upload", options, draft, store.room([name]))
+                summary, warnings = await self._runners.run(
+                    "parse", draft / "upload", options, draft, store.room([name])
+                )
             finally:
                 store.arriving_bytes -= size
             await store.commit({name: Stored(draft, summary)})
-            return (draft / STATISTICS).read_text()
+            return (draft / STATISTICS).read_text(), warnings
 
     async def export(self, name: str, format: str) -> BinaryIO:
         """The file is already unlinked, so closing it is all the cleaning up."""

@@ -13,13 +13,15 @@ _MOST_VALUES = 10_000
 _EXACT_IN_A_DOUBLE = 2**53
 
 
-def describe(result: Any, semiring: str) -> dict[str, Any]:
+def describe(result: Any, semiring: str | None) -> Any:
     """A small result comes with all its cells. A sparse one of large shape comes with its entries, if they are few."""
+    if isinstance(result, tuple):
+        return [describe(output, semiring) for output in result]
     described = summary(result)
     sparse = scipy.sparse.issparse(result)
     if math.prod(size or 1 for size in described["shape"]) <= _MOST_VALUES:
         if sparse:  # `toarray` would put 0 where the semiring's zero belongs
-            result = optimizer.einsum("...->...", result, semiring=semiring, output="dense")
+            result = optimizer.einsum("...->...", result, semiring=semiring or "plus_times", output="dense")
         described["value"] = lossless(np.asarray(result).tolist())
     elif sparse and result.nnz <= _MOST_VALUES:
         listed = result.tocoo()
