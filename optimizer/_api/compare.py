@@ -24,6 +24,8 @@ from optimizer._statistics.tensor_stats import TensorStats
 # Timed runs are repeated until they add up to this long.
 _TIMING_SECONDS = 0.3
 _MOST_REPEATS = 25
+# A first run also compiles and converts, which no prediction counts.
+_SETUP_SECONDS = 1.0
 # Makes a plan from operands and options.
 Planner = Callable[[Sequence[Any], dict[str, Any]], Plan]
 
@@ -102,6 +104,7 @@ def compare(subscripts: Any, /, *operands: Any, max_seconds: float = 30.0, **opt
     """Plan with each scheduler and, given tensors, time the plans' compiled kernels and check that they agree.
 
     A plan that is predicted to take over `max_seconds`, or that does not fit in memory, is reported and not run.
+    One that overruns all the same is stopped.
     """
     arrays = split_arguments(subscripts, operands)[1]
 
@@ -145,8 +148,14 @@ def _measure(chosen: Plan, tensors: Sequence[Any], max_seconds: float) -> Conten
             chosen,
             error=f"not run: predicted to take {format_seconds(chosen.seconds)}, over the limit of {max_seconds:g} s",
         )
+    deadline = perf_counter() + max_seconds + _SETUP_SECONDS
+
+    def stop_if_late(done: float) -> None:
+        if done < 1 and perf_counter() > deadline:
+            raise TimeoutError
+
     try:
-        profile = chosen.analyze(*tensors)
+        profile = chosen.analyze(*tensors, progress=stop_if_late)
         peak = _peak_bytes(chosen, tensors)
         times: list[float] = []
         while sum(times) < _TIMING_SECONDS and len(times) < _MOST_REPEATS:
@@ -155,6 +164,8 @@ def _measure(chosen: Plan, tensors: Sequence[Any], max_seconds: float) -> Conten
             times.append(perf_counter() - started)
     except MemoryLimitError as error:
         return Contender(chosen, error=f"not run: {error}")
+    except TimeoutError:
+        return Contender(chosen, error=f"stopped: it ran over the limit of {max_seconds:g} s")
     return Contender(chosen, statistics.median(times), peak, profile)
 
 
