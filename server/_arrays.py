@@ -1,6 +1,7 @@
 """One stored tensor's folder: its statistics, and its arrays as .npy files that workers map into memory."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ import optimizer
 from server._problem import Problem
 
 STATISTICS = "statistics.json"
+# Measuring degrees sorts a copy of the tensor, which takes about this much for each coordinate.
+_MEASURING_BYTES = 16
 
 
 def write(folder: Path, array: Any, room: int) -> dict[str, Any]:
@@ -32,10 +35,14 @@ def write(folder: Path, array: Any, room: int) -> dict[str, Any]:
     return seal(folder, np.shape(array))
 
 
-def seal(folder: Path, shape: tuple[int, ...]) -> dict[str, Any]:
+def seal(folder: Path, shape: tuple[int, ...], memory_bytes: float = math.inf) -> dict[str, Any]:
     """Add the statistics to a folder of arrays, make it all durable, and return the tensor's summary."""
     array = _map(folder, shape)
-    (folder / STATISTICS).write_text(optimizer.stats(array).to_json())
+    if scipy.sparse.issparse(array) and array.nnz * array.ndim * _MEASURING_BYTES > memory_bytes:
+        statistics = optimizer.TensorStats(shape, array.nnz, array.dtype)
+    else:
+        statistics = optimizer.stats(array)
+    (folder / STATISTICS).write_text(statistics.to_json())
     files = list(folder.iterdir())
     for path in (*files, folder, folder.parent):
         descriptor = os.open(path, os.O_RDONLY)

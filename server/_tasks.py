@@ -71,7 +71,7 @@ class Tasks:
             try:
                 profile = execute()
             except MemoryError:
-                if len(drafts) != 1:
+                if len(drafts) != 1 or _is_program(query):
                     raise
                 profile = None  # retried below, once the traceback has let go of the arrays
             if profile is None:
@@ -79,7 +79,7 @@ class Tasks:
                 plan = optimizer.plan(query, *tensors, **unlimited) if isinstance(query, str) else _posted(query)
                 with _spilling.capped(drafts[0], plan, room) as archive:
                     profile = execute(out=archive)
-                summaries = [_arrays.seal(drafts[0], _spilling.unpack(drafts[0]))]
+                summaries = [_arrays.seal(drafts[0], _spilling.unpack(drafts[0]), self._limits.memory_bytes)]
                 result = _arrays.read(drafts[0])
             else:
                 result = profile.result
@@ -117,6 +117,10 @@ class Tasks:
 
 def _posted(plan: dict[str, Any]) -> optimizer.Plan:
     return optimizer.Plan.from_json(json.dumps(plan))
+
+
+def _is_program(query: str | dict[str, Any]) -> bool:
+    return "=" in query if isinstance(query, str) else query.get("kind") == "program"
 
 
 def _store(result: Any, drafts: list[Path], room: int) -> list[dict[str, Any]]:

@@ -31,7 +31,7 @@ export function drawHypergraph({ accesses, kept }, isSparse) {
       svg("text", {}, index),
     ),
   );
-  const viewBox = [-190, -136, 380, 272].map((length) => length * scale).join(" ");
+  const viewBox = [-180, -124, 360, 248].map((length) => length * scale).join(" ");
   return svg("svg", { viewBox, role: "img", "aria-label": "Each operand encloses its indices" }, edges, vertices);
 }
 
@@ -42,7 +42,10 @@ function outline(corners, radius) {
     const [nextX, nextY] = sides[(side + 1) % sides.length];
     const stretch = radius / Math.hypot(nextX - x, nextY - y);
     const [dx, dy] = [(nextY - y) * stretch, (x - nextX) * stretch];
-    return [[x + dx, y + dy], [nextX + dx, nextY + dy]];
+    return [
+      [x + dx, y + dy],
+      [nextX + dx, nextY + dy],
+    ];
   });
   const arcs = moved.map(([, end], side) => `L${end}A${radius} ${radius} 0 0 1 ${moved[(side + 1) % moved.length][0]}`);
   return `M${moved[0][0]}${arcs.join("")}Z`;

@@ -12,7 +12,13 @@ const EXAMPLES = {
   "Matrix chain": ["ij,jk,kl->il", sparse(100000, 5000, 5000), sparse(100000, 5000, 5000), dense(5000, 8)],
   MTTKRP: ["ijk,jr,kr->ir", sparse(200000, 2000, 2000, 2000), dense(2000, 32), dense(2000, 32)],
   SDDMM: ["ij,ik,jk->ij", sparse(100000, 5000, 5000), dense(5000, 64), dense(5000, 64)],
-  Triangles: ["ij,jk,ik->", ...Array(3).fill(sparse(100000, 5000, 5000))],
+  Triangles: ["ij,jk,ki->", sparse(500000, 5000, 5000), sparse(5000, 5000, 5000), sparse(5000, 5000, 5000)],
+  "Low-rank loss": [
+    "let R[i,j] = X[i,j] - sum[k] U[i,k] * V[j,k]\nloss[] = sum[i,j] R[i,j]^2",
+    sparse(40000, 2000, 2000),
+    dense(2000, 16),
+    dense(2000, 16),
+  ],
 };
 
 // Rows outlive an edit of the einsum that hides them, so that a slip of the keyboard loses nothing.
@@ -36,6 +42,7 @@ async function attempt(status, work) {
 
 function layOut() {
   const terms = readTerms(byId("einsum").value);
+  byId("einsum").rows = byId("einsum").value.split("\n").length;
   const before = shown.length;
   shown = terms.operands.map(({ name, indices }, number) => {
     rows[number] ??= new Operand(number, attempt);
@@ -59,14 +66,15 @@ function begin() {
 
 async function compare(signal) {
   discardUploads(rows.map((operand) => operand.name));
-  for (const operand of shown.filter(({ name }) => name)) {
-    const { name } = operand;
-    operand.show({ name, ...(await request("GET", `tensors/${encodeURIComponent(name)}`, { signal })) });
-  }
+  const statisticsOf = (name) => request("GET", `tensors/${encodeURIComponent(name)}`, { signal });
+  for (const operand of shown) await operand.refresh(statisticsOf);
+  const labels = shown.map((operand) => operand.title.textContent);
   const json = { einsum: byId("einsum").value, tensors: shown.map((operand) => operand.name || operand.statistics) };
-  byId("comparison").replaceChildren(...drawComparison(await request("POST", "compare", { json, signal })));
+  const comparison = await request("POST", "compare", { json, signal });
+  byId("comparison").replaceChildren(...drawComparison(comparison, labels));
   const { tensors } = await request("GET", "tensors");
-  byId("stored").replaceChildren(...tensors.map(({ name, shape }) => html("option", { value: name }, shape.join(" x "))));
+  const choices = tensors.map(({ name, shape }) => html("option", { value: name }, shape.join(" x ")));
+  byId("stored").replaceChildren(...choices);
 }
 
 function showExample([einsum, ...statistics]) {
@@ -77,9 +85,16 @@ function showExample([einsum, ...statistics]) {
 }
 
 for (const [title, example] of Object.entries(EXAMPLES)) {
-  byId("examples").appendChild(html("button", { type: "button" }, title)).onclick = () => showExample(example);
+  const button = html("button", { type: "button" }, title);
+  button.onclick = () => showExample(example);
+  byId("examples").append(button);
 }
 byId("query").oninput = layOut;
+byId("einsum").onkeydown = (event) => {
+  if (event.key !== "Enter" || event.shiftKey) return;
+  event.preventDefault();
+  byId("query").requestSubmit();
+};
 byId("query").onsubmit = (event) => {
   event.preventDefault();
   attempt("Comparing…", () => compare(begin()));

@@ -1,40 +1,59 @@
 import { upload } from "./api.js";
 import { byId, colour, html } from "./elements.js";
 
-const digits = (text) => text.trim().replace(/[_,]/g, "").replace(/^\d+(\.\d+)?e\d+$/i, (number) => String(Number(number)));
+const SUFFIXES = ["mtx", "mm", "tns", "npy", "npz", "csv", "tsv"];
 
-// One row of the form: statistics that are typed in, or a stored tensor.
+// Takes 1,000,000, 1_000_000 and 1e6. The digits stay text, since a double would round a large size.
+function digitsOf(text) {
+  const plain = text.trim().replace(/[_,]/g, "");
+  return /^\d+(\.\d+)?e\d+$/i.test(plain) ? String(Number(plain)) : plain;
+}
+
+// Edge lists go by many names, such as `roads.txt` and KONECT's `out.roads`.
+function formatOf(file) {
+  const suffix = file.name.toLowerCase().replace(/\.gz$/, "").split(".").at(-1);
+  return SUFFIXES.includes(suffix) ? suffix : "edges";
+}
+
+// One row of the form: statistics that are typed in, a stored tensor, or a file.
 export class Operand {
+  #file = null;
+  #readWith = "";
+
   // `attempt(status, work)` runs the work and shows its failure.
   constructor(number, attempt) {
-    const field = (name, attributes) => html("input", { name, "aria-label": `${name} of operand ${number}`, ...attributes });
+    const field = (name, attributes) =>
+      html("input", { name, "aria-label": `${name} of operand ${number}`, ...attributes });
     this.title = html("code", { style: { borderColor: colour(number) } });
     this.shape = field("shape", { placeholder: "1000 x 1000" });
     this.nnz = field("nonzeros", { placeholder: "dense" });
     this.stored = field("tensor", { placeholder: "name, or drop a file", list: "stored", autocomplete: "off" });
+    this.note = html("small", { class: "note" });
     const picker = field("file", { type: "file", hidden: "" });
     const browse = html("button", { type: "button" }, "File…");
-    this.row = html("div", { class: "operand" }, this.title, this.shape, this.nnz, this.stored, browse, picker);
+    const cells = [this.title, this.shape, this.nnz, this.stored, browse, picker, this.note];
+    this.row = html("div", { class: "operand" }, cells);
 
-    const take = (file) => file && attempt(`Uploading ${file.name}…`, () => this.load(file));
+    const take = async (file) => file && attempt(`Uploading ${file.name}…`, () => this.#read(file));
     browse.onclick = () => picker.click();
-    picker.onchange = () => take(picker.files[0]).finally(() => (picker.value = ""));
-    this.shape.oninput = this.nnz.oninput = () => (this.stored.value = "");
-    this.row.ondragover = (event) => (event.preventDefault(), this.row.classList.add("over"));
+    picker.onchange = async () => {
+      await take(picker.files[0]);
+      picker.value = "";
+    };
+    this.row.ondragover = () => this.row.classList.add("over");
     this.row.ondragleave = () => this.row.classList.remove("over");
-    this.row.ondrop = (event) => (event.preventDefault(), this.row.ondragleave(), take(event.dataTransfer.files[0]));
-  }
-
-  show({ name = "", shape, nnz, layout }) {
-    this.stored.value = name;
-    this.shape.value = shape.join(" x ");
-    this.nnz.value = ["dense", "fortran"].includes(layout) ? "" : (nnz ?? "");
-  }
-
-  async load(file) {
-    const parts = file.name.toLowerCase().replace(/\.gz$/, "").split(".");
-    const format = parts[0] === "out" && !/^(mtx|tns|np[yz]|[ct]sv)$/.test(parts.at(-1)) ? "edges" : parts.at(-1);
-    this.show(await upload(parts[0], file, { format, simple_graph: byId("simple-graph").checked }));
+    this.row.ondrop = (event) => {
+      this.row.classList.remove("over");
+      take(event.dataTransfer.files[0]);
+    };
+    this.shape.oninput = () => {
+      if (!this.#file) this.stored.value = "";
+    };
+    this.nnz.oninput = () => {
+      this.stored.value = "";
+      this.#forgetFile();
+    };
+    this.stored.oninput = () => this.#forgetFile();
   }
 
   get name() {
@@ -42,7 +61,39 @@ export class Operand {
   }
 
   get statistics() {
-    const shape = this.shape.value.split(/[\sx×*]+|,(?!\d{3}\b)/).filter(Boolean).map(digits);
-    return { shape, nnz: digits(this.nnz.value) || undefined };
+    const sizes = this.shape.value.split(/[\sx×*()[\]]+|,(?!\d{3}\b)/).filter(Boolean);
+    return { shape: sizes.map(digitsOf), nnz: digitsOf(this.nnz.value) || undefined };
+  }
+
+  show({ name = "", shape, nnz, layout }) {
+    this.#forgetFile();
+    this.stored.value = name;
+    this.shape.value = shape.join(" x ");
+    this.nnz.value = ["dense", "fortran"].includes(layout) ? "" : (nnz ?? "");
+  }
+
+  // A file is read again if its shape has been edited, or the box for simple graphs has changed.
+  async refresh(statisticsOf) {
+    if (this.#file && this.#readWith !== this.#settings) await this.#read(this.#file, this.statistics.shape);
+    if (!this.#file && this.name) this.show({ name: this.name, ...(await statisticsOf(this.name)) });
+  }
+
+  get #settings() {
+    return `${this.statistics.shape} ${byId("simple-graph").checked}`;
+  }
+
+  async #read(file, shape) {
+    const options = { format: formatOf(file), simple_graph: byId("simple-graph").checked };
+    if (shape?.length) options.shape = shape.join(",");
+    const stored = await upload(file.name.split(".")[0], file, options);
+    this.show(stored);
+    this.#file = file;
+    this.#readWith = this.#settings;
+    this.note.textContent = stored.warnings.join("; ");
+  }
+
+  #forgetFile() {
+    this.#file = null;
+    this.note.textContent = "";
   }
 }

@@ -1,7 +1,7 @@
 // Finds the operands and their indices, to lay out the form and the hypergraph. The server does the real parsing.
 // Each access is one edge of the hypergraph; a program may access an operand more than once.
 export function readTerms(text) {
-  return text.includes("[") ? readProgram(text) : readSubscripts(text);
+  return /[[=]/.test(text) ? readProgram(text) : readSubscripts(text);
 }
 
 function readSubscripts(text) {
@@ -13,15 +13,22 @@ function readSubscripts(text) {
   return { operands, accesses: operands, kept: output === undefined ? once : letters(output) };
 }
 
+// A name that is no part of a number, then its indices, then the "(" of a call or the "=" of an assignment.
+const NAME = /(?<![\w.])([A-Za-z_]\w*)\s*(?:\[([^\]]*)\])?\s*(\(|=(?!=))?/g;
+const AGGREGATES = ["sum", "min", "max", "any"];
+
 function readProgram(text) {
-  const operands = [], accesses = [], assigned = new Set();
+  const operands = [];
+  const accesses = [];
+  const assigned = new Set();
   let kept = [];
-  for (const [, name, list, assigns] of text.matchAll(/(\w+)\s*\[([^\]]*)\](\s*=(?!=))?/g)) {
-    const indices = list.match(/\w+/g) ?? [];
-    if (assigns) {
+  for (const [, name, list, next] of text.replace(/#.*/g, "").matchAll(NAME)) {
+    const indices = list?.match(/\w+/g) ?? [];
+    const isKeyword = name === "let" || (list !== undefined && AGGREGATES.includes(name));
+    if (next === "=") {
       assigned.add(name);
       kept = indices;
-    } else if (!assigned.has(name) && !["sum", "min", "max", "prod", "any", "all"].includes(name)) {
+    } else if (next !== "(" && !isKeyword && !assigned.has(name)) {
       if (!operands.some((operand) => operand.name === name)) operands.push({ name, indices });
       accesses.push({ name, indices, number: operands.findIndex((operand) => operand.name === name) });
     }
