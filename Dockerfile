@@ -1,6 +1,6 @@
 FROM python:3.11-slim AS build
 WORKDIR /source
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md LICENSE* ./
 COPY optimizer optimizer
 COPY server server
 RUN python -m venv /opt/einplan && /opt/einplan/bin/pip install --no-cache-dir .

@@ -38,7 +38,7 @@ class Service:
         memory = settings.memory_limit_bytes or int(_MEMORY_SHARE * psutil.virtual_memory().total / settings.workers)
         limits = Limits(settings.max_seconds, memory, settings.max_unpacked_bytes)
         # Runners yield the processor to the event loop and the planner.
-        runner = Setup(limits, settings.cluster, niceness=10)
+        runner = Setup(limits, settings.cluster, niceness=5)
         self._runners = Pool("runners", settings.workers, settings.max_queue, runner)
         self._planner = Pool("planner", 1, _QUICK_QUEUE, Setup(limits))
         self._plans: LRUCache[bytes, str] = LRUCache(_CACHED_BYTES, getsizeof=len)

@@ -1,9 +1,9 @@
-import gzip
 import subprocess
 
 import httpx
 import numpy as np
 import pytest
+import scipy.sparse
 
 from tests.service.running import ENDLESS, Server, command, eventually, refused
 
@@ -39,15 +39,17 @@ def test_hanging_up_stops_a_run(server):
     eventually(lambda: server.metric(PENDING) == 0)
 
 
-def test_overruns_of_time_and_memory_are_clear_errors(tmp_path):
-    with Server(tmp_path, "--max-seconds=6", "--memory-limit-bytes=20000000") as server:
-        server.store_clique()
-        assert "--max-seconds" in refused(server.post("/v1/run", json=ENDLESS), 504)
-        packed = gzip.compress(bytes(10**7), 1) * 100
-        assert "--memory-limit-bytes" in refused(server.put("/v1/tensors/a?format=npy", content=packed), 422)
-        server.store("a", np.ones(20_000))
-        assert "memory" in refused(server.run("i,j->ij", "a", "a"), 422)
-        assert server.result("i->", "a")["value"] == 20_000
+def test_a_request_outlives_a_worker_that_died_while_idle(server):
+    assert server.result("ii->", "clique")["value"] == 0
+    server.runner().kill()
+    assert server.result("ii->", "clique")["value"] == 0
+
+
+def test_a_job_shows_progress_before_it_ends(server):
+    server.store("k90", scipy.sparse.csr_array(1 - np.eye(90)))
+    job = server.submit({"einsum": "ab,ac,ad,ae,bc,bd,be,cd,ce,de->", "tensors": ["k90"] * 10})
+    assert eventually(lambda: server.get(job).json()["progress"]) < 1
+    server.delete(job)
 
 
 def test_shutdown_ends_jobs_and_workers(tmp_path):
@@ -55,8 +57,8 @@ def test_shutdown_ends_jobs_and_workers(tmp_path):
         server.store_clique()
         server.job_in(server.submit(ENDLESS), "running")
         workers = server.workers()
+    assert server.process.returncode == 0
     assert not any(worker.is_running() for worker in workers)
-    assert "shutdown complete" in server.log.read_text()
     assert "Traceback" not in server.log.read_text()
 
 

@@ -34,7 +34,7 @@ def test_each_example_draws_its_hypergraph_and_both_plans(page):
         page.get_by_role("button", name=title).click()
         for scheduler in ("default", "cost"):
             expect(page.locator(f"#{scheduler} pre").first).to_contain_text("for ")
-            expect(page.locator(f"#{scheduler} .tree g:not(.made)")).to_have_count(3)
+            expect(page.locator(f"#{scheduler} .tree .given")).to_have_count(3)
         expect(page.locator("#hypergraph .index")).to_have_count(indices)
         expect(page.locator("#hypergraph .edge")).to_have_count(3)
 
@@ -57,6 +57,28 @@ def test_files_and_random_data_are_run_and_then_discarded(page, server):
     expect(page.locator("#cost")).to_contain_text("actual")
     page.get_by_role("button", name="SDDMM").click()
     eventually(lambda: server.get("/v1/tensors").json() == before)
+
+
+def test_a_file_is_read_again_with_an_edited_shape(page):
+    page.fill("#einsum", "ij,jk,ki->")
+    page.get_by_label("Read files as simple graphs").check()
+    for number, edges in enumerate([b"0 1\n1 2\n2 0\n0 0\n", b"0 1\n1 2\n2 0\n2 3\n", b"0 1\n1 2\n2 0\n2 3\n"]):
+        file = {"name": "graph.txt", "mimeType": "text/plain", "buffer": edges}
+        page.get_by_label(f"file of operand {number}").set_input_files(file)
+        expect(page.get_by_label(f"tensor of operand {number}")).not_to_have_value("")
+    expect(page.locator(".note").first).to_contain_text("dropped 1 self-loop")
+    page.press("#einsum", "Enter")
+    expect(page.locator("#error")).to_contain_text("size")
+    page.get_by_label("shape of operand 0").fill("4 x 4")
+    page.press("#einsum", "Enter")
+    expect(page.locator("#result")).to_have_text("Result: 6")
+
+
+def test_a_program_gets_a_row_for_each_operand(page):
+    page.get_by_role("button", name="Low-rank loss").click()
+    expect(page.locator("#cost .tree")).to_contain_text("loss[]")
+    page.fill("#einsum", "# A[z]\nlet t[i] = sum[j] abs(A[i,j]) * x[j]\ny[i] = 1e3 * alpha * t[i] + x[i]")
+    expect(page.locator(".operand code")).to_have_text(["A[i,j]", "x[j]", "alpha[]"])
 
 
 def test_an_error_is_shown_as_text(page):

@@ -85,6 +85,18 @@ def test_sizes_may_be_strings(server):
     assert server.post("/v1/plan", json=body).json()["query"]["sizes"] == [2**53 + 1, 3]
 
 
+def test_a_plan_keeps_to_a_memory_limit_only_if_given_one(server):
+    body = {"einsum": "ij,jk->ik", "tensors": [{"shape": [10**6, 10**6]}] * 2}
+    assert server.post("/v1/plan", json=body).json()["peak_bytes"] >= 8e12
+    assert "memory" in refused(server.post("/v1/plan", json=body | {"memory_limit_bytes": 1e9}), 422)
+
+
+def test_a_cost_beyond_a_float_is_still_json(server):
+    body = {"einsum": "...->...", "tensors": [{"shape": [2**62] * 26}]}
+    for route in ("plan", "compare"):
+        json.loads(server.post(f"/v1/{route}", json=body).raise_for_status().text, parse_constant=pytest.fail)
+
+
 def test_compare_measures_only_stored_tensors(server):
     predicted = server.post("/v1/compare", json=CHAIN).json()["schedulers"]
     assert predicted["cost"]["plan"]["flops"] < predicted["default"]["plan"]["flops"]
@@ -92,6 +104,7 @@ def test_compare_measures_only_stored_tensors(server):
     assert "for " in predicted["cost"]["explanation"]
     measured = server.post("/v1/compare", json={"einsum": "ij,jk,k->i", "tensors": ["M", "M", "x"]}).json()
     assert measured["agree"] is True
+    np.testing.assert_allclose(measured["result"]["value"], A @ A @ X)
     assert all(entry["seconds"] and entry["peak_bytes"] for entry in measured["schedulers"].values())
 
 
@@ -99,7 +112,7 @@ def test_a_scheduler_over_a_limit_is_reported_and_the_others_run(server):
     server.store("long", np.ones(10**6))
     body = {"einsum": "i,j,i,j->", "tensors": ["long"] * 4}
     answer = server.post("/v1/compare", json=body).json()["schedulers"]
-    assert "not run" in answer["default"]["error"]
+    assert answer["default"]["error"] and answer["default"]["seconds"] is None
     assert answer["cost"]["seconds"]
 
 

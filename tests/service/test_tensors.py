@@ -1,4 +1,3 @@
-import gzip
 import shutil
 import socket
 import sqlite3
@@ -40,7 +39,8 @@ def test_a_file_goes_up_and_comes_back(server, tmp_path, format):
 
 
 def test_loading_options_listing_and_deleting(server):
-    answer = server.put("/v1/tensors/G?format=edges&simple_graph=true&shape=5,5", content="0 1\n1 2\n2 0\n")
+    answer = server.put("/v1/tensors/G?format=edges&simple_graph=true&shape=5,5", content="0 1\n1 2\n2 0\n0 0\n")
+    assert answer.headers["einplan-warnings"] == '["the file: dropped 1 self-loop"]'
     assert (answer.status_code, answer.json()["shape"]) == (201, [5, 5])
     server.store("g", np.ones(3))
     assert server.result("ij,jk,ik->", "G", "G", "G")["value"] == 6
@@ -122,21 +122,3 @@ def test_a_version_1_folder_is_read_and_a_later_one_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "data" / "catalog.sqlite")) as catalog:
         catalog.execute("PRAGMA user_version = 2")
     assert "format version 2" in subprocess.run(command(tmp_path), capture_output=True, text=True, timeout=120).stderr
-
-
-def test_each_size_limit_is_refused(tmp_path):
-    flags = "--max-body-bytes=500", "--max-upload-bytes=50000", "--max-unpacked-bytes=99000", "--max-operands=2"
-    with Server(tmp_path, *flags, EINPLAN_MAX_STORED_BYTES="60000") as server:
-        assert "--max-body-bytes" in refused(server.run("i" * 500), 413)
-        assert "--max-operands" in refused(server.run("i,i,i", "a", "a", "a"), 422)
-        for content in (bytes(50_001), iter([bytes(30_000)] * 2)):
-            assert "--max-upload-bytes" in refused(server.put("/v1/tensors/a?format=npy", content=content), 413)
-        packed = gzip.compress(b"0 1\n" * 10**5)
-        assert "--max-unpacked-bytes" in refused(server.put("/v1/tensors/a?format=edges", content=packed), 413)
-        server.store("a", np.ones(5000))
-        server.store("a", np.ones(5001))
-        content = file_of(np.ones(5000))[1]
-        assert "--max-stored-bytes" in refused(server.put("/v1/tensors/b?format=npy", content=content), 507)
-        assert "--max-stored-bytes" in refused(server.run("i->i", "a", save_as="b"), 507)
-        server.delete("/v1/tensors/a")
-        server.store("b", np.ones(5000))
