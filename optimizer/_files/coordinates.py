@@ -1,6 +1,7 @@
 """Deciding which columns of an edge list or a CSV table are indices, and which holds the values."""
 
 import re
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -91,7 +92,7 @@ def _is_empty(column: np.ndarray) -> bool:
 
 
 def _counts_rows(column: np.ndarray) -> bool:
-    return len(column) > 0 and mostly_numeric(column)
+    return len(column) > 0 and column.dtype.kind != "f" and mostly_numeric(column)
 
 
 def _roles(table: Table, titles: list[str], edge_list: bool) -> tuple[list[int], int | None, bool]:
@@ -116,18 +117,38 @@ def _roles(table: Table, titles: list[str], edge_list: bool) -> tuple[list[int],
         if rest or not has_values:
             return ends, _weights(table, titles, rest), True
 
+    if titled is not None and (has_values or (has_values is None and order != len(columns))):
+        return _indices_beside(table, titles, titled), titled, False
     if has_values is None and order is not None and len(columns) - order in (0, 1):
         has_values = len(columns) > order
     if has_values is None:
-        if titled is not None or titles[-1] in INDEX_TITLES:
-            has_values = titled is not None
+        if titles[-1] in INDEX_TITLES:
+            has_values = False
         elif len(columns) == 2:
             whole = table.columns[1].dtype.kind in "iu" or table.text.source.options.names
             has_values = numeric[1] and not (numeric[0] and whole)
         else:
             has_values = numeric[-1] or all(numeric[:-1])
-    value = (columns[-1] if titled is None else titled) if has_values else None
-    return [c for c in columns if c != value], value, False
+    if has_values:
+        return _rows_first(titles, columns[:-1]), columns[-1], False
+    return _rows_first(titles, columns), None, False
+
+
+def _indices_beside(table: Table, titles: list[str], value: int) -> list[int]:
+    """In `user, film, rating, timestamp`, what follows the value is a remark, unless the caller expects more axes."""
+    source, before, after = table.text.source, list(range(value)), list(range(value + 1, len(titles)))
+    are_remarks = len(before) > 1 and INDEX_TITLES.isdisjoint(titles[value:])
+    if after and source.order == len(before):
+        after = []
+    elif after and source.order is None and are_remarks:
+        ignored = ", ".join(repr(titles[c]) for c in after)
+        warnings.warn(f"{source.path}: ignored the column(s) after the values: {ignored}", stacklevel=2)
+        after = []
+    return _rows_first(titles, before + after)
+
+
+def _rows_first(titles: list[str], indices: list[int]) -> list[int]:
+    return indices[::-1] if [titles[c] for c in indices] in (["col", "row"], ["column", "row"]) else indices
 
 
 def _weights(table: Table, titles: list[str], attributes: list[int]) -> int | None:

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from optimizer._errors import FileFormatError
 from optimizer._files.columns import read_values
 from optimizer._files.layout import numbers_columns
 from optimizer._files.text import Table
@@ -33,9 +34,12 @@ def is_grid(table: Table, titled: bool, edge_list: bool) -> bool:
     if not _may_be_grid(table):
         return False
     source, rows, width = table.text.source, len(table), len(table.columns)
-    sample = np.column_stack([column[:_SAMPLE_ROWS] for column in table.columns])
-    fractions = sample != np.floor(sample)
-    cannot_be_ids = sample.dtype.kind == "f" if width == 1 else fractions[:, :-1].mean() > 0.5
+    try:
+        sample = np.column_stack([read_values(table, column[:_SAMPLE_ROWS]) for column in table.columns])
+    except FileFormatError:  # names, or damage that is reported when the entries are read
+        return False
+    fractions = sample != np.round(sample.real.astype(float))
+    cannot_be_ids = sample.dtype.kind in "fc" if width == 1 else fractions[:, :-1].mean() > 0.5
     if cannot_be_ids:
         return True
     options = source.options
@@ -55,7 +59,5 @@ def _may_be_grid(table: Table) -> bool:
     if options.names or options.values is not None or not rows:
         return False
     if options.simple_graph and width == 2:
-        return False
-    if any(column.dtype.kind == "O" for column in table.columns):
         return False
     return source.order in (None, 2) or (source.order == 1 and 1 in (rows, width))

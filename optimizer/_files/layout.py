@@ -78,7 +78,8 @@ def _heading(rows: list[list[str]]) -> tuple[int | None, int]:
     # pandas and R leave the column of row numbers untitled.
     wide = [n for n in range(first) if numeric and filled[n] > 1 and filled[n] + (0 in numeric) >= width]
     if 0 in numeric:
-        return max(known or wide, default=None), first
+        # Of several, the fullest: a row of units may have gaps.
+        return max(known or wide, key=lambda n: (filled[n], n), default=None), first
     if known or (wide := [n for n in wide if not recurs(n)]):
         heading = (known or wide)[0]
         return heading, heading + 1

@@ -37,6 +37,11 @@ def test_integers_that_may_be_either_need_an_option(tmp_path, name, shape):
     np.testing.assert_array_equal(load(tmp_path / name, "grid"), array, strict=True)
 
 
+@pytest.mark.parametrize("text", ["a,b,c\n,(kg),(m)\nnan,0.5,-1\n2.5,3.5,4\n", "a;b;c\nNaN;0,5;−1\n2,5;3,5;4\n"])
+def test_a_grid_as_people_save_it(file, text):
+    np.testing.assert_array_equal(load(file("a.csv", text)), [[np.nan, 0.5, -1], [2.5, 3.5, 4]])
+
+
 def test_a_long_table_of_integers_is_entries_and_says_so(file):
     with pytest.warns(UserWarning, match="read as entries"):
         assert load(file("g.csv", "0,1\n1,2\n2,0\n")).nnz == 3

@@ -26,6 +26,9 @@ PATH = [[0, 1, 0], [0, 0, 1], [0, 0, 0]]
         "value\ti\tj\n1.5\t0\t1\n2\t1\t0\n3\t2\t1\n",
         "0.0e+00 1.0e+00 1.5\n1.0 0.0 2\n2.0 1.0 3\n",
         'user,film,stars\nann,"Up, up",1.5\nbob,NA,2\ncy,"Up, up",3\n',
+        "value,col,row\n1.5,1,0\n2,0,1\n3,1,2\n",
+        "a,b,c\n,(id),(kg)\n0,1,1.5\n1,0,2\n2,1,3\n",
+        ",0,1,2\n0,0,1,1.5\n1,1,0,2\n2,2,1,3\n",
         "#a,y,1.5\n#b,x,2\n#c,y,3\n",
     ],
 )
@@ -56,6 +59,14 @@ def test_one_table_as_people_save_it(file, contents):
 def test_one_graph_as_people_save_it(file, name, contents):
     graph = load(file(name, contents))
     assert (graph.format, graph.dtype, graph.toarray().tolist()) == ("csr", np.int64, PATH)
+
+
+def test_a_column_after_the_values_is_an_index_only_if_the_caller_expects_one(file):
+    path = file("r.csv", "userId,movieId,rating,timestamp\n0,1,1.5,7\n1,0,2,8\n2,1,3,9\n")
+    with pytest.warns(UserWarning, match="ignored .* 'timestamp'"):
+        assert load(path).toarray().tolist() == WEIGHTED
+    assert load(path, shape=(3, 2)).toarray().tolist() == WEIGHTED
+    assert load(path, shape=(3, 2, 10))[2, 1, 9] == 3
 
 
 def test_konect_kinds(file):
