@@ -134,3 +134,25 @@ def test_a_sparse_result_that_cannot_fit_is_refused(backend, monkeypatch):
     with pytest.raises(MemoryError, match="available") as refusal:
         optimizer.einsum("ij,kj->ik", column, column, backend=backend)
     assert isinstance(refusal.value, optimizer.EinplanError)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_a_small_array_that_changes_between_calls_is_read_anew(form):
+    matrix = sp.coo_array(([1.0, 2.0, 3.0], ([0, 1, 2], [1, 2, 1])), shape=(3, 3)).asformat(form)
+    indices = matrix.coords[1] if form == "coo" else matrix.indices
+
+    def check():
+        dense = matrix.toarray()
+        for subscripts in ("ij,jk->ik", "ij,ji->ij", "ij,ij->ij"):
+            result = optimizer.einsum(subscripts, matrix, matrix, backend="compiled")
+            np.testing.assert_array_equal(result.toarray(), np.einsum(subscripts, dense, dense))
+            result.indices[:] = 0
+
+    check()
+    matrix.data[0] = 7
+    check()
+    indices[-1] = 0
+    check()
+    indices[-1] = 3
+    with pytest.raises(optimizer.EinplanError, match="damaged"):
+        optimizer.einsum("ij,jk->ik", matrix, matrix)

@@ -64,7 +64,7 @@ class Executable:
                 step,
                 [view_of(a, step, dtype if a.tensor < operands else self.arithmetic.dtype) for a in step.inputs],
                 self.arithmetic,
-                0 not in self._sizes,
+                self._sizes,
             )
             for step in schedule.steps
         ]

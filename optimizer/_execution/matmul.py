@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from optimizer._execution.ranges import even_ranges
 from optimizer._execution.task import Tally
 from optimizer._execution.threads import run_each, serial_blas
 from optimizer._fibres import Array
-from optimizer._plan.matmul import Matmul, Side, as_matmul
+from optimizer._plan.matmul import Side, as_matmul
 from optimizer._plan.schedule import Step
 from optimizer._query.query import Indices
 from optimizer._tensors.convert import copy_tiled
@@ -24,31 +25,68 @@ _WORTH_THREADS = 1 << 21
 LONGEST_SLICE = 4e9
 
 
+class _Folding(NamedTuple):
+    """How an operand gets the shape `(*batch, rows, inner)`, with size 1 on the batch axes that it lacks."""
+
+    presummed: tuple[int, ...]
+    axes: tuple[int, ...]
+    copied: bool
+    shape: tuple[int, ...]
+
+
+class _Recipe(NamedTuple):
+    left: _Folding
+    right: _Folding
+    shape: tuple[int, ...]  # of the product
+    folded_shape: tuple[int, ...]
+    axes: tuple[int, ...]  # of the product, in the order of the step's output
+    tally: Tally
+
+
 def run_matmul(step: Step, storages: Sequence[Storage], sizes: Sequence[int], threads: int) -> tuple[Storage, Tally]:
-    (left, left_order), (right, right_order) = (
-        _in_memory_order(storage.values, access.order) for storage, access in zip(storages, step.inputs, strict=True)
-    )
-    form = _form(left_order, right_order, step.output, tuple(sizes))
-    flops = left.size * bool(form.left.presummed) + right.size * bool(form.right.presummed)
+    left, left_order = _in_memory_order(storages[0].values, step.inputs[0].order)
+    right, right_order = _in_memory_order(storages[1].values, step.inputs[1].order)
+    recipe = _recipe(left_order, right_order, step.output, tuple(sizes))
+    products = recipe.tally.matches
     with np.errstate(all="ignore"):
-        left = _as_matrices(left, left_order, form, form.left, sizes, threads)
-        right = _as_matrices(right, right_order, form, form.right, sizes, threads).swapaxes(-1, -2)
-        shape = [sizes[index] for index in form.output]
-        out = filled(shape, left.dtype, None, "a dense product")
-        products = out.size * left.shape[-1]
-        target = out.reshape(*shape[: len(form.batch)], left.shape[-2], right.shape[-1])
+        left, right = _fold(left, recipe.left, threads), _fold(right, recipe.right, threads).swapaxes(-1, -2)
+        out = filled(recipe.folded_shape, left.dtype, None, "a dense product")
         if products < _SMALL_PRODUCT:
-            _multiply(left, right, target)
+            _multiply(left, right, out)
         else:
-            _multiply_in_slices(
-                left, right, target, threads if products + 8 * (left.size + right.size) > _WORTH_THREADS else 1
-            )
-    if form.output != step.output:
-        out = out.transpose([form.output.index(index) for index in step.output])
-    return Storage(out.shape, (), out), Tally(flops + products * (2 if form.inner else 1), products, products)
+            worth_threads = products + 8 * (left.size + right.size) > _WORTH_THREADS
+            _multiply_in_slices(left, right, out, threads if worth_threads else 1)
+    out = out.reshape(recipe.shape).transpose(recipe.axes)
+    return Storage(out.shape, (), out), recipe.tally
 
 
-_form = lru_cache(maxsize=4096)(as_matmul)
+@lru_cache(maxsize=4096)
+def _recipe(left: Indices, right: Indices, output: Indices, sizes: tuple[int, ...]) -> _Recipe:
+    form = as_matmul(left, right, output, sizes)
+
+    def cells(indices: Indices) -> int:
+        return math.prod([sizes[index] for index in indices])
+
+    def folding(order: Indices, side: Side) -> _Folding:
+        remaining = [index for index in order if index not in side.presummed]
+        wanted = (*[index for index in form.batch if index in order], *side.rows, *form.inner)
+        return _Folding(
+            tuple(map(order.index, side.presummed)),
+            tuple(map(remaining.index, wanted)),
+            side.copied and cells(wanted) > _SMALL_COPY,
+            (*[sizes[index] if index in order else 1 for index in form.batch], cells(side.rows), cells(form.inner)),
+        )
+
+    products = cells(form.output) * cells(form.inner)
+    presumming = cells(left) * bool(form.left.presummed) + cells(right) * bool(form.right.presummed)
+    return _Recipe(
+        folding(left, form.left),
+        folding(right, form.right),
+        tuple([sizes[index] for index in form.output]),
+        (*[sizes[index] for index in form.batch], cells(form.left.rows), cells(form.right.rows)),
+        tuple(map(form.output.index, output)),
+        Tally(presumming + products * (2 if form.inner else 1), products, products),
+    )
 
 
 def _in_memory_order(array: Array, order: Indices) -> tuple[Array, Indices]:
@@ -58,19 +96,11 @@ def _in_memory_order(array: Array, order: Indices) -> tuple[Array, Indices]:
     return array.transpose(axes), tuple([order[axis] for axis in axes])
 
 
-def _as_matrices(array: Array, order: Indices, form: Matmul, side: Side, sizes: Sequence[int], threads: int) -> Array:
-    """The shape `(*batch, rows, inner)`, with size 1 on the batch axes that the operand lacks."""
-    if side.presummed:
-        array = np.asarray(array.sum(tuple(map(order.index, side.presummed)), dtype=array.dtype))
-        order = tuple([index for index in order if index not in side.presummed])
-    wanted = (*[index for index in form.batch if index in order], *side.rows, *form.inner)
-    batch = [sizes[index] if index in order else 1 for index in form.batch]
-    rows, inner = math.prod([sizes[x] for x in side.rows]), math.prod([sizes[x] for x in form.inner])
-    if wanted != order:
-        array = array.transpose([order.index(index) for index in wanted])
-    if side.copied and array.size > _SMALL_COPY:
-        array = _copy(array, threads)
-    return array.reshape(*batch, rows, inner)
+def _fold(array: Array, folding: _Folding, threads: int) -> Array:
+    if folding.presummed:
+        array = np.asarray(array.sum(folding.presummed, dtype=array.dtype))
+    array = array.transpose(folding.axes)
+    return (_copy(array, threads) if folding.copied else array).reshape(folding.shape)
 
 
 def _copy(array: Array, threads: int) -> Array:

@@ -36,13 +36,14 @@ class Settings(NamedTuple):
 
 
 class StepRunner:
-    def __init__(self, step: Step, views: list[View], arithmetic: Arithmetic, has_work: bool) -> None:
+    def __init__(self, step: Step, views: list[View], arithmetic: Arithmetic, sizes: Sequence[int]) -> None:
         self.step = step
         self.reads = [(access.tensor, view) for access, view in zip(step.inputs, views, strict=True)]
         self.arithmetic = arithmetic
         self.depths = [tuple(map(step.loops.index, access.order)) for access in step.inputs]
         self.structure = tuple(sorted(self.depths)), tuple(map(step.loops.index, step.output)), step.levels
-        self._has_work = has_work
+        self._sizes, self._loop_sizes = sizes, [sizes[index] for index in step.loops]
+        self._has_work = 0 not in sizes
         # LLVM's long double is not NumPy's on every platform.
         self._compilable = bool(step.loops) and arithmetic.dtype.char not in "gG"
         self.on_tblis = step.kernel == "tblis" and suits_tblis(
@@ -93,10 +94,14 @@ class StepRunner:
         summing: Step | None = None,
     ) -> tuple[Storage, Tally] | None:
         """None if compiling would not pay yet. The kernel also does `summing`, a step over copies of its output."""
-        bindings: list[Any] = [storage.binding or bind(storage) for storage in storages]
-        loop_sizes = [sizes[index] for index in self.step.loops]
-        forms = tuple([binding.form for binding in bindings])
-        key = forms, tuple(map(storages.index, storages)), loop_sizes[-1], summing is None
+        bindings: list[Any] = []
+        forms, twins = [], []
+        for storage in storages:
+            bindings.append(storage.binding or bind(storage))
+            forms.append(bindings[-1].form)
+            twins.append(storages.index(storage))
+        loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in self.step.loops]
+        key = tuple(forms), tuple(twins), loop_sizes[-1], summing is None
         launch = self._launches.get(key) or self._prepare(key, storages, sizes, settings, recorder, summing)
         if launch is None:
             return None

@@ -20,9 +20,9 @@ def export_dense(storage: Storage, placement: tuple[int, ...], zero: float) -> n
 
 def export_sparse(storage: Storage, placement: tuple[int, ...], zero: float, pydata: bool) -> Any:
     """Every level must be in the tree. The result takes over the storage's arrays."""
-    shape = tuple([storage.shape[level] for level in placement])
-    if len(shape) == 2 and shape[0] < MOST_CSR_ROWS and not pydata:
+    if len(placement) == 2 and storage.shape[placement[0]] < MOST_CSR_ROWS and not pydata:
         return _csr(storage if placement == (0, 1) else convert.arrange(storage, (1, 0)))
+    shape = tuple([storage.shape[level] for level in placement])
     columns = convert.listed(storage)
     coordinates = tuple(columns[level].astype(index_type(max(shape)), copy=False) for level in placement)
     if pydata:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from optimizer._cache import Cache
 from optimizer._errors import OperandError
 from optimizer._fibres import Array, Level
 from optimizer._formats import is_addressable
@@ -17,6 +18,9 @@ from optimizer._tensors.operand import Operand, with_ones_noted
 from optimizer._tensors.storage import Storage, filled, from_coordinates
 
 _UNSIGNED = {np.dtype(np.int32): np.uint32, np.dtype(np.int64): np.uint64}
+# Checking and sorting a small array takes longer than its einsum, so that is remembered by the bytes of its indices.
+_REMEMBERED_LENGTH = 1024
+_PATTERNS: Cache[tuple[Operand | None, Array]] = Cache(128)
 
 
 def ingest(array: Any, name: str) -> Operand:
@@ -53,13 +57,39 @@ def _numeric(values: Array, name: str) -> Array:
 
 
 def _scipy(array: Any, name: str) -> Operand:
-    shape = array.shape
-    if array.format in ("csr", "csc") and len(shape) == 2:
-        if array.format == "csr":
-            return Operand(_compressed(shape, array.indptr, array.indices, array.data, name))
-        return Operand(_compressed(shape[::-1], array.indptr, array.indices, array.data, name), (1, 0))
-    listed = array if array.format == "coo" else array.tocoo(copy=True)
-    return Operand(_listed(shape, listed.coords, listed.data, name))
+    shape, form = array.shape, array.format
+    if form in ("csr", "csc") and len(shape) == 2:
+        indices = array.indptr, array.indices
+    else:
+        array, form = array if form == "coo" else array.tocoo(copy=True), "coo"
+        indices = array.coords
+    values = array.data
+    if values.ndim != 1 or len(values) + len(indices[0]) > _REMEMBERED_LENGTH:
+        return _checked(form, shape, indices, values, name)
+    key = form, shape, len(values), *[(column.dtype, column.shape, column.tobytes()) for column in indices]
+    numbering, positions = _PATTERNS.get(key) or _PATTERNS.put(key, _numbered(form, shape, indices, len(values), name))
+    if numbering is None:
+        return _checked(form, shape, indices, values, name)
+    model = numbering.storage
+    operand = Operand(Storage(model.shape, model.tree, _numeric(values, name).take(positions)), numbering.order)
+    operand.numbering = numbering
+    return operand
+
+
+def _numbered(form: str, shape: Any, indices: Any, entries: int, name: str) -> tuple[Operand | None, Array]:
+    """The pattern with its entries numbered, unless it has duplicates, and where each lies in the user's data."""
+    operand = _checked(form, shape, [column.copy() for column in indices], np.arange(entries), name)
+    positions = operand.storage.values
+    operand.storage.values = np.arange(len(positions))
+    return operand if len(positions) == entries else None, positions
+
+
+def _checked(form: str, shape: Any, indices: Any, values: Array, name: str) -> Operand:
+    if form == "coo":
+        return Operand(_listed(shape, indices, values, name))
+    if form == "csr":
+        return Operand(_compressed(shape, indices[0], indices[1], values, name))
+    return Operand(_compressed(shape[::-1], indices[0], indices[1], values, name), (1, 0))
 
 
 def _pydata(array: Any, name: str) -> Operand:

@@ -33,6 +33,7 @@ class Operand:
         "_summary",
         "copied_bytes",
         "kept",
+        "numbering",
         "order",
         "pydata",
         "shape",
@@ -47,6 +48,8 @@ class Operand:
         self.pydata = pydata
         self.kept = False
         self.copied_bytes = 0  # taken by sorting the user's array for this call
+        # The same pattern, holding each entry's position. It outlives the call, and so do its other layouts.
+        self.numbering: Operand | None = None
         self.views: dict[View, Storage] = {}
         self._layouts: dict[tuple[int, ...], Storage] = {}
         self._summary: Summary | None = None
@@ -61,7 +64,9 @@ class Operand:
 
     def _convert(self, view: View) -> Storage:
         storage = self._arranged(view.placement)
-        if storage.tree and storage.values.dtype == view.dtype != np.float16:
+        values = storage.values
+        in_form = storage.tree or (view.form != "nonzeros" and values.flags.c_contiguous)
+        if in_form and values.dtype == view.dtype and view.dtype.char != "e":
             return storage
         for other, converted in list(self.views.items()):
             if other[1:] == view[1:] and self._arranged(other.placement) is storage:
@@ -77,7 +82,12 @@ class Operand:
 
     def _arranged(self, placement: tuple[int, ...]) -> Storage:
         storage = self._layouts.get(placement)
-        if storage is None:
+        if storage is None and self.numbering is not None:
+            model, storage = self.numbering._arranged(placement), self.storage
+            if model is not self.numbering.storage:
+                storage = Storage(model.shape, model.tree, storage.values.take(model.values))
+            self._layouts[placement] = storage
+        elif storage is None:
             by_level = placement if self.order is None else tuple([placement[axis] for axis in self.order])
             storage = self._layouts[placement] = convert.arrange(self.storage, by_level)
         return storage

@@ -29,15 +29,17 @@ class Binding(NamedTuple):
 
 def address(block: Any) -> int:
     """The buffer protocol is three times quicker than `ctypes.data`, but takes only writable, contiguous arrays."""
-    flags = block.flags
-    return _addressof(_first_byte(block)) if flags.carray and block.size else block.ctypes.data
+    return _addressof(_first_byte(block)) if block.flags.carray and block.size else block.ctypes.data
 
 
 def bind(storage: Storage) -> Binding:
-    values = storage.values
-    words = [address(block) for level in storage.tree if level is not None for block in (level.pos, level.crd)]
+    values, words = storage.values, []
+    for level in storage.tree:
+        if level is not None:
+            words += address(level.pos), address(level.crd)
     words.append(address(values))
-    words += [stride // values.itemsize for stride in values.strides]
+    for stride in values.strides:
+        words.append(stride // values.itemsize)
     if storage.tree:
         words.append(len(values))
     storage.binding = binding = Binding(form_of(storage), words, {})

@@ -17,12 +17,28 @@ from optimizer._execution.progress import Gauge
 from optimizer._execution.ranges import Range
 from optimizer._execution.task import Tally
 from optimizer._execution.threads import run_each
+from optimizer._fibres import Level
 from optimizer._machine import ALLOWANCE, UNCHECKED_BYTES, format_bytes, require_bytes, spare_bytes
 from optimizer._tensors import convert
 from optimizer._tensors.storage import Storage, filled
 
 _HEADROOM = 1.25
 _COUNTING_CAPACITY = 1 << 20
+
+
+def small_csr(
+    kernel: Kernel, spec: Spec, shape: tuple[int, ...], inputs: list[int], scratch: ScratchLayout | None, capacity: int
+) -> tuple[Storage, Tally] | None:
+    """One call with one buffer, which is all that a quick call can afford. None if that was too little room."""
+    rows, columns = shape
+    values = np.empty(capacity + columns + 1, spec.arithmetic.dtype)
+    crd, pos = np.empty(len(values), np.int32), np.zeros(rows + 1, np.int32)
+    full, tally = call(kernel, (0, rows), capacity, [address(values), address(crd), address(pos)], inputs, scratch)
+    if full:
+        return None
+    entries = tally[words.ENTRIES]
+    level = Level(columns, np.add.accumulate(pos, out=pos, dtype=np.int32), crd[:entries])
+    return Storage(shape, (None, level), values[:entries], kernel.lowered.ordered_entries), Tally(*tally[:3])
 
 
 class GrowingOutput:

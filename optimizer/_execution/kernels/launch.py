@@ -8,7 +8,7 @@ import numpy as np
 
 from optimizer._execution.kernels.binding import Binding, ScratchLayout, address, call
 from optimizer._execution.kernels.compiler import Kernel
-from optimizer._execution.kernels.growing import GrowingOutput
+from optimizer._execution.kernels.growing import GrowingOutput, small_csr
 from optimizer._execution.kernels.spec import Spec
 from optimizer._execution.progress import Gauge
 from optimizer._execution.ranges import Range, balanced_ranges, count_parts
@@ -40,6 +40,7 @@ class Launch:
         self._zero = None if kernel.lowered.fills_output else spec.arithmetic.semiring.zero
         self._disjoint = 0 in spec.output
         self._grows = spec.assembly not in ("dense", "pattern")
+        self._csr = spec.counts_rows and len(spec.output) == 2
         self._scratch: tuple[Sequence[int], ScratchLayout | None] = (), None
         self.last_entries = 0  # a hint for the next call's capacity
 
@@ -75,7 +76,7 @@ class Launch:
         inputs = list(sizes)
         for source in self.sources:
             inputs += bindings[source].words
-        shape = tuple([sizes[loop] for loop in spec.output])
+        shape = tuple(map(sizes.__getitem__, spec.output))
         seconds = self.estimate.seconds * share
         if (allowance := ALLOWANCE.get()) is not None:
             threads = self._threads_within(allowance, threads, storages, shape, scratch)
@@ -88,6 +89,10 @@ class Launch:
                 parts *= math.ceil(min(seconds / _ROUND_SECONDS, 1000))
         spans = [(0, sizes[0])] if parts == 1 else self._spans(storages, bindings, sizes[0], parts)
         if self._grows:
+            if parts == 1 and self._csr and allowance is None and max(self.last_entries, *shape) < _SMALL_OUTPUT:
+                quick = small_csr(self.kernel, spec, shape, inputs, scratch, 2 * self.last_entries + 16)
+                if quick is not None:
+                    return quick
             expected = self.last_entries or self.estimate.stored * share / math.prod(shape[spec.sparse_depth :])
             result, tally = GrowingOutput(spec, self.kernel, shape, inputs, scratch).run(
                 spans, threads, expected, gauge

@@ -1,6 +1,7 @@
 """All that a kernel's code depends on, and so its cache key. Indices appear only as loop depths."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from optimizer._execution.task import Arithmetic
@@ -55,17 +56,17 @@ class Spec(NamedTuple):
 
 
 def form_of(storage: Storage) -> Form:
-    values = storage.values
-    has_tail = len(storage.shape) > len(storage.tree)
-    return Form(
-        tuple(
-            [None if level is None else _INDEX_TYPES[level.pos.itemsize, level.crd.itemsize] for level in storage.tree]
-        ),
-        has_tail and values.strides[-1] == values.itemsize,
-        storage.ordered,
-        storage.ones and not has_tail,
-        not storage.tree and values.nbytes > _CACHED_BYTES,
-    )
+    values, tree = storage.values, storage.tree
+    if not tree:
+        return _form((), values.strides[-1:] == (values.itemsize,), True, False, values.nbytes > _CACHED_BYTES)
+    levels = tuple([level and _INDEX_TYPES[level.pos.itemsize, level.crd.itemsize] for level in tree])
+    if len(storage.shape) > len(tree):
+        return _form(levels, values.strides[-1] == values.itemsize, storage.ordered, False, False)
+    return _form(levels, False, storage.ordered, storage.ones, False)
+
+
+# Equal forms are then one object, which makes the keys that hold them quick to compare.
+_form = lru_cache(maxsize=1024)(Form)
 
 
 def specify(
