@@ -33,7 +33,8 @@ def address(block: Any) -> int:
 
 
 def bind(storage: Storage) -> Binding:
-    values, words = storage.values, []
+    values = storage.values
+    words: list[int] = []
     for level in storage.tree:
         if level is not None:
             words += address(level.pos), address(level.crd)
