@@ -47,3 +47,7 @@ class MissingFileError(FileAccessError, FileNotFoundError):
 
 class MemoryLimitError(EinplanError, MemoryError):
     """The work needs more memory than it may take."""
+
+
+class ClusterError(EinplanError, ConnectionError):
+    """A Dask cluster cannot be reached, or has lost data that cannot be made again."""

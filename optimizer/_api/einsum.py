@@ -1,6 +1,5 @@
 """`einsum` and `analyze`: plan and run in one call."""
 
-import os
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from optimizer._api.call import Call, Trace
+from optimizer._api.destinations import checked_out, placed, run_into
 from optimizer._api.options import Options, choice, parse_options
 from optimizer._api.profile import Profile, profile_of
 from optimizer._api.tensor import Tensor, as_operands, looks_at_zeros
-from optimizer._api.writing import checked_path, write_result
 from optimizer._cache import Cache
+from optimizer._cluster.remote import client_of
 from optimizer._errors import ShapeError
 from optimizer._query.query import build_query
 from optimizer._query.semirings import numeric_dtype
@@ -27,7 +27,7 @@ def einsum(
     subscripts: Any,
     /,
     *operands: Any,
-    out: np.ndarray | str | os.PathLike[str] | None = None,
+    out: Any = None,
     dtype: Any = None,
     casting: str = "safe",
     order: str | None = "K",
@@ -52,7 +52,8 @@ def einsum(
 
     The run holds at most `memory_limit_bytes` beside its operands, by default a safe share of what is free. If `out`
     is a path, the result is written there block by block. `progress` is called with the fraction done, and stops the
-    run by raising. With a Dask `client`, the work is done on its cluster.
+    run by raising. With a Dask `client`, the work is done on its cluster, and with `out=client` the result stays
+    there as a `Tensor`.
     """
     if type(subscripts) is not str:
         subscripts, operands = split_arguments(subscripts, operands)
@@ -74,7 +75,7 @@ def einsum(
     if order != "K":
         order = choice("order", order.upper() if isinstance(order, str) else order or "K", ("C", "F", "A", "K"))
 
-    tensors = as_operands(operands, memory_limit_bytes and Options(*options).settings().limit)
+    tensors = as_operands(operands, memory_limit_bytes and Options(*options).settings().limit, client)
     count_zeros = looks_at_zeros(tensors)
     buckets = [
         given._bucket if type(given) is Tensor else tensor.bucket(count_zeros)
@@ -87,7 +88,7 @@ def einsum(
         call, cache = None, False
     if call is None:
         call = _prepare(subscripts, tensors, Options(*options, progress, client), out, None)
-        if cache and progress is client is None:
+        if cache and progress is call.settings.client is None:
             CALLS.put(key, call)
 
     if out is not None:
@@ -99,9 +100,7 @@ def einsum(
         return out
     result = call.run(tensors)
     if order != "K" and isinstance(result, np.ndarray):
-        fortran = order == "F" or (
-            order == "A" and all(np.isfortran(t.storage.values) for t in tensors if len(t.shape) > 1)
-        )
+        fortran = order == "F" or (order == "A" and all(t.is_fortran() for t in tensors if len(t.shape) > 1))
         return np.asarray(result, order="F" if fortran else "C")
     return result
 
@@ -116,14 +115,14 @@ def analyze(subscripts: Any, /, *operands: Any, **options: Any) -> Profile:
 def _run_once(
     subscripts: str | Subscripts, arrays: Sequence[Any], options: Options, out: Any, trace: Trace | None
 ) -> Any:
-    """Past the cache of calls. `out` is a path or None."""
-    path = checked_path(out)
+    """Past the cache of calls. `out` is None, a path or a client."""
+    options = checked_out(out, options)
     started = perf_counter()
-    operands = as_operands(arrays, options.settings().limit)
+    operands = as_operands(arrays, options.settings().limit, options.client)
     if trace:
         trace.phases["conversion"] += perf_counter() - started
     call = _prepare(subscripts, operands, options, None, trace)
-    return call.run(operands, trace) if path is None else write_result(call, operands, path, trace)
+    return run_into(out, call, operands, trace)
 
 
 def _prepare(
@@ -135,5 +134,6 @@ def _prepare(
 ) -> Call:
     query = build_query(parse(subscripts) if isinstance(subscripts, str) else subscripts, [o.shape for o in operands])
     out_dtype = None if out is None else numeric_dtype(out.dtype, "the type of out")
-    request = options.request([operand.storage.values.dtype for operand in operands], out_dtype)
-    return Call.prepare(query, operands, request, options.settings(), trace)
+    options = options._replace(client=client_of(operands, options.client))
+    request = options.request([operand.dtype for operand in operands], out_dtype)
+    return placed(Call.prepare(query, operands, request, options.settings(), trace))

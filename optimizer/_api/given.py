@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from optimizer._api.call import Call, Trace
+from optimizer._api.destinations import checked_out, placed, run_into
 from optimizer._api.options import Options
 from optimizer._api.tensor import as_operands
-from optimizer._api.writing import checked_path, write_result
+from optimizer._cluster.remote import client_of
 from optimizer._errors import ShapeError
 from optimizer._execution.executable import Executable
 from optimizer._plan.schedule import Schedule
@@ -30,26 +31,26 @@ class GivenPlan:
 
     def run(self, arrays: Sequence[Any], given: dict[str, Any], trace: Trace | None) -> Any:
         started = perf_counter()
-        path, limit = None, self._limit
+        out, limit, options = None, self._limit, self._options
         if given:
             if unknown := given.keys() - _RUN_OPTIONS:
                 raise TypeError(f"a plan's run takes only {', '.join(_RUN_OPTIONS)}, not {min(unknown)!r}")
-            path = checked_path(given.get("out"))
+            out = given.get("out")
             given = {name: value for name, value in given.items() if name != "out"}
-            limit = self._options._replace(**given).settings().limit
-        operands = as_operands(arrays, limit)
+            options = checked_out(out, options._replace(**given))
+            limit = options.settings().limit
+        operands = as_operands(arrays, limit, options.client)
         if trace:
             trace.phases["conversion"] += perf_counter() - started
-        call = self._call(operands, given, trace)
-        return call.run(operands, trace) if path is None else write_result(call, operands, path, trace)
+        return run_into(out, self._call(operands, options, trace), operands, trace)
 
-    def _call(self, operands: Sequence[Operand], given: dict[str, Any], trace: Trace | None) -> Call:
-        types = [(o.shape, o.storage.values.dtype, bool(o.storage.tree)) for o in operands]
-        key = (*types, *map(repr, given.items()))
+    def _call(self, operands: Sequence[Operand], options: Options, trace: Trace | None) -> Call:
+        types = [(o.shape, o.dtype, o.sparse) for o in operands]
+        key = (*types, *map(type, operands), options is self._options or repr(options))
         if (call := self._calls.get(key)) is not None:
             return call
         schedule, query = self._schedule, self._schedule.query
-        settings = self._options._replace(**given).settings()
+        settings = options._replace(client=client_of(operands, options.client)).settings()
         if len(operands) != len(query.inputs):
             raise ShapeError(f"the plan for {query} takes {len(query.inputs)} operands, but {len(operands)} were given")
         for number, (operand, axes) in enumerate(zip(operands, query.inputs, strict=True)):
@@ -68,8 +69,8 @@ class GivenPlan:
         if [sparse for _, _, sparse in types] != [operand.sparse for operand in schedule.operands]:
             if trace:
                 trace.notes.append("the operands are not sparse where planned, so only the plan's order was kept")
-            return Call.prepare(query, operands, request, settings, trace)
+            return placed(Call.prepare(query, operands, request, settings, trace))
         call = Call(Executable(replace(schedule, dtype=dtype.name)), request, settings, query, given=True)
         if settings.cache and settings.progress is settings.client is None and len(self._calls) < 64:
             self._calls[key] = call
-        return call
+        return placed(call)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from optimizer._cluster.workers import check_client
 from optimizer._errors import OptionError
 from optimizer._execution.step_runner import BACKENDS, Settings
 from optimizer._execution.threads import MOST_THREADS
@@ -47,6 +48,9 @@ class Options(NamedTuple):
             raise OptionError(f"memory_limit_bytes must be a positive number or None, not {limit!r}")
         if self.progress is not None and not callable(self.progress):
             raise OptionError(f"progress must be a function that takes the fraction done, not {self.progress!r}")
+        if self.client is not None:
+            check_client(self.client)
+            threads = 1  # each of a worker's threads runs a block of its own
         return Settings(
             choice("backend", self.backend, BACKENDS),
             min(int(threads), MOST_THREADS),

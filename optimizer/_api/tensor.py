@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from optimizer._cluster.remote import RemoteOperand, client_of, from_dask, is_dask_array, upload
+from optimizer._cluster.workers import check_client
 from optimizer._errors import DTypeError, MemoryLimitError
 from optimizer._machine import SLIGHT_BYTES, Allowance, allowing, format_bytes
 from optimizer._statistics.summary import Summary
@@ -14,12 +16,23 @@ from optimizer._tensors.operand import Operand
 
 
 class Tensor:
-    """An immutable copy of an array, which keeps its statistics and converted layouts between calls."""
+    """An immutable copy of an array, which keeps its statistics and converted layouts between calls.
+
+    With a Dask `client`, the copy is spread over the cluster's workers, and einsums on it run there.
+    """
 
     __slots__ = ("_bucket", "_operand")
 
-    def __init__(self, array: Any) -> None:
-        self._operand: Operand = array._operand if isinstance(array, Tensor) else isolate(_ingest(array, "the array"))
+    def __init__(self, array: Any, *, client: Any = None) -> None:
+        if client is None:
+            operand = array._operand if isinstance(array, Tensor) else isolate(_ingest(array, "the array"))
+        else:
+            check_client(client)
+            (operand,) = as_operands([array], None, client)
+            client_of([operand], client)
+            if not isinstance(operand, RemoteOperand):
+                operand = upload(operand, client)
+        self._operand: Operand = operand
         self._bucket: Hashable = self._operand.bucket(count_zeros=True)
 
     @property
@@ -32,15 +45,21 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype:
-        return self._operand.storage.values.dtype
+        return self._operand.dtype
 
     @property
     def nnz(self) -> int:
         """The number of values stored."""
-        return self._operand.storage.values.size
+        return self._operand.summary().nnz
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, nnz={self.nnz}, dtype='{self.dtype}')"
+
+
+def tensor_of(operand: Operand) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._operand, tensor._bucket = operand, operand.bucket(count_zeros=True)
+    return tensor
 
 
 def stats(array: Any) -> TensorStats:
@@ -56,8 +75,10 @@ def _ingest(array: Any, name: str) -> Operand:
     return ingest(array, name)
 
 
-def as_operands(arrays: Sequence[Any], limit: float | None = None) -> list[Operand]:
+def as_operands(arrays: Sequence[Any], limit: float | None = None, client: Any = None) -> list[Operand]:
     """An array that is passed several times becomes one operand, and so shares its conversions."""
+    if client is not None:
+        arrays = _left_on_cluster(arrays, client)
     if limit is not None:
         return _operands_within(arrays, limit)
     seen: dict[int, Operand] = {}
@@ -71,6 +92,15 @@ def as_operands(arrays: Sequence[Any], limit: float | None = None) -> list[Opera
             operand = seen[id(array)] = _ingest(array, f"operand {len(operands)}")
         operands.append(operand)
     return operands
+
+
+def _left_on_cluster(arrays: Sequence[Any], client: Any) -> list[Any]:
+    check_client(client)
+    kept: dict[int, Tensor] = {}
+    for number, array in enumerate(arrays):
+        if is_dask_array(array) and id(array) not in kept:
+            kept[id(array)] = tensor_of(from_dask(array, client, f"operand {number}"))
+    return [kept.get(id(array), array) for array in arrays]
 
 
 def _operands_within(arrays: Sequence[Any], limit: float) -> list[Operand]:
@@ -96,6 +126,7 @@ def _operands_within(arrays: Sequence[Any], limit: float) -> list[Operand]:
 
 def summaries_of(items: Sequence[Any]) -> list[Summary]:
     """Operands may be statistics. Measured statistics that are equal are taken to describe one tensor."""
+    items = [_statistics_of_dask(item) if is_dask_array(item) else item for item in items]
     operands = as_operands([0 if isinstance(item, TensorStats) else item for item in items])
     sparse = [s for s in items if isinstance(s, TensorStats) and summary_of(s).sparse]
     count_zeros = looks_at_zeros(operands) or (len(items) > 2 and bool(sparse))
@@ -112,6 +143,11 @@ def summaries_of(items: Sequence[Any]) -> list[Summary]:
     return summaries
 
 
+def _statistics_of_dask(array: Any) -> Any:
+    """Planning for a dense Dask array needs none of its chunks."""
+    return TensorStats(array.shape, None, array.dtype) if isinstance(array._meta, np.ndarray) else array.compute()
+
+
 def looks_at_zeros(operands: Sequence[Operand]) -> bool:
     """A dense vector can be a selective filter, which matters once there is a join to filter."""
-    return len(operands) > 2 and any([operand.storage.tree for operand in operands])
+    return len(operands) > 2 and any([operand.sparse for operand in operands])

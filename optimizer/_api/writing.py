@@ -29,7 +29,9 @@ _FAN = 4
 def checked_path(out: Any) -> str | os.PathLike[str] | None:
     if out is not None:
         if not isinstance(out, str | os.PathLike):
-            raise DTypeError(f"out must be a path or, for einsum, a NumPy array, not {type(out).__name__}")
+            raise DTypeError(
+                f"out must be a path, a NumPy array (for einsum) or a Dask client (not for a program), not {type(out)}"
+            )
         check_savable(out)
     return out
 

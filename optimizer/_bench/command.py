@@ -15,6 +15,7 @@ from optimizer._bench.run import Run
 from optimizer._bench.saved import Baseline, to_json
 from optimizer._bench.store import Store
 from optimizer._bench.suites import SUITES, script
+from optimizer._cluster.workers import connect
 from optimizer._errors import FileAccessError, OptionError
 
 _WIDE = 240
@@ -28,6 +29,7 @@ class Choices(NamedTuple):
     cache: bool
     baseline: Path | None
     tolerance: float
+    cluster: str | None = None
 
 
 def run_configs(paths: list[Path], choices: Choices) -> bool:
@@ -37,6 +39,10 @@ def run_configs(paths: list[Path], choices: Choices) -> bool:
         raise OptionError(f"no case matches --only {','.join(choices.only)}")
     if len({path.stem for path in configs}) < len(configs):
         raise OptionError("two configs have the same file name, so their results would overwrite each other")
+    if choices.cluster is not None:
+        if local := [path for path, config in configs.items() if config.script or config.suite != "workloads"]:
+            raise OptionError(f"--cluster applies to the suite `workloads`, which {local[0]} does not use")
+        connect(choices.cluster).close()
     saved = choices.baseline
     baselines = {p: Baseline(saved / f"{p.stem}.json" if saved.is_dir() else saved) for p in configs} if saved else {}
     try:
@@ -79,7 +85,7 @@ def _measure(config: Config, store: Store, choices: Choices) -> Report:
             if not console.is_terminal:
                 console.out(f"[{done + 1}/{total}] {activity}")
 
-        run = Run(config, store, choices.contenders, choices.cache, show)
+        run = Run(config, store, choices.contenders, choices.cache, show, choices.cluster)
         (script.measure if config.script else SUITES[config.suite])(run)
     return run.report
 

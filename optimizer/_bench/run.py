@@ -19,6 +19,7 @@ class Run:
     contenders: list[str]  # empty for all
     cache: bool
     show: Callable[[int, str], None]  # told the number of cases done, and what runs now
+    cluster: str | None = None  # a Dask scheduler's address
     report: Report = field(default_factory=Report)
     _done: int = 0
 

@@ -18,6 +18,7 @@ from optimizer._bench.fingerprint import Fingerprint, fingerprint
 from optimizer._bench.peers import PEERS
 from optimizer._bench.peers.task import Prepared, Task
 from optimizer._bench.store import Einsum
+from optimizer._cluster.workers import connect, loopback_client
 
 OURS: dict[str, dict[str, Any]] = {
     "cost": {},
@@ -41,27 +42,19 @@ def predict(name: str, case: Case, einsums: list[Einsum]) -> float:
     return sum(plan.seconds for plan in plans)
 
 
-def prepare(name: str, case: Case, einsums: list[Einsum], cache: bool) -> bool:
+def prepare(name: str, case: Case, einsums: list[Einsum], cache: bool, cluster: str | None = None) -> bool:
     """Put the operands in the contender's format. False if it has no way to run the case."""
     if name in OURS:
         options = _options(name, case)
-        options.update(cache=cache, client=_client(case.workers) if case.workers else None)
+        if cluster or case.workers:
+            options["client"] = _open.enter_context(connect(cluster) if cluster else loopback_client(case.workers or 1))
+        options["cache"] = cache
         calls = [partial(optimizer.einsum, einsum.subscripts, *einsum.tensors(), **options) for einsum in einsums]
         _prepared[:] = map(Prepared, calls)
     elif case.options.get("semiring", "plus_times") == "plus_times":
         found = [PEERS[name].prepare(Task(einsum.subscripts, einsum.arrays(), case.peer_path)) for einsum in einsums]
         _prepared[:] = filter(None, found)
     return len(_prepared) == len(einsums)
-
-
-def _client(workers: int) -> Any:
-    from distributed import Client, LocalCluster
-
-    addresses: dict[str, Any] = {"host": "127.0.0.1", "dashboard_address": None}
-    # The scheduler serves HTTP even with no dashboard, and would do so on every interface.
-    addresses["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    cluster = _open.enter_context(LocalCluster(n_workers=workers, threads_per_worker=1, **addresses))
-    return _open.enter_context(Client(cluster))
 
 
 def finish() -> None:

@@ -26,6 +26,17 @@ Semiring = Annotated[
 DType = Annotated[str | None, Option(help="The type to compute in, such as float32.", rich_help_panel=_PLANNING)]
 Result = Annotated[str | None, Option(help="The kind of result: auto, dense or sparse.", rich_help_panel=_PLANNING)]
 Threads = Annotated[int | None, Option(help="All cores if not given.", rich_help_panel=_PLANNING)]
+MemoryLimit = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE",
+        help="Such as 100MB or 2GiB. A run's default is most of what is free.",
+        rich_help_panel=_PLANNING,
+    ),
+]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on the Dask scheduler at this address.", rich_help_panel=_PLANNING)
+]
 
 SimpleGraph = Annotated[
     bool,
@@ -44,9 +55,20 @@ Names = Annotated[bool, Option("--names", help="Read numeric ids as names.", ric
 def query_options(parameters: dict[str, Any]) -> dict[str, Any]:
     names = ("scheduler", "estimator", "backend", "semiring", "dtype", "threads")
     options = {name: parameters.get(name) for name in names} | {"output": parameters.get("result")}
+    if (limit := parameters.get("memory_limit")) is not None:
+        options["memory_limit_bytes"] = _bytes(limit)
     if options["dtype"] is not None:
         options["casting"] = "same_kind"
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _bytes(size: str) -> int:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(size))
+    except ValidationError:
+        raise OptionError(f"--memory-limit takes a size such as 100MB or 2GiB, not {size!r}") from None
 
 
 def file_options(parameters: dict[str, Any]) -> dict[str, Any]:

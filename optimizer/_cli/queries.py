@@ -1,5 +1,6 @@
 """The commands that take an einsum or a tensor: plan, run, compare and stats."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,9 +11,14 @@ from typer import Argument, Context, Option
 import optimizer
 from optimizer._cli import flags
 from optimizer._cli.inputs import read_json, read_one, read_operands
-from optimizer._cli.results import deliver
+from optimizer._cli.results import deliver, names_by_axis, save_names
+from optimizer._cli.watching import progress_bar
+from optimizer._cluster.workers import connect
 from optimizer._errors import OptionError
 from optimizer._files import check_savable
+from optimizer._programs.text import is_program
+from optimizer._query.query import build_query
+from optimizer._query.subscripts import parse
 
 
 def plan(
@@ -27,6 +33,7 @@ def plan(
     dtype: flags.DType = None,
     result: flags.Result = None,
     threads: flags.Threads = None,
+    memory_limit: flags.MemoryLimit = None,
     simple_graph: flags.SimpleGraph = False,
     format: flags.Format = None,
     shape: flags.Shape = None,
@@ -58,6 +65,8 @@ def run(
     dtype: flags.DType = None,
     result: flags.Result = None,
     threads: flags.Threads = None,
+    memory_limit: flags.MemoryLimit = None,
+    cluster: flags.Cluster = None,
     simple_graph: flags.SimpleGraph = False,
     format: flags.Format = None,
     shape: flags.Shape = None,
@@ -72,20 +81,34 @@ def run(
     options = flags.query_options(context.params)
     given = None if plan is None else optimizer.Plan.from_json(read_json(plan))
     operands, labels = read_operands(subscripts, files, flags.file_options(context.params))
-    outcome: Any
     if given is not None:
         _check_plan(given, subscripts, operands, options)
-        outcome = given.analyze(*operands, **options) if analyze else given(*operands, **options)
-    else:
-        outcome = (optimizer.analyze if analyze else optimizer.einsum)(subscripts, *operands, **options)
+    order = None if out is None or is_program(subscripts) else _order_of(subscripts, operands)
+    if order:
+        options["out"] = out
+    outcome: Any
+    with nullcontext() if cluster is None else connect(cluster) as client, progress_bar() as progress:
+        options |= {"client": client, "progress": progress}
+        if given is not None:
+            outcome = given.analyze(*operands, **options) if analyze else given(*operands, **options)
+        else:
+            outcome = (optimizer.analyze if analyze else optimizer.einsum)(subscripts, *operands, **options)
     if analyze:
         _show(outcome.explain(), stderr=True)
         outcome = outcome.result
-    deliver(outcome, out, subscripts, labels)
+    if out is not None and order:
+        save_names(out, names_by_axis(subscripts, labels, order))
+    else:
+        deliver(outcome, out, subscripts, labels)
+
+
+def _order_of(subscripts: str, operands: list[Any]) -> int:
+    """The number of axes of an einsum's result. One that has any is written block by block."""
+    return len(build_query(parse(subscripts), [operand.shape for operand in operands]).output)
 
 
 def _check_plan(given: optimizer.Plan, subscripts: str, operands: list[Any], options: dict[str, Any]) -> None:
-    if fixed := options.keys() - {"backend", "threads"}:
+    if fixed := options.keys() - {"backend", "threads", "memory_limit_bytes"}:
         raise OptionError(f"--plan already fixes {', '.join(sorted(fixed - {'casting'}))}")
     if not given.computes(subscripts, *operands):
         raise OptionError(f"the plan does not compute {subscripts!r} on these shapes: it is {given!r}")
@@ -103,6 +126,7 @@ def compare(
     dtype: flags.DType = None,
     result: flags.Result = None,
     threads: flags.Threads = None,
+    memory_limit: flags.MemoryLimit = None,
     simple_graph: flags.SimpleGraph = False,
     format: flags.Format = None,
     shape: flags.Shape = None,

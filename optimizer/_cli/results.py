@@ -21,7 +21,7 @@ Names = list[list[str] | None]
 
 def deliver(result: Any, out: Path | None, subscripts: str, labels: dict[str, list[str]]) -> None:
     if not is_program(subscripts):
-        _deliver_one(result, out, _names_by_axis(subscripts, labels, np.ndim(result)))
+        _deliver_one(result, out, names_by_axis(subscripts, labels, np.ndim(result)))
         return
     terms = indices_of(subscripts).results
     several = len(terms) > 1
@@ -79,7 +79,7 @@ def save_names(out: Path, names: Names) -> None:
         typer.echo(f"note: the names of each axis's coordinates are in {file}", err=True)
 
 
-def _names_by_axis(subscripts: str, labels: dict[str, list[str]], order: int) -> Names:
+def names_by_axis(subscripts: str, labels: dict[str, list[str]], order: int) -> Names:
     parsed = parse(subscripts)
     if any(ELLIPSIS in term for term in parsed.inputs):
         return [None] * order

@@ -17,7 +17,7 @@ from optimizer._errors import FileAccessError
 from optimizer._fibres import index_type
 from optimizer._files.entries import needed_shape, widened
 from optimizer._files.formats import delimited, edge_list, find_format, frostt, matrix_market
-from optimizer._files.saving import checked_format, drafted
+from optimizer._files.saving import checked_format, drafted, save
 from optimizer._files.text import write_rows
 from optimizer._machine import format_bytes
 
@@ -46,6 +46,10 @@ def save_blocks(path: str | os.PathLike[str], shape: tuple[int, ...], blocks: It
     kind = checked_format(path, None, shape).suffixes[0]
     folder = Path(os.path.realpath(path)).parent
     first = [next(blocks)]
+    if first[0][1].shape == shape:
+        save(path, first.pop()[1])
+        next(blocks, None)  # lets the producer finish
+        return
     dtype, dense = first[0][1].dtype, isinstance(first[0][1], np.ndarray)
     blocks = itertools.chain((first.pop() for _ in range(1)), blocks)
     with drafted(path, None) as stream:

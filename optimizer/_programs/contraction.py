@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from optimizer._api.call import Call, Trace
+from optimizer._api.destinations import placed
 from optimizer._api.options import Options
+from optimizer._cluster.remote import RemoteOperand, client_of
 from optimizer._execution.executable import Executable
 from optimizer._plan.schedule import Schedule
 from optimizer._programs.costs import options_of, query_of
@@ -22,6 +24,8 @@ _MOST_CALLS = 64
 
 def size_class(operand: Operand) -> Hashable:
     """A frontier changes size on every iteration, so a sparse vector keeps its plan over a factor of 16."""
+    if isinstance(operand, RemoteOperand):
+        return "remote"
     if not operand.storage.tree:
         return None
     return operand.storage.values.size.bit_length() // (4 if len(operand.shape) == 1 else 1)
@@ -39,11 +43,13 @@ class Contraction:
         self._vectors = [n for n, (arg, _) in enumerate(node.args) if arg.ndim == 1 and arg.kind == "dense"]
 
     def run(self, operands: list[Operand], options: Options, trace: Trace | None) -> Any:
-        if self._schedule is None and options.scheduler != "default":
+        if RemoteOperand in map(type, operands):
+            options = options._replace(client=client_of(operands, options.client))
+        elif self._schedule is None and options.scheduler != "default":
             for position in self._vectors:
                 operands[position] = self._thinned(position, operands)
         if trace or not options.cache or options.progress or options.client or options.memory_limit_bytes:
-            return self._prepare(operands, options, trace).run(operands, trace)
+            return placed(self._prepare(operands, options, trace)).run(operands, trace)
         key = options.backend, options.threads, *map(size_class, operands)
         call = self._calls.get(key)
         if call is None:
@@ -54,7 +60,7 @@ class Contraction:
 
     def _prepare(self, operands: Sequence[Operand], options: Options, trace: Trace | None) -> Call:
         options = options._replace(**options_of(self._node))
-        request = options.request([operand.storage.values.dtype for operand in operands])
+        request = options.request([operand.dtype for operand in operands])
         if self._schedule is None:
             return Call.prepare(self._query, operands, request, options.settings(), trace)
         request = request._replace(scheduler="cost", groups=tuple(self._schedule.groups))

@@ -145,7 +145,7 @@ def input_of(array: Any) -> Node:
         shape, dtype = tuple(map(int, array.shape)), numeric_dtype(array.dtype, "the type of the array")
         return nodes.leaf(array, shape, dtype, type(array) is not np.ndarray)
     operand = as_operands([array])[0]
-    return nodes.leaf(array, operand.shape, operand.storage.values.dtype, bool(operand.storage.tree))
+    return nodes.leaf(array, operand.shape, operand.dtype, operand.sparse)
 
 
 def lazy(array: Any) -> Lazy:

@@ -76,7 +76,7 @@ PROGRAMS: Cache[Prepared] = Cache(256)
 
 
 def signatures_of(operands: Sequence[Operand]) -> tuple[Signature, ...]:
-    return tuple([Signature(o.shape, name_of(o.storage.values.dtype), bool(o.storage.tree)) for o in operands])
+    return tuple([Signature(o.shape, name_of(o.dtype), o.sparse) for o in operands])
 
 
 def prepare(program: Program, operands: Sequence[Operand], options: Options, log: Log | None) -> Prepared:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class Operand:
         "order",
         "pydata",
         "shape",
+        "sparse",
         "storage",
         "views",
     )
@@ -46,6 +47,7 @@ class Operand:
         self.order = order  # the axis at each level, where that is not simply the same number
         self.shape = storage.shape if order is None else tuple(storage.shape[order.index(a)] for a in sorted(order))
         self.pydata = pydata
+        self.sparse = bool(storage.tree)
         self.kept = False
         self.copied_bytes = 0  # taken by sorting the user's array for this call
         # The same pattern, holding each entry's position. It outlives the call, and so do its other layouts.
@@ -55,6 +57,28 @@ class Operand:
         self._summary: Summary | None = None
         self._nonzeros: Summary | None = None
         self._finite: bool | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Statistics and other layouts are made again where they are needed."""
+        return Operand, (self.storage, self.order, self.pydata), (None, {"kept": self.kept})
+
+    def __copy__(self) -> "Operand":
+        """Unlike a pickle, it shares the statistics and the layouts."""
+        twin = Operand(self.storage)
+        for name in Operand.__slots__:
+            setattr(twin, name, getattr(self, name))
+        return twin
+
+    def __sizeof__(self) -> int:
+        """Dask weighs transfers and spills by it."""
+        return self.storage.nbytes
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.storage.values.dtype
+
+    def is_fortran(self) -> bool:
+        return bool(np.isfortran(self.storage.values))
 
     def read(self, view: View) -> Storage:
         storage = self.views.get(view)
@@ -179,7 +203,9 @@ def pieces_of(operands: Sequence[Operand], windows: Sequence[dict[int, tuple[int
     pieces = []
     for operand, own in zip(operands, windows, strict=True):
         if not own:
-            pieces.append(Operand(operand.storage, operand.order) if operand.pydata else operand)
+            if operand not in made:
+                made[operand] = Operand(operand.storage, operand.order) if operand.pydata else operand
+            pieces.append(made[operand])
             continue
         order = operand.cutting_order(own)
         cuts = tuple([(level, *own[axis]) for level, axis in enumerate(order) if axis in own])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,10 +32,21 @@ class Storage:
         self.ones = ones  # known to store only ones
         self.binding: object = None  # the compiled executor's note of the arrays' addresses
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the arrays: the binding's addresses mean nothing in another process."""
+        levels = [level and (level.size, level.pos, level.crd) for level in self.tree]
+        return _unpickled, (self.shape, levels, self.values, self.ordered, self.ones)
+
     @property
     def nbytes(self) -> int:
         indexing = sum(level.pos.nbytes + level.crd.nbytes for level in self.tree if level is not None)
         return indexing + self.values.nbytes
+
+
+def _unpickled(shape: tuple[int, ...], levels: list[Any], values: Array, ordered: bool, ones: bool) -> Storage:
+    """Arrays that come over a network lie wherever the message put them, and kernels and BLAS need them aligned."""
+    tree = tuple(level and Level(level[0], *(np.require(a, requirements="A") for a in level[1:])) for level in levels)
+    return Storage(shape, tree, np.require(values, requirements="A"), ordered, ones)
 
 
 def filled(shape: Sequence[int], dtype: np.dtype, value: float | None, what: str = "a dense tensor") -> Array:

@@ -71,7 +71,7 @@ def contend(run: Run, case: Case, name: str, einsums: list[Einsum]) -> Outcome |
     outcome = Outcome()
     with run.worker() as worker:
         try:
-            if not worker.call(_PREPARING_SECONDS, trial.prepare, name, case, einsums, run.cache):
+            if not worker.call(_PREPARING_SECONDS, trial.prepare, name, case, einsums, run.cache, run.cluster):
                 return Outcome(note="has no way to write it") if case.peers else None
         except Stopped as stop:
             outcome.stopped, outcome.note = True, f"while preparing: {stop}"
@@ -106,7 +106,7 @@ def _time(run: Run, case: Case, name: str, einsums: list[Einsum], worker: Worker
         # A small first call runs on the reference executor, so the code that was timed is checked as well.
         repeated = worker.call(repeating, trial.results)
         outcome.wrong = not all(map(Fingerprint.agrees, outcome.results, repeated))
-    if name in OURS and not case.workers and (name == "cost" or outcome.seconds < _QUICK_SECONDS):
+    if name in OURS and not (case.workers or run.cluster) and (name == "cost" or outcome.seconds < _QUICK_SECONDS):
         outcome.phases = worker.call(repeating, trial.phases, name, case, einsums)
     worker.call(_PREPARING_SECONDS, trial.finish)
 

@@ -1,0 +1,102 @@
+"""A Dask client's workers, as far as placing pieces and tasks on them needs."""
+
+import math
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakSet
+
+from optimizer._errors import ClusterError, OptionError
+
+_CONNECTING_SECONDS = 10
+_PATIENCE_SECONDS = 60
+
+
+def is_client(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("distributed"), "Client", ()))
+
+
+def check_client(client: Any) -> None:
+    if not is_client(client) or client.asynchronous:
+        raise OptionError(f"client must be a dask.distributed.Client that is not asynchronous, not {client!r}")
+    if client.status in ("closing", "closed"):
+        raise ClusterError("the Dask client is closed")
+
+
+def connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise OptionError("a cluster needs Dask: install einplan with its `dask` extra") from None
+    try:
+        return Client(address, timeout=_CONNECTING_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ClusterError(f"no Dask scheduler answers at {address}: {error}") from None
+
+
+@contextmanager
+def loopback_client(workers: int) -> Iterator[Any]:
+    """A cluster of one-thread processes on this machine, for benchmarks and tests."""
+    from distributed import Client, LocalCluster
+
+    addresses: dict[str, Any] = {"host": "127.0.0.1", "dashboard_address": None}
+    # The scheduler serves HTTP even with no dashboard, and would do so on every interface.
+    addresses["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=workers, threads_per_worker=1, **addresses) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+class Workers:
+    """Those that the cluster has now."""
+
+    def __init__(self, client: Any) -> None:
+        check_client(client)
+        self.client = client
+        self._made: WeakSet[Any] = WeakSet()
+        self.recount()
+
+    def recount(self) -> None:
+        client = self.client
+        threads = client.nthreads()
+        if not threads:
+            try:
+                client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+            except TimeoutError:
+                raise ClusterError(f"the Dask cluster has had no worker for {_PATIENCE_SECONDS} seconds") from None
+            threads = client.nthreads()
+        self.count = len(threads)
+        self._seats = [address for address in sorted(threads) for _ in range(threads[address])]
+        self.threads = len(self._seats)
+        self.widest = max(threads.values())
+
+    def thread_bytes(self) -> float:
+        """The memory that a worker has for each of its threads."""
+        listed = self.client.scheduler_info()["workers"].values()
+        return min([(worker["memory_limit"] or math.inf) / worker["nthreads"] for worker in listed], default=math.inf)
+
+    def owner(self, number: int, count: int) -> str:
+        """Each worker takes a run of neighbours, which are the likeliest to share pieces."""
+        return self._seats[number * self.threads // count]
+
+    def send(self, value: object, owner: str) -> Any:
+        """Fails with a closed connection or a timeout if the owner has just died."""
+        (future,) = self.client.scatter([value], workers=[owner], hash=False, timeout=2)
+        self._made.add(future)
+        return future
+
+    def submit(self, name: str, task: Callable[..., Any], inputs: list[Any], owner: str | None = None) -> Any:
+        """Dask may move the task from its owner, and does if the owner dies."""
+        where = {} if owner is None else {"workers": [owner], "allow_other_workers": True}
+        future = self.client.submit(task, *inputs, key=f"einplan_{name}-{uuid.uuid4().hex}", **where)
+        self._made.add(future)
+        return future
+
+    def abandon(self) -> None:
+        """Dask drops what no future refers to, but a traceback can keep futures alive for ever."""
+        for future in list(self._made):
+            future.release()

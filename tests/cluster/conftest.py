@@ -1,0 +1,17 @@
+import pytest
+
+from optimizer._cluster.workers import loopback_client
+
+
+@pytest.fixture(scope="package")
+def client():
+    pytest.importorskip("distributed")
+    with loopback_client(2) as client:
+        yield client
+
+
+@pytest.fixture
+def finely(monkeypatch):
+    """Small einsums are not worth cutting, so make tasks and transfers look free."""
+    monkeypatch.setattr("optimizer._cluster.cutting.TASK_SECONDS", 1e-9)
+    monkeypatch.setattr("optimizer._cluster.cutting.LINK_BYTES", 1e15)

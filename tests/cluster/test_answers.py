@@ -1,0 +1,163 @@
+"""Runs on a cluster agree with local ones, wherever the operands and the result are."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import optimizer
+from optimizer._cluster.cutting import Cutter
+from tests.arrays import densified, einsums, random_sparse, skewed_graph
+from tests.test_answers import SEMIRINGS, assert_like_numpy
+
+distributed = pytest.importorskip("distributed")
+da = pytest.importorskip("dask.array")
+GRAPH = skewed_graph(600, 4000)
+EXAMPLES = settings().max_examples // 4
+
+
+def any_grid(seed):
+    """Whatever grid the cost model might choose has to give the right answer."""
+    rng = np.random.default_rng(seed)
+
+    def choose(cutter):
+        sizes = cutter._schedule.query.sizes
+        indices = [] if 0 in sizes else rng.permutation(len(sizes))[:2].tolist()
+        return {index: min(sizes[index], int(rng.integers(2, 4))) for index in indices if sizes[index] > 1}
+
+    return mock.patch.object(Cutter, "choose", choose)
+
+
+@given(case=einsums(), seed=st.integers(0, 99))
+@settings(max_examples=2 * EXAMPLES)
+def test_any_grid_agrees_with_numpy(client, case, seed):
+    with any_grid(seed):
+        result = optimizer.einsum(case.subscripts, *case.operands, client=client)
+    assert_like_numpy(result, case)
+    assert type(result) is type(optimizer.einsum(case.subscripts, *case.operands))
+
+
+@given(case=einsums(most_operands=3), seed=st.integers(0, 99))
+@settings(max_examples=EXAMPLES)
+def test_operands_and_result_stay_on_the_cluster(client, case, seed):
+    kept = [
+        da.from_array(operand, chunks=2)
+        if isinstance(operand, np.ndarray) and seed % 2
+        else optimizer.Tensor(operand, client=client)
+        for operand in case.operands
+    ]
+    with any_grid(seed):
+        result = optimizer.einsum(case.subscripts, *kept, out=client)
+    assert isinstance(result, optimizer.Tensor)
+    assert_like_numpy(optimizer.einsum("...", result), case)
+
+
+@pytest.mark.parametrize("semiring", SEMIRINGS)
+def test_parts_are_added_in_the_semiring(client, semiring):
+    matrix = random_sparse((30, 30), 200)
+    with mock.patch.object(Cutter, "choose", return_value={1: 5}):
+        for output in ("sparse", "dense"):
+            local, remote = (
+                optimizer.einsum("ij,jk->ik", matrix, matrix, semiring=semiring, output=output, client=where)
+                for where in (None, client)
+            )
+            np.testing.assert_allclose(densified(remote), densified(local), strict=True)
+
+
+def test_float16_parts_are_added_in_float32(client):
+    terms = np.array([2048, 1, 1, 1, 1, 0], np.float16)
+    with mock.patch.object(Cutter, "choose", return_value={0: 6}):
+        kept = optimizer.einsum("i->", terms, out=client)
+        total = optimizer.einsum("i->", terms, client=client)
+    assert total == optimizer.einsum("...", kept) == 2052 and total.dtype == kept.dtype == np.float16
+
+
+def test_unstored_entries_stay_away_from_inf(client):
+    matrix, weights = sp.csr_array([[2.0, 0], [0, 1]]), np.array([1, np.inf])
+    for seed in range(4):
+        with any_grid(seed):
+            result = optimizer.einsum("ij,jk,k->i", matrix, matrix, weights, optimize=[(0, 1), (0, 1)], client=client)
+        assert result.tolist() == [4, np.inf]
+
+
+def test_sparse_chunks_of_a_dask_array(client):
+    sparse = pytest.importorskip("sparse")
+    for whole, kind in ((GRAPH, sp.csr_array), (sparse.COO.from_scipy_sparse(GRAPH), sparse.COO)):
+        chunked = da.from_array(whole, chunks=(250, 400), asarray=False)
+        result = optimizer.einsum("ij,jk->ik", chunked, chunked, client=client)
+        assert isinstance(result, kind)
+        np.testing.assert_array_equal(densified(result), (GRAPH @ GRAPH).toarray())
+
+
+def test_a_given_client_is_used_even_for_a_tiny_einsum(client):
+    plan = optimizer.plan("i,i->", np.ones(3), np.ones(3))
+    with distributed.get_task_stream(client) as stream:
+        assert plan(np.ones(3), np.ones(3)) == plan(np.ones(3), np.ones(3), client=client) == 3
+    assert [task["key"].split("-")[0] for task in stream.data] == ["einplan_block"]
+
+
+def test_each_piece_is_sent_once_and_only_what_is_needed(client):
+    tall, wide = np.ones((400, 50)), np.ones((50, 30))
+    with (
+        mock.patch.object(Cutter, "choose", return_value={0: 4}),
+        mock.patch.object(client, "scatter", wraps=client.scatter) as scatter,
+    ):
+        optimizer.einsum("ij,jk->ik", tall, wide, client=client)
+    assert sorted(call.args[0][0].shape for call in scatter.call_args_list) == [(50, 30)] + [(100, 50)] * 4
+
+
+def test_a_profile_counts_the_work_of_every_block(client, finely):
+    fractions = []
+    profile = optimizer.analyze("ij,jk,ki->i", GRAPH, GRAPH, GRAPH, client=client, progress=fractions.append)
+    np.testing.assert_array_equal(profile.result, (GRAPH @ GRAPH).multiply(GRAPH).sum(axis=1))
+    assert "on 2 worker(s)" in profile.explain() and "not cut" not in profile.explain()
+    assert profile.flops >= profile.result.sum()
+    assert fractions == sorted(fractions) and fractions[-1] == 1
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz", "mtx"])
+def test_a_result_too_large_for_the_client_is_kept_or_written(client, suffix, tmp_path):
+    options = {"client": client, "memory_limit_bytes": 1e6}
+    with pytest.raises(MemoryError, match="out=client"):
+        optimizer.einsum("ij,jk->ik", GRAPH, GRAPH, **options)
+    square = GRAPH @ GRAPH
+    assert optimizer.einsum("ij,jk->ik", GRAPH, GRAPH, out=client, **options).nnz == square.nnz
+    path = optimizer.einsum("ij,jk->ik", GRAPH, GRAPH, out=tmp_path / f"square.{suffix}", **options)
+    np.testing.assert_array_equal(densified(optimizer.load(path)), square.toarray())
+
+
+def test_errors_name_their_cause(client):
+    with pytest.raises(ValueError, match=r"client must be a dask\.distributed\.Client"):
+        optimizer.einsum("i->", np.ones(2), client="tcp://127.0.0.1:8786")
+    with pytest.raises(ValueError, match="operand 0 has negative values"):
+        optimizer.einsum("i->", -np.ones(2), semiring="max_times", client=client)
+    unknown = da.ones(4, chunks=2)
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        optimizer.einsum("i->", unknown[unknown > 0], client=client)
+    kept = optimizer.Tensor(np.ones(4), client=client)
+    other = distributed.Client(client.scheduler.address, set_as_default=False)
+    with other, pytest.raises(ValueError, match="another Dask client"):
+        optimizer.einsum("i->", kept, client=other)
+    with pytest.raises(ConnectionError, match="closed"):
+        optimizer.einsum("i->", np.ones(2), client=other)
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_program_runs_its_contractions_on_the_cluster(client, kept):
+    def triangles(graph):
+        square = optimizer.einsum("ij,jk->ik", optimizer.lazy(graph), graph)
+        return np.sqrt(optimizer.einsum("ik,ki->i", square, graph))
+
+    expression = triangles(optimizer.Tensor(GRAPH, client=client) if kept else GRAPH)
+    with distributed.get_task_stream(client) as stream:
+        result = optimizer.compute(expression, client=None if kept else client)
+    assert any(task["key"].startswith("einplan_block") for task in stream.data)
+    np.testing.assert_allclose(result, optimizer.compute(triangles(GRAPH)))
+
+
+def test_a_map_over_a_kept_tensor_says_how_to_fetch_it(client):
+    with pytest.raises(ValueError, match="fetch it with"):
+        optimizer.compute(np.exp(optimizer.lazy(optimizer.Tensor(np.ones(4), client=client))))
