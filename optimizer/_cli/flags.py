@@ -43,7 +43,7 @@ SimpleGraph = Annotated[
     Option("--simple-graph", help="Read edge lists as undirected 0/1 graphs without loops.", rich_help_panel=_FILES),
 ]
 Format = Annotated[
-    str | None, Option(help="mtx, tns, npy, npz, csv, tsv or edges, if not the suffix.", rich_help_panel=_FILES)
+    str | None, Option(help="mtx, tns, npy, npz, csv, tsv, edges or grid, if not the suffix.", rich_help_panel=_FILES)
 ]
 Shape = Annotated[str | None, Option(help="Such as 100,200, for files that state none.", rich_help_panel=_FILES)]
 IndexBase = Annotated[int | None, Option(help="The first index, 0 or 1.", rich_help_panel=_FILES)]
