@@ -22,7 +22,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 INSTALLS = re.compile(r"-m venv|pip install|git clone|/activate\b")
 # These take minutes or never end, or have tests of their own.
-NOT_RUN = re.compile(r"einplan (bench|calibrate|serve)|\b(curl|docker|pytest)\b|dask (scheduler|worker)|\.ci/run")
+NOT_RUN = re.compile(
+    r"einplan (bench|calibrate|serve)|\b(curl|docker|pytest)\b|dask (scheduler|worker)|--cluster|\.ci/run"
+)
 
 
 def tokens(page):
