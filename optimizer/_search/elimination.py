@@ -120,9 +120,16 @@ class Eliminator:
                 groups[tuple([node for node in nodes if node.mask >> index & 1])] = None
         for a, b in itertools.combinations(nodes, 2):
             linked = a.mask & b.mask and (len(nodes) <= _MOST_FOR_ALL_PAIRS or not a.depth + b.depth)
+            if a.depth and b.depth and self._only_expands(a, b):
+                continue
             if linked or (len(nodes) <= 4 and max(a.mask.bit_count(), b.mask.bit_count()) <= 1):
                 groups[a, b] = None
         return groups or [_smallest(nodes)]
+
+    def _only_expands(self, a: Node, b: Node) -> bool:
+        """Storing a join that neither sums nor filters spares no work, since a loop nest hoists it anyway."""
+        spanned = a.mask | b.mask
+        return spanned not in (a.mask, b.mask) and self.problem.kept(a.leaves | b.leaves, spanned) == spanned
 
     def _eliminations(self, nodes: Group) -> list[Group]:
         summed = members(_indices_of(nodes) & ~self.problem.output_mask)

@@ -117,6 +117,7 @@ class Problem:
         self.sparse_result = has_sparse_result(query, [s.sparse for s in summaries], request.output)
         self.uses_blas = request.semiring is PLUS_TIMES and self.dtype.char in "fdFD"
         self.shares_operands = len(set(summaries)) < len(summaries)
+        self.is_reused = all([summary.kept for summary in summaries if summary.sparse])
         self.all_leaves = (1 << len(summaries)) - 1
         self.leaves = tuple(map(self._leaf, range(len(summaries))))
         self.holders = [0] * len(query.sizes)  # the set of operands that have each index

@@ -17,10 +17,12 @@ _SMALL_QUERY_WORK = 380
 _WORK_PER_OPERAND = 330
 # The budget then grows to about a tenth of the predicted run time.
 _WORK_PER_SECOND = 20_000
+_CALLS_PER_PLAN = 3  # on `Tensor`s, which are made to be used again
 _MOST_WORK_FROM_STATISTICS = 9000
 _MOST_WORK = 300_000
 # The rough cost may overrate an order by up to this factor.
 _ROUGHNESS = 1.5
+_MISJUDGED = 4
 
 
 def search(problem: Problem) -> list[Partial]:
@@ -49,7 +51,11 @@ def search(problem: Problem) -> list[Partial]:
 
     orders = _by_promise(eliminator.best(8 * greedy.seconds, _budget(problem, greedy.seconds) / 2), greedy)
     plans = realise(chooser, orders[0].steps, width)
-    for number, order in enumerate(orders[1:]):
+    rivals = orders[1:]
+    if plans[0].seconds > _MISJUDGED * orders[0].seconds:
+        # The rough cost does not see what an intermediate's layout costs, so orders with fewer of them go first.
+        rivals.sort(key=lambda order: order.seconds * _MISJUDGED ** len(order.steps))
+    for number, order in enumerate(rivals):
         best = plans[0].seconds
         if number and problem.work > _budget(problem, best):
             break
@@ -77,6 +83,7 @@ def _budget(problem: Problem, seconds: float) -> float:
     if operands <= 4 and not live:
         return _SMALL_QUERY_WORK
     least = 2 * _SMALL_QUERY_WORK if operands <= 4 else min(operands * _WORK_PER_OPERAND, _MOST_WORK_FROM_STATISTICS)
+    seconds *= _CALLS_PER_PLAN if problem.is_reused else 1
     return min(max(seconds * _WORK_PER_SECOND, least), _MOST_WORK if live else _MOST_WORK_FROM_STATISTICS)
 
 
