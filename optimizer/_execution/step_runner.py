@@ -21,7 +21,7 @@ from optimizer._tensors.storage import Storage, empty
 
 BACKENDS = ("auto", "reference", "compiled")
 # On `auto`, a step that has come round again is likely to keep coming, so each repeat counts this many times.
-_REPEAT_WEIGHT = 25
+_REPEAT_WEIGHT = 100
 _MOST_LAUNCHES = 32
 
 

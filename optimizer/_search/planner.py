@@ -42,7 +42,7 @@ def make_plan(query: Query, summaries: Sequence[Summary], request: Request) -> t
     if judge.refines and first.seconds > max(_MISJUDGED * found[0].seconds, _WORTH_A_SECOND_OPINION):
         # Correlations that the sketch cannot see mislead it on every plan alike. The chain bound errs the other way.
         wary = Problem(query, summaries, request, Chain, problem.constants)
-        finalists.append(steps_of(wary, search(wary)[0].choices))
+        finalists.append(steps_of(wary, search(wary, first.seconds)[0].choices))
         priced[finalists[-1]] = priced.get(finalists[-1]) or judge.price(finalists[-1])
         best = min(priced.values(), key=lambda schedule: schedule.seconds)
     for steps, partial in zip(finalists[1:], found[1:], strict=False):

@@ -1,5 +1,6 @@
 """The `greedy` and `cost` schedulers: where orders come from, and how many get the full cost model."""
 
+import math
 from collections.abc import Sequence
 
 from optimizer._search import networks
@@ -25,8 +26,8 @@ _ROUGHNESS = 1.5
 _MISJUDGED = 4
 
 
-def search(problem: Problem) -> list[Partial]:
-    """Whole plans, cheapest first."""
+def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
+    """Whole plans, cheapest first. If the run is known to take `expected` seconds, higher prices buy no effort."""
     query, request = problem.query, problem.request
     thorough = request.scheduler == "cost"
     operands = len(query.inputs)
@@ -49,7 +50,10 @@ def search(problem: Problem) -> list[Partial]:
     if not thorough or operands == 1:
         return realise(chooser, greedy.steps, width)
 
-    orders = _by_promise(eliminator.best(8 * greedy.seconds, _budget(problem, greedy.seconds) / 2), greedy)
+    def budget(seconds: float) -> float:
+        return _budget(problem, min(seconds, expected))
+
+    orders = _by_promise(eliminator.best(8 * greedy.seconds, budget(greedy.seconds) / 2), greedy)
     plans = realise(chooser, orders[0].steps, width)
     rivals = orders[1:]
     if plans[0].seconds > _MISJUDGED * orders[0].seconds:
@@ -57,12 +61,12 @@ def search(problem: Problem) -> list[Partial]:
         rivals.sort(key=lambda order: order.seconds * _MISJUDGED ** len(order.steps))
     for number, order in enumerate(rivals):
         best = plans[0].seconds
-        if number and problem.work > _budget(problem, best):
+        if number and problem.work > budget(best):
             break
         if not number or order.seconds < _ROUGHNESS * best:
             # The runner-up is priced even when it is far behind, so that `explain` has it to show.
-            wanted = order.seconds < _ROUGHNESS * best and problem.work < _budget(problem, best)
-            plans += realise(chooser, order.steps, width if wanted else 1, 3 * best if number else float("inf"))[:1]
+            wanted = order.seconds < _ROUGHNESS * best and problem.work < budget(best)
+            plans += realise(chooser, order.steps, width if wanted else 1, 3 * best if number else math.inf)[:1]
             plans.sort(key=lambda plan: plan.seconds)
     return plans
 
