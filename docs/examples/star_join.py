@@ -30,7 +30,7 @@ def problem(rows: int, table_rows: list[int], features: int) -> tuple[list[Any],
 
 
 if __name__ == "__main__":
-    keys, tables, weights = problem(rows=100_000, table_rows=[1000, 200, 50], features=20)
+    keys, tables, weights = problem(rows=50_000, table_rows=[1000, 200, 50], features=20)
     outputs = predictions_and_gram(keys, tables, weights)
     print(optimizer.plan(outputs))
     predictions, gram = optimizer.compute(outputs)

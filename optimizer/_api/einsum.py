@@ -50,6 +50,8 @@ def einsum(
     "default"; `estimator` is "auto", "uniform", "chain", "norms" or "sketch"; `backend` is "auto", "reference"
     or "compiled". `cache=False` bypasses the plan and kernel caches.
 
+    The subscripts may be a program in index notation. If an operand is lazy, so is the result.
+
     The run holds at most `memory_limit_bytes` beside its operands, by default a safe share of what is free. If `out`
     is a path, the result is written there block by block. `progress` is called with the fraction done, and stops the
     run by raising. With a Dask `client`, the work is done on its cluster, and with `out=client` the result stays

@@ -62,7 +62,7 @@ def spread(node: Node, arg: Use, entries: float) -> float:
 class Costs:
     def __init__(self, summaries: Sequence[Summary], options: Options) -> None:
         self.options = options
-        self.planned = 0  # the contractions priced so far, which is the measure of a search's effort
+        self.effort = 0  # spent on pricing so far, in contractions of two factors, which take about a millisecond
         self._inputs = summaries
         self._constants = constants.current()
         self._costs: dict[Node, Cost] = {}
@@ -70,9 +70,8 @@ class Costs:
 
     def of(self, node: Node) -> Cost:
         if node not in self._costs:
-            for needed in in_order([node.whole]):
-                if needed not in self._costs:
-                    self._costs[needed] = self._estimate(needed)
+            for needed in in_order([node.whole], self._costs):
+                self._costs[needed] = self._estimate(needed)
         return self._costs[node]
 
     def seconds(self, outputs: Iterable[Use]) -> float:
@@ -133,7 +132,7 @@ class Costs:
         return arrays[driver], full * math.prod(shares), each + unit.sort * (len(driver.axes) < node.ndim)
 
     def _contraction(self, node: Node) -> Cost:
-        self.planned += 1
+        self.effort += 2 ** min(max(len(node.args) - 2, 0), 5)
         summaries, unit = self.summaries(node), self._constants
         request = self.request(node)
         try:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from functools import wraps
+from functools import partial, wraps
 from time import perf_counter
 from typing import Any
 
@@ -28,9 +28,11 @@ from optimizer._programs.text import is_program, parse_program
 from optimizer._query.subscripts import split_arguments
 
 _plain_einsum = einsum_run.einsum
+# Lends a verb the signature and docstring of its plain form. Its own module stays, so that it can be pickled.
+_documented_as = partial(wraps, assigned=("__doc__",))
 
 
-@wraps(_plain_einsum)
+@_documented_as(_plain_einsum)
 def einsum(subscripts: Any, /, *operands: Any, **options: Any) -> Any:
     if type(subscripts) is Lazy or Lazy in map(type, operands):
         return _lazily(subscripts, operands, options)
@@ -47,7 +49,7 @@ def compute(expressions: Any, /, **options: Any) -> Any:
     return _run("compute", expressions, None, options, None)[0]
 
 
-@wraps(einsum_run.analyze)
+@_documented_as(einsum_run.analyze)
 def analyze(subscripts: Any, /, *operands: Any, **options: Any) -> Profile:
     source = _program_in(subscripts, operands, options)
     if source is None:
@@ -56,7 +58,7 @@ def analyze(subscripts: Any, /, *operands: Any, **options: Any) -> Profile:
     return profile_of(*_run("analyze", source, operands if is_program(source) else None, options, log), log)
 
 
-@wraps(einsum_plan.plan)
+@_documented_as(einsum_plan.plan)
 def plan(subscripts: Any, /, *operands: Any, **options: Any) -> einsum_plan.Plan:
     source = _program_in(subscripts, operands, options)
     if source is None:
@@ -65,7 +67,7 @@ def plan(subscripts: Any, /, *operands: Any, **options: Any) -> einsum_plan.Plan
     return planner(arrays, options)
 
 
-@wraps(einsum_compare.compare)
+@_documented_as(einsum_compare.compare)
 def compare(subscripts: Any, /, *operands: Any, max_seconds: float = 30.0, **options: Any) -> einsum_compare.Comparison:
     source = _program_in(subscripts, operands, options)
     if source is None:
@@ -74,7 +76,7 @@ def compare(subscripts: Any, /, *operands: Any, max_seconds: float = 30.0, **opt
     return einsum_compare.compare_plans(planner, arrays, max_seconds, options)
 
 
-@wraps(loading.load_operands)
+@_documented_as(loading.load_operands)
 def load_operands(
     subscripts: str, *paths: str | os.PathLike[str], **options: Any
 ) -> tuple[list[Any], dict[str, list[str]]]:

@@ -1,9 +1,11 @@
 """Lazy arrays, spelled as in the Python array API."""
 
 import builtins
+import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -56,6 +58,10 @@ class Lazy:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def dtype(self) -> np.dtype:
@@ -111,6 +117,9 @@ class Lazy:
     __iter__ = _refused("iteration")
     __setitem__ = _refused("assignment")
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a lazy array has no attribute {name!r}; call optimizer.compute on it first")
+
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         # SciPy's operators defer to ours only if NumPy takes the other operand for an opaque object.
         if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.sparse"):
@@ -154,8 +163,17 @@ def lazy(array: Any) -> Lazy:
         return array
     if isinstance(array, np.number | np.bool_):
         return Lazy(nodes.constant(array), 0)
+    if type(array) is np.ndarray and 1 in array.shape:
+        # Axes of size 1 would enter each contraction as indices, and `C[None]` should plan as `C` does.
+        node = replace(input_of(array.squeeze()), source=array)
+        return Lazy(Use(node, tuple([axis for axis, size in enumerate(array.shape) if size != 1])), array.ndim)
     node = input_of(array)
     return Lazy(node.whole, node.ndim)
+
+
+def fitted(array: Any, shape: tuple[int, ...]) -> Any:
+    """The operand for an input of this shape, which may lack the array's axes of size 1."""
+    return array.squeeze() if type(array) is np.ndarray and array.shape != shape else array
 
 
 def use_of(array: Lazy) -> Use:

@@ -1,7 +1,7 @@
 """The graph of a program, and the rules that give each node its shape, type and kind."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -255,15 +255,15 @@ def contracted(
     return _settled(node, "filled" if zero else "sparse", dtype.type(zero), kept)
 
 
-def in_order(outputs: Iterable[Use]) -> list[Node]:
-    """Every node that the outputs need, each after its arguments, and the leaves from left to right."""
+def in_order(outputs: Iterable[Use], known: Container[Node] = ()) -> list[Node]:
+    """Every node that the outputs need and that is not `known`, each after its arguments, from left to right."""
     done: dict[Node, None] = {}
     stack = [(output.node, False) for output in outputs][::-1]
     while stack:
         node, ready = stack.pop()
         if ready:
             done[node] = None
-        elif node not in done:
+        elif node not in done and node not in known:
             stack.append((node, True))
             stack += [(arg.node, False) for arg in node.args[::-1]]
     return list(done)

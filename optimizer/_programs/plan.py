@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from optimizer._api.options import Options
 from optimizer._api.plan import Plan, PlanStep
 from optimizer._api.profile import Profile
@@ -16,6 +18,7 @@ from optimizer._programs.checking import check
 from optimizer._programs.costs import Cost, cells
 from optimizer._programs.delivery import Destination
 from optimizer._programs.design import Design
+from optimizer._programs.lazy import fitted
 from optimizer._programs.listing import nodes_of, outputs_of
 from optimizer._programs.narration import Narrator, Told
 from optimizer._programs.prepared import Log, Prepared, prepare, signatures_of
@@ -85,7 +88,7 @@ class ProgramPlan(Plan, kind="program"):
 
     def computes(self, subscripts: str, *operands: Any) -> bool:
         program = self._design.program
-        shapes = [operand.shape for operand in as_operands(operands)]
+        shapes = [np.shape(operand) for operand in operands]
         if not is_program(subscripts) or shapes != [signature.shape for signature in program.signatures]:
             return False
         return from_text(subscripts, program.signatures, self._as_written()).listing == program.listing
@@ -121,11 +124,13 @@ class ProgramPlan(Plan, kind="program"):
             raise TypeError(f"a plan's run takes only {', '.join(_RUN_OPTIONS)}, not {min(unknown)!r}")
         destination = Destination(given.pop("out", None))
         options = self._options._replace(**given)
-        started = perf_counter()
+        program, prepared, started = self._design.program, self._prepared, perf_counter()
+        if program.text is None and len(arrays) == len(program.signatures):
+            arrays = [fitted(array, planned.shape) for array, planned in zip(arrays, program.signatures, strict=True)]
         operands = as_operands(arrays or self._arrays, options.settings().limit)
         if log:
             log.phases["conversion"] += perf_counter() - started
-        program, prepared, signatures = self._design.program, self._prepared, signatures_of(operands)
+        signatures = signatures_of(operands)
         if signatures != program.signatures:
             self._check_shapes([signature.shape for signature in signatures])
             if program.text is None:

@@ -9,7 +9,7 @@ import numpy as np
 from optimizer._api.options import Options
 from optimizer._errors import OptionError
 from optimizer._programs import nodes
-from optimizer._programs.lazy import lazy, use_of
+from optimizer._programs.lazy import fitted, lazy, use_of
 from optimizer._programs.listing import Listing, flatten, name_of
 from optimizer._programs.nodes import Node, Use
 from optimizer._programs.text import build, parse_program
@@ -81,7 +81,7 @@ def from_lazy(expressions: Any, options: Options, lift_numbers: bool) -> tuple[P
         identity = (leaf.dtype, leaf.fill.tobytes()) if is_number else id(leaf.source)
         if identity not in numbers:
             numbers[identity] = len(arrays)
-            arrays.append(np.asarray(leaf.fill) if is_number else leaf.source)
+            arrays.append(np.asarray(leaf.fill) if is_number else fitted(leaf.source, leaf.shape))
             signatures.append(Signature(leaf.shape, name_of(leaf.dtype), leaf.kind == "sparse"))
         return numbers[identity]
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from optimizer._programs.costs import Costs
 from optimizer._programs.interning import Interner
 from optimizer._programs.nodes import (
@@ -11,6 +13,7 @@ from optimizer._programs.nodes import (
     Node,
     Use,
     absorbing,
+    cast,
     constant,
     contracted,
     fill_of,
@@ -24,9 +27,14 @@ from optimizer._programs.nodes import (
 
 _MOST_FACTORS = 16
 _MOST_NESTING = 40
-# The search's effort, in contractions priced: for each node as written, and for the whole program.
-_NODE_BUDGET = 150
-_PROGRAM_BUDGET = 1500
+_MOST_BACKGROUND_DEPTH = 8
+# Effort is counted in `Costs.effort`. Each node as written gets the first figure, until the program has had the second.
+_NODE_BUDGET = 200
+_PROGRAM_BUDGET = 400
+# Beyond that, a node gets this much for each second that it would take as written, which costs a tenth of that time.
+_EFFORT_PER_SECOND = 100
+_WORTH_A_SEARCH = 0.005  # seconds
+_MOST_EFFORT = 6000
 # Distributing can cancel digits, so it has to win clearly.
 _DISTRIBUTION_HANDICAP = 1.5
 _SEMIRINGS = {("min", "add"): "min_plus", ("max", "add"): "max_plus", ("max", "minimum"): "max_min"}
@@ -56,13 +64,16 @@ class Rewriter:
         self._careful = careful
         self._best: dict[Node, Use] = {}
         self._restrictions: dict[tuple[Use, Use], Use] = {}
-        self._budget = 0
+        self._budget = 0.0
         self._nesting = 0
 
     def rewritten(self, outputs: Sequence[Use]) -> list[Use]:
-        limit = self._costs.planned + _PROGRAM_BUDGET
+        start = self._costs.effort
         for node in in_order(outputs):
-            self._budget = min(self._costs.planned + _NODE_BUDGET, limit)
+            seconds = sum(self._costs.of(part).seconds for part, _ in (node.whole, *node.args))
+            spent = self._costs.effort - start
+            share = _NODE_BUDGET if spent < _PROGRAM_BUDGET or seconds > _WORTH_A_SEARCH else -1
+            self._budget = start + min(spent + share + seconds * _EFFORT_PER_SECOND, _MOST_EFFORT)
             self.best(node.whole)
         return [self.best(output) for output in outputs]
 
@@ -85,7 +96,7 @@ class Rewriter:
                 if len(factors) > 1 and all(factor.node.kind != "filled" for factor in factors):
                     return self._contraction(node, [self.best(factor) for factor in factors])
             return written
-        if self._costs.planned > self._budget:
+        if self._costs.effort > self._budget:
             return written
         ways = [way for way in self._ways(node) if way[0].node.kind == node.kind]
         if not ways:
@@ -95,6 +106,8 @@ class Rewriter:
     def _ways(self, node: Node) -> Iterator[Way]:
         if node.op == "fold" and node.name != "sum":
             yield from self._extremes(node)
+        if node.op == "fold" and node.name == "sum" and not self._careful:
+            yield from self._counted(node)
         if node.op == "map" and (patterns := absorbing(node.name, node.args)):
             args = tuple([self._under(patterns, arg) for arg in node.args])
             yield self._add(mapped(node.name, args, node.dtype, _axes(node))), 1.0
@@ -114,9 +127,24 @@ class Rewriter:
                 restricted = [self._under(patterns, factor) for factor in factors]
                 yield _guard(self._contraction(node, restricted), reassociated), 1.0
         if not self._careful and node.op != "map" and _semiring(node) == "plus_times":
-            for position, factor in enumerate(seen[0]):
-                if self._costs.planned <= self._budget and factor.node not in [f.node for f in seen[0][:position]]:
-                    yield from self._distributed(node, factor, seen[0][:position] + seen[0][position + 1 :])
+            yield from self._expansions(node, seen[0])
+
+    def _expansions(self, node: Node, factors: list[Use]) -> Iterator[Way]:
+        scalars, arrays = [f for f in factors if not f.axes], [f for f in factors if f.axes]
+        if scalars and arrays and node.kind != "filled":
+            # Kept inside, a scalar would be repeated in every term, and would keep equal terms from merging.
+            if node.kind == "dense":
+                total = self._sum(node, arrays, sizes_of(arrays))
+            else:
+                total = self.best(contracted(arrays, node.whole.axes, node.dtype, kind=node.kind))
+            for scalar in scalars:
+                pair = [total, self._add(cast(self.best(scalar), node.dtype))]
+                total = self._add(mapped("multiply", pair, node.dtype, _axes(node), node.kind == "dense"))
+            yield _guard(total, True), 1.0
+            return
+        for position, factor in enumerate(factors):
+            if self._costs.effort <= self._budget and factor.node not in [f.node for f in factors[:position]]:
+                yield from self._distributed(node, factor, factors[:position] + factors[position + 1 :])
 
     def _factors(self, node: Node, nested: bool) -> tuple[list[Use], bool]:
         """The node as one product, and whether that moved a sum. Without `nested`, inner sums stay factors."""
@@ -143,14 +171,16 @@ class Rewriter:
         """The factors of `inner`, if multiplying them in the arithmetic of `outer` gives the same."""
         if inner in self._barriers or _semiring(inner) != _semiring(outer) or 0 in inner.sizes:
             return None
-        if inner.dtype != outer.dtype:
+        # How a sum of floats rounds is open anyway, so it may as well be done in a wider type.
+        widens = inner.dtype.kind in "fc" and len(inner.sizes) > inner.ndim and outer.dtype.kind in "fc"
+        if inner.dtype != outer.dtype and not (widens and np.can_cast(inner.dtype, outer.dtype)):
             # Any other type would wrap around or round on the way, but a conjunction is a product of 0s and 1s.
             return inner.args if (inner.op, inner.name, inner.dtype.kind) == ("map", "multiply", "b") else None
         if _is_product(inner):
             return inner.args
         if inner.op == "map" and inner.name == "negative":
             return [self._add(constant(whole_number(-1, inner.dtype))), *inner.args]
-        if inner.op == "map" and inner.name == "divide" and nested and outer.op != "map":
+        if inner.op == "map" and inner.name == "divide" and inner.args[0].axes and nested and outer.op != "map":
             one = self._add(constant(inner.dtype.type(1)))
             return [inner.args[0], self._add(mapped("divide", [one, inner.args[1]]))]
         return None
@@ -217,6 +247,38 @@ class Rewriter:
             result = min(sampled, result, key=lambda use: self._costs.seconds([use]))
         self._restrictions[pattern, factor] = result
         return result
+
+    def _counted(self, node: Node) -> Iterator[Way]:
+        """A map of a sparse tensor and a vector has one value on a row's unstored cells, so those are counted."""
+        whole, patterns = node.args[0], set[Use]()
+        background = self._background(whole, patterns, 0)
+        along = [index for index in range(node.ndim, len(node.sizes)) if index not in background.axes]
+        if len(patterns) != 1 or not along or whole in patterns:
+            return
+        pattern, dtype, counter = self.best(patterns.pop()), node.dtype, np.dtype(np.int64)
+        cells = math.prod(node.sizes[index] for index in along)
+        stored = self._restricted(pattern, whole, 0)
+        if len(pattern.axes) < len(whole.axes) or stored.node.op != "mask" or cells >= 2**63:
+            return
+        kept = tuple(index for index in pattern.axes if index not in along)
+        ones = self._add(masked(pattern, CAST, [self._add(constant(counter.type(1)))], counter))
+        counts = self._add(contracted([ones], kept, counter, kind="dense"))
+        missing = self._add(mapped("subtract", [self._add(constant(counter.type(cells))), counts]))
+        unstored = mapped("multiply", [self._add(cast(use, dtype)) for use in (self.best(background), missing)])
+        rows = mapped("add", [self._add(contracted([stored], kept, dtype, kind="dense")), self._add(unstored)])
+        total = folded("sum", _guard(self._add(rows), True), [index for index in kept if index >= node.ndim], dtype)
+        yield self._add(total), 1.0
+
+    def _background(self, use: Use, patterns: set[Use], depth: int) -> Use:
+        """A dense map's value wherever the sparse tensors beneath it, which go into `patterns`, store nothing."""
+        node = use.node
+        if node.kind != "dense":
+            patterns.add(use)
+            return self._add(fill_of(self.best(use)))
+        if node.op != "map" or node.ndim < 2 or depth > _MOST_BACKGROUND_DEPTH or absorbing(node.name, node.args):
+            return use
+        args = [self._background(arg.renamed(use.axes), patterns, depth + 1) for arg in node.args]
+        return self._add(mapped(node.name, args, node.dtype))
 
     def _extremes(self, node: Node) -> Iterator[Way]:
         """max and min move through maps that keep or reverse the order of values, or join them in a semiring."""

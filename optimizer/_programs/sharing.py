@@ -9,13 +9,13 @@ from optimizer._programs.interning import Interner
 from optimizer._programs.nodes import Node, Use, contracted, in_order
 
 _MOST_FACTORS = 7
-_BUDGET = 400  # contractions priced
+_BUDGET = 1000  # in `Costs.effort`
 _LEAST_GAIN = 0.1  # of the time of the contractions that change
 
 
 def shared(outputs: Sequence[Use], interner: Interner, costs: Costs) -> list[Use]:
     """Greedily: the part whose sharing saves most is split off, until none saves anything."""
-    limit = costs.planned + _BUDGET
+    limit = costs.effort + _BUDGET
     while True:
         nodes = dict.fromkeys(in_order(outputs))
         contractions = [node for node in nodes if node.op == "contract" and node.name == "plus_times"]
@@ -25,7 +25,7 @@ def shared(outputs: Sequence[Use], interner: Interner, costs: Costs) -> list[Use
                 users[part].setdefault(node, rest)
         best_gain, best = 0.0, None
         for part, rests in users.items():
-            if len(rests) + (part in nodes) > 1 and costs.planned < limit:
+            if len(rests) + (part in nodes) > 1 and costs.effort < limit:
                 before = sum(costs.of(node).seconds for node in rests)
                 gain = before * (1 - _LEAST_GAIN) - (0 if part in nodes else costs.of(part).seconds)
                 if (

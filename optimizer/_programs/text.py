@@ -12,7 +12,7 @@ from optimizer._query.semirings import PLUS_TIMES, Semiring, result_dtype
 MOST_CHARACTERS = 20_000
 MOST_NESTING = 100
 
-# An aggregate reaches to the end of the product that follows it.
+# An aggregate reaches to the end of the product that follows it. A line break counts only where a statement can end.
 _GRAMMAR = r"""
 start: _BREAK* statement (_BREAK+ statement)* _BREAK*
 statement: [LET] access "=" expression
@@ -35,7 +35,8 @@ PLUS: "+"
 MINUS: "-"
 TIMES: "*"
 OVER: "/"
-_BREAK: /[;\n]/
+_BREAK.2: /[;\n]/
+%ignore /\n/
 %ignore /[ \t\r]+/
 %ignore /#[^\n]*/
 """
@@ -155,8 +156,11 @@ def _number(token: str) -> int | float:
 
 def _pointwise(name: str, operands: Sequence[Any]) -> Any:
     """Arithmetic on numbers alone gives a number, which still takes the type of the array that it meets."""
-    result = nodes.pointwise(name, operands)
-    return result if any(isinstance(operand, Use) for operand in operands) else result.node.fill.item()
+    if any(isinstance(operand, Use) for operand in operands):
+        return nodes.pointwise(name, operands)
+    rounded = nodes.pointwise(name, list(map(float, operands))).node.fill.item()
+    fits = all(abs(number) < 2**62 for number in (rounded, *operands))
+    return nodes.pointwise(name, operands).node.fill.item() if fits else rounded
 
 
 def _evaluate(tree: Any, scope: dict[str, Use], semiring: Semiring) -> Any:

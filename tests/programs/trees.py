@@ -140,7 +140,7 @@ def whimsical_costs(seed):
 
     def whimsical(self, node):
         cost = estimate(self, node)
-        return cost._replace(seconds=10 ** (prices.uniform(0, 2) + len(node.sizes) + len(node.args) / 2))
+        return cost._replace(seconds=10 ** (prices.uniform(-16, -14) + len(node.sizes) + len(node.args) / 2))
 
     with mock.patch.object(Costs, "_estimate", whimsical):
         yield
