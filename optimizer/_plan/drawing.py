@@ -57,7 +57,7 @@ def _step(schedule: Schedule, number: int) -> list[str]:
     estimate = step.estimate
     return [
         formula(schedule, number),
-        f"{'matmul' if step.kernel == 'matmul' else 'loops ' + loops}, into {describe(step.levels)}",
+        f"{'loops ' + loops if step.kernel == 'loops' else step.kernel}, into {describe(step.levels)}",
         f"{format_count(estimate.nnz)} nonzeros, {format_count(estimate.flops)} flops, "
         + format_seconds(estimate.seconds),
     ]

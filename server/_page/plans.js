@@ -4,7 +4,7 @@ import { bytes, count, time } from "./figures.js";
 import { drawTree } from "./tree.js";
 
 const SCHEDULERS = { default: "a heuristic that reads no sizes", cost: "the cheapest plan found" };
-const KERNELS = { matmul: "BLAS product", pointwise: "entry by entry", fold: "fold" };
+const KERNELS = { matmul: "BLAS product", tblis: "TBLIS product", pointwise: "entry by entry", fold: "fold" };
 const MOST_STEPS_WITH_OPEN_LOOPS = 2;
 const TOTALS = [
   { label: "estimated flops", format: count, read: (entry) => entry.plan?.flops },
