@@ -39,7 +39,7 @@ class _RunOptions(BaseModel):
     backend: Word = Field("auto", examples=["reference", "compiled"])
     threads: Annotated[int, Field(ge=1)] | None = None
     cache: bool = True
-    memory_limit_bytes: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = Field(
+    memory_limit_bytes: Annotated[int, Field(ge=1, lt=2**63)] | None = Field(
         None, description="Work that runs is also held to the server's own limit."
     )
 

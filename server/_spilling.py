@@ -31,6 +31,8 @@ def capped(folder: Path, plan: optimizer.Plan, room: int) -> Iterator[Path]:
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, hard))
     try:
         yield folder / _ARCHIVE
+    except ConnectionError:  # no fault of the file's
+        raise
     except OSError as error:
         if os.strerror(errno.EFBIG) in str(error):
             raise too_large from None

@@ -68,6 +68,8 @@ def _attempt(tasks: Tasks, name: str, arguments: tuple[Any, ...]) -> Any:
         return getattr(tasks, name)(*arguments)
     except Problem as problem:
         return problem
+    except ConnectionError as error:  # to the cluster
+        return Problem(503, str(error))
     except OSError as error:
         return disk_failure(error)
     except (EinplanError, MemoryError) as error:

@@ -127,6 +127,7 @@ def test_a_scheduler_over_a_limit_is_reported_and_the_others_run(server):
         ('{"einsum": "ij", "tensors": ["M"], "scheduler": "best"}', 422, "'greedy'"),
         ('{"einsum": "ij", "tensors": ["M"], "dtype": "(,"}', 422, "dtype"),
         ('{"einsum": "\\ud800", "tensors": ["M"]}', 422, "einsum"),
+        ('{"einsum": "ij", "tensors": ["M"], "memory_limit_bytes": 5e-324}', 422, "memory_limit_bytes"),
         ('{"einsum": ', 422, "JSON"),
         pytest.param("[" * 100_000, 400, "parsing", id="nested"),
     ],
