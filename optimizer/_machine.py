@@ -1,9 +1,13 @@
 """What this process may use of the machine: cores and memory, container limits included."""
 
+import ctypes
 import os
-from collections.abc import Iterator
+import sys
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 
 from optimizer._errors import MemoryLimitError
@@ -43,17 +47,47 @@ def spare_bytes() -> int:
     return int(max(free, 0) * _SAFE_SHARE)
 
 
+def resident_bytes() -> int:
+    import psutil
+
+    return psutil.Process().memory_info().rss
+
+
+@cache
+def _malloc_trim() -> Callable[[int], int] | None:
+    return getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+
+def trim_heap() -> None:
+    """glibc keeps freed memory resident, and buffers that are only partly written leave ever more of it so."""
+    if (trim := _malloc_trim()) is not None:
+        trim(0)
+
+
+def forget(error: BaseException | None) -> None:
+    """Free the arrays of a failed attempt now. Its tracebacks hold them in cycles, which wait for the collector."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
 class Allowance:
     """The bytes that a run, or one block of it, may hold.
 
     What a step takes stays counted until the step ends. The executor then sets `held` to what is still alive.
     """
 
-    __slots__ = ("held", "limit")
+    __slots__ = ("held", "limit", "tidy_above")
 
     def __init__(self, limit: float, held: float = 0.0) -> None:
         self.limit = limit
         self.held = held
+        self.tidy_above: float | None = None  # resident bytes of the process
+
+    def tidy(self) -> None:
+        """Between steps and blocks, give freed memory back to the system if much of it has piled up."""
+        if self.tidy_above is not None and resident_bytes() > self.tidy_above + self.held:
+            trim_heap()
 
     @property
     def room(self) -> float:

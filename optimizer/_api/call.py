@@ -31,8 +31,10 @@ from optimizer._machine import (
     UNCHECKED_BYTES,
     Allowance,
     allowing,
+    forget,
     format_bytes,
     require_bytes,
+    resident_bytes,
     spare_bytes,
 )
 from optimizer._plan.blocks import on_block
@@ -43,12 +45,15 @@ from optimizer._search.footprint import Holding
 from optimizer._search.problem import Request
 from optimizer._tensors import convert
 from optimizer._tensors.export import export_dense, export_sparse
-from optimizer._tensors.operand import Operand, pieces_of
+from optimizer._tensors.operand import Operand, converted_bytes, pieces_of
 from optimizer._tensors.storage import Storage
 
 # The rest of a query is planned again when an intermediate is this far from its estimate, and not tiny.
 _SURPRISE = 8
 _WORTH_REPLANNING = 20_000
+# Under a limit of more than this many bytes, freed memory may stay resident up to this share of it.
+_WORTH_TIDYING = 1e6
+_UNTIDY_SHARE = 0.25
 
 
 @dataclass(slots=True)
@@ -98,6 +103,7 @@ class Call:
             settings.limit is settings.progress is settings.client is None and schedule.peak_bytes <= UNCHECKED_BYTES
         )
         self._fitted: tuple[tuple[float, bool], Call, float] | None = None
+        self._planning_bytes = 0  # the layouts that statistics made for the run to come
         self._pause = self._is_surprising if adaptive and len(schedule.steps) > 1 else None
         self.shown: Schedule | None = None  # the plan as a profile presents it
 
@@ -107,19 +113,23 @@ class Call:
     ) -> "Call":
         request = without_limit(request)
         count_zeros = looks_at_zeros(operands)
+        converted = converted_bytes(operands)
         summaries = [operand.summary(count_zeros) for operand in operands]
         decision, fresh = decide(query, summaries, request, settings.cache, trace)
         call = cls(decision.executable, request, settings, query)
+        call._planning_bytes = converted_bytes(operands) - converted
         if trace:
             started = perf_counter()
             call.shown = described(query, summaries, request, decision, fresh)
             trace.phases["statistics"] += perf_counter() - started
         return call
 
-    def on_block(self, box: Box, output: Any, progress: Callable[[float], object] | None = None) -> "Call":
+    def on_block(
+        self, box: Box, output: Any, progress: Callable[[float], object] | None, limit: float | None
+    ) -> "Call":
         """The same plan for `pieces` of the operands."""
         schedule = replace(on_block(self.executable.schedule, box), output=output)
-        request, settings = self.request._replace(output=output), self.settings._replace(progress=progress)
+        request, settings = self.request._replace(output=output), self.settings._replace(progress=progress, limit=limit)
         query = replace(self.query, sizes=schedule.query.sizes)
         return Call(Executable(schedule, request.strict), request, settings, query, given=True)
 
@@ -145,8 +155,8 @@ class Call:
         """Only large allocations are checked, against the machine. If one is refused, the run starts again, sliced."""
         try:
             return self._export(self._compute(operands, trace), operands, trace)
-        except MemoryLimitError:
-            pass
+        except MemoryLimitError as error:
+            forget(error)
         if trace:
             trace.stages, trace.steps = [], {}
         if self.settings.gauge:
@@ -166,7 +176,8 @@ class Call:
 
     def _run_within(self, limit: float, operands: Sequence[Operand], trace: Trace | None) -> Any:
         holdings = holdings_of(operands)
-        room = max(limit - sum([operand.copied_bytes for operand in set(operands)]), 1.0)
+        planning, self._planning_bytes = min(self._planning_bytes, limit / 4), 0
+        room = whole = max(limit - planning - sum([operand.copied_bytes for operand in set(operands)]), 1.0)
         cold = self.settings.backend != "reference" and not compiler_is_loaded()
         if trace or self._fitted is None or self._fitted[0] != (room, cold):
             self._fitted = (room, cold), *self._fit_beside_compiler(room, cold, operands, holdings, trace)
@@ -176,6 +187,8 @@ class Call:
         schedule, allowance = call.executable.schedule, Allowance(room)
         if cannot_fit(schedule, room, holdings, call.sparse_result):
             raise refusal(schedule, limit, holdings)
+        if room > _WORTH_TIDYING:
+            allowance.tidy_above = resident_bytes() + (whole - room) + room * _UNTIDY_SHARE
         try:
             with allowing(allowance):
                 storage = call.executable.run_within(allowance, operands, call.settings, trace)
@@ -183,6 +196,7 @@ class Call:
                 result = call._export(Computed(storage, call._placement, call._padded, call._borrowed), operands, trace)
         except MemoryLimitError as error:
             cause = str(error)
+            forget(error)
         else:
             if trace:
                 trace.stages.append((call.shown or schedule, trace.steps))

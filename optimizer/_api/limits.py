@@ -13,7 +13,7 @@ from optimizer._tensors.mapping import read_only_mapping
 from optimizer._tensors.operand import Operand
 
 # The resident memory that loading LLVM and compiling a first kernel take.
-COMPILER_BYTES = 78e6
+COMPILER_BYTES = 74e6
 LEAST_BESIDE_COMPILER = 8e6
 ADVICE = (
     "raise memory_limit_bytes, write the result to a file with out=, use a smaller dtype, "

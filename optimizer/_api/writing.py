@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from optimizer._api.call import Call, Trace
-from optimizer._api.limits import holdings_of
+from optimizer._api.limits import COMPILER_BYTES, compiler_is_loaded, holdings_of
 from optimizer._errors import DTypeError, MemoryLimitError
 from optimizer._execution.progress import Meter, Portion
 from optimizer._execution.ranges import Box, even_ranges
 from optimizer._files import check_savable, save
 from optimizer._files.blockwise import Block, check_disk, is_dense_format, save_blocks
-from optimizer._machine import spare_bytes
+from optimizer._machine import spare_bytes, trim_heap
 from optimizer._search.footprint import Footprint
 from optimizer._tensors.mapping import release_pages
 from optimizer._tensors.operand import Operand
 
 # A block takes this share of the limit, which leaves the rest to the steps that make it.
 _BLOCK_SHARE = 0.125
+_COMPUTING_SHARE = 0.9
 _LARGEST_BLOCK = 256e6
 _FAN = 4
 
@@ -52,13 +53,23 @@ def write_result(call: Call, operands: Sequence[Operand], path: str | os.PathLik
     meter = Meter(call.settings.progress) if call.settings.progress else None
     traces: list[Trace] = []
 
+    cold = not compiler_is_loaded()
+
+    def block_limit() -> float | None:
+        """The compiler that an earlier block loaded still counts, and the writer's buffers need a little."""
+        limit = call.settings.limit
+        if limit is None:
+            return None
+        return max(limit - COMPILER_BYTES * (cold and compiler_is_loaded()), limit / 16) * _COMPUTING_SHARE
+
     def blocks(box: Box, share: float, parts: int) -> Iterator[Block]:
         """Cuts the first axis that can be cut, so blocks come in row-major order."""
         spans = {index: box.get(index, (0, query.sizes[index])) for index in query.output}
         index = next((index for index, (start, stop) in spans.items() if stop - start > 1), None)
         if parts == 1 or index is None:
+            trim_heap()
             own, report = trace and Trace(), Portion(meter, share).advance if meter else None
-            part = call.on_block(box, "sparse" if sparse else "dense", report)
+            part = call.on_block(box, "sparse" if sparse else "dense", report, block_limit())
             try:
                 results = [part.run(call.pieces(operands, box), own)]
             except MemoryLimitError:

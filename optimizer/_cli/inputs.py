@@ -32,7 +32,7 @@ def read_operands(
     names: dict[str, list[str]] = {}
     if plain:
         own = ",".join(term for term, _ in plain) if special else subscripts
-        arrays, names = load_operands(own, *(file for _, file in plain), **options)
+        arrays, names = load_operands(own, *(file for _, file in plain), mapped=True, **options)
     loaded = iter(arrays)
     return [special[file] if file in special else next(loaded) for file in files], names
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from optimizer._plan.schedule import Schedule
+from optimizer._plan.schedule import Schedule, Step
 from optimizer._query.query import Indices
 
 Grid = dict[int, int]  # the number of parts along each index that is cut
@@ -22,6 +22,8 @@ _ADD_SECONDS = 2e-10
 _MERGE_SECONDS = 4e-9
 # With sparse operands the slowest thread is taken to finish this share of a block after the average one.
 _SKEW = 0.5
+# The share of a sparse step that goes on its outer loops.
+_OUTER_LOOPS = 0.15
 _MOST_BLOCKS = 1 << 14
 _MOST_CANDIDATES = 12
 _BEAM = 3
@@ -66,6 +68,7 @@ class Cutter:
         self._result_bytes = result_bytes
         self._fetched = fetched
         self._skewed = any(operand.sparse for operand in schedule.operands)
+        self._models = [_model_of(step, schedule.steps) for step in schedule.steps]
 
     def choose(self) -> Grid:
         """A beam search that multiplies one index's parts at a time."""
@@ -86,8 +89,12 @@ class Cutter:
         machines, output = self._machines, self._schedule.query.output
         blocks, tiles = math.prod(grid.values()), _parts(grid, output)
         busy = min(machines.workers, blocks)
-        block = sum(step.estimate.seconds * self._share(grid, step.loops) for step in self._schedule.steps)
-        block += self._piece_bytes(grid) * _READ_SECONDS
+        block = self._piece_bytes(grid) * _READ_SECONDS
+        for step, model in zip(self._schedule.steps, self._models, strict=True):
+            alike = step is not model and all(
+                a == b or not grid.keys() & {a, b} for a, b in zip(step.loops, model.loops, strict=True)
+            )
+            block += 0.0 if alike else model.estimate.seconds * self._work_share(grid, step)
         rounds: float = math.ceil(blocks / machines.threads)
         if self._skewed and min(blocks, machines.threads) > 1:
             rounds += _SKEW
@@ -107,6 +114,13 @@ class Cutter:
         additions = (blocks - tiles) / machines.threads + math.log2(blocks / tiles)
         collecting = additions * part * (adding + 1 / LINK_BYTES) + self._fetched * self._result_bytes / LINK_BYTES
         return Price(rounds * block, (uploaded + received) / LINK_BYTES, collecting, blocks * TASK_SECONDS)
+
+    def _work_share(self, grid: Grid, step: Step) -> float:
+        """Cutting an inner loop over sparse tensors leaves every block to walk the loops outside it."""
+        outer, inner = self._share(grid, step.loops[:1]), self._share(grid, step.loops[1:])
+        if any(access.sparse_part for access in step.inputs):
+            inner += _OUTER_LOOPS * (1 - inner)
+        return outer * inner
 
     def _rank(self, grid: Grid) -> tuple[float, float]:
         """Fitting comes before speed."""
@@ -144,6 +158,14 @@ class Cutter:
             parts = min(grid.get(index, 1) * factor, self._schedule.query.sizes[index])
             if parts > grid.get(index, 1) and blocks * factor <= _MOST_BLOCKS:
                 yield grid | {index: parts}
+
+
+def _model_of(step: Step, steps: Sequence[Step]) -> Step:
+    """A step that repeats another is priced at nothing, which holds only while the two are cut alike."""
+    if step.estimate.seconds:
+        return step
+    shape = len(step.loops), step.estimate.nnz
+    return next((s for s in steps if s.estimate.seconds and (len(s.loops), s.estimate.nnz) == shape), step)
 
 
 def _parts(grid: Grid, indices: Indices) -> int:

@@ -50,6 +50,9 @@ class RemoteOperand(Operand):
     def dtype(self) -> np.dtype:
         return self._summary.dtype
 
+    def converted_bytes(self) -> int:
+        return 0
+
     def is_fortran(self) -> bool:
         return False
 

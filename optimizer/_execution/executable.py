@@ -4,7 +4,6 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -18,11 +17,11 @@ from optimizer._execution.ranges import Box
 from optimizer._execution.sliced import Blocks, Crowded, Source, grid_of
 from optimizer._execution.step_runner import Settings, StepRunner, view_of
 from optimizer._execution.task import Arithmetic, Measured, Recorder, Tally
-from optimizer._machine import ALLOWANCE, Allowance, allowing
+from optimizer._machine import ALLOWANCE, Allowance, allowing, forget
 from optimizer._plan.powers import predicted_powers
 from optimizer._plan.schedule import Schedule, blocks_at_once
 from optimizer._query.semirings import OR_AND, SEMIRINGS, working_dtype
-from optimizer._tensors.operand import Operand, View
+from optimizer._tensors.operand import Operand, View, converted_bytes
 from optimizer._tensors.storage import Storage, empty
 
 # The outputs of the steps that a later one may repeat, each beside the storages that its key identifies.
@@ -101,16 +100,18 @@ class Executable:
         """Where the estimates prove too low, the whole plan runs again as one block, to be split until it fits."""
         last = self.schedule.steps[-1]
         doubtful = bool(last.sparse_part) and last.estimate.bytes > allowance.room
-        start = allowance.held - _converted_bytes(operands)
+        start = allowance.held - converted_bytes(operands)
         if not doubtful:
-            with suppress(MemoryLimitError):
+            try:
                 result = self._run_steps(operands, settings, recorder, None)
                 assert isinstance(result, Storage)
                 return result
+            except MemoryLimitError as error:
+                forget(error)
         everything = _Group(tuple(range(len(self._runners))), [], math.inf)
         # A result that is predicted not to fit is counted first, so that a refusal does not take the memory.
         for keep in (False, True)[not doubtful :]:
-            allowance.held = start + _converted_bytes(operands)
+            allowance.held = start + converted_bytes(operands)
             if recorder:
                 recorder.steps.clear()
             if settings.gauge:
@@ -128,7 +129,7 @@ class Executable:
         tensors = dict(enumerate(operands))
         done: _Done | None = {} if self._last_repeat and len(set(operands)) < len(operands) else None
         allowance = ALLOWANCE.get()
-        start = allowance.held - _converted_bytes(operands) if allowance else 0.0
+        start = allowance.held - converted_bytes(operands) if allowance else 0.0
         for number, runner in enumerate(self._runners):
             group = self._groups.get(number) or (self._reporting_group(number) if settings.gauge else None)
             if group is None:
@@ -147,8 +148,9 @@ class Executable:
             tensors[len(operands) + number] = result
             if allowance:
                 made = [operand for tensor, operand in tensors.items() if tensor >= len(operands)]
-                allowance.held = start + _converted_bytes(operands) + _held_bytes(made, done)
+                allowance.held = start + converted_bytes(operands) + _held_bytes(made, done)
                 del made
+                allowance.tidy()
             if number < len(self._runners) - 1:
                 if self._is_void(number, tally):
                     return self._nothing(len(self._runners) - 1, self._sizes)
@@ -384,10 +386,6 @@ def _whole(operand: Operand, view: View) -> Storage | None:
         return None
     finally:
         allowance.held += operand.converted_bytes() - before
-
-
-def _converted_bytes(operands: Sequence[Operand]) -> int:
-    return sum([operand.converted_bytes() for operand in set(operands)])
 
 
 def _held_bytes(live: list[Operand], done: _Done | None) -> int:

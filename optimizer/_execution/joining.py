@@ -14,6 +14,9 @@ from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, require_bytes
 from optimizer._query.query import Indices
 from optimizer._tensors.storage import Storage, filled
 
+# malloc maps a block of this size afresh, so its unwritten pages take no memory and it grows without a copy.
+_MAPPED_BYTES = 34 << 20
+
 
 class DenseJoiner:
     def __init__(self, output: Indices, sizes: Sequence[int], arithmetic: Arithmetic, overlapping: bool) -> None:
@@ -53,15 +56,18 @@ class SparseJoiner:
         self.by_rows = self.ordered = True
         self.entries = 0
         # Under a limit the entries go into arrays that grow in place, so that they are never held twice.
-        self.crd = np.empty(0, index_type(self.shape[depth - 1]))
-        self.values = np.empty((0, *self.shape[depth:]), arithmetic.dtype)
+        kind = np.dtype(index_type(self.shape[depth - 1]))
+        cell_bytes = max(arithmetic.dtype.itemsize * math.prod(self.shape[depth:]), 1)
+        self.entry_bytes = kind.itemsize + cell_bytes
+        most = int(self.allowance.room / self.entry_bytes) if self.allowance and keep else 0
+        self.crd = np.empty(min(most, _MAPPED_BYTES // kind.itemsize), kind)
+        self.values = np.empty((min(most, _MAPPED_BYTES // cell_bytes), *self.shape[depth:]), arithmetic.dtype)
 
     def add(self, box: Box, part: Storage) -> None:
         start, self.entries = self.entries, self.entries + len(part.values)
         if self.allowance is not None:
-            entry = self.crd.itemsize + self.values.itemsize * math.prod(self.shape[self.depth :])
             what = f"a sparse tensor of shape {self.shape} with at least {self.entries:,} entries"
-            self.allowance.take(len(part.values) * entry, what)
+            self.allowance.take(len(part.values) * self.entry_bytes, what)
         if not self.keep:
             return
         self.by_rows &= box.keys() <= {self.output[0]}
@@ -75,8 +81,9 @@ class SparseJoiner:
         if self.allowance is not None and piece.ends is not None:
             self.allowance.held += 8 * self.depth * len(piece.ends)
             for whole, more in ((self.crd, piece.crd), (self.values, piece.values)):
-                whole.resize((self.entries, *whole.shape[1:]), refcheck=False)
-                whole[start:] = more
+                if self.entries > len(whole):
+                    whole.resize((self.entries, *whole.shape[1:]), refcheck=False)
+                whole[start : self.entries] = more
             piece = Piece(
                 [row.copy() for row in piece.rows], piece.ends.astype(np.int64) + start, self.crd, self.values
             )
@@ -85,6 +92,8 @@ class SparseJoiner:
     def result(self, threads: int) -> Storage:
         pieces = self.pieces
         if self.allowance is not None:
+            for whole in (self.crd, self.values):
+                whole.resize((self.entries, *whole.shape[1:]), refcheck=False)
             rows = [np.concatenate(column) for column in zip(*(piece.rows for piece in pieces), strict=True)]
             ends = np.concatenate([piece.ends for piece in pieces if piece.ends is not None])
             pieces = [Piece(rows, ends, self.crd, self.values)]

@@ -8,7 +8,7 @@ from optimizer._errors import MemoryLimitError
 from optimizer._execution.joining import DenseJoiner, SparseJoiner
 from optimizer._execution.ranges import Box, balanced_ranges, even_ranges
 from optimizer._execution.threads import run_each
-from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, Allowance, allowing
+from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, Allowance, allowing, forget
 from optimizer._plan.schedule import Access
 from optimizer._query.query import Indices
 from optimizer._tensors import convert
@@ -111,6 +111,7 @@ class Blocks:
         pending = [(box, share)]
         while pending and not self._failed:
             box, share = pending.pop()
+            self._allowance.tidy()
             try:
                 with allowing(Allowance(self._allowance.room / shares + SLIGHT_BYTES)):
                     parts = [self._run_block(box, share)]
@@ -118,6 +119,7 @@ class Blocks:
                 self._splits += 1
                 if crowded.index is None or self._splits > _MOST_SPLITS:
                     raise
+                forget(crowded)
                 start, stop = box.get(crowded.index, (0, self._sizes[crowded.index]))
                 spans = even_ranges(stop - start, _FAN)[::-1]
                 pending += [(box | {crowded.index: (start + a, start + b)}, share / len(spans)) for a, b in spans]

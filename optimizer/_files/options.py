@@ -22,6 +22,7 @@ class Options:
     values: bool | None = None
     names: bool = False
     max_unpacked_bytes: int | None = None
+    mapped: bool = False  # a .npy file is mapped read-only where it can be, and not read
 
     def __post_init__(self) -> None:
         for name in ("simple_graph", "header", "values", "names"):

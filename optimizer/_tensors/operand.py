@@ -197,6 +197,10 @@ class Operand:
         return self.shape, self.pydata, self.summary().bucket
 
 
+def converted_bytes(operands: Sequence[Operand]) -> int:
+    return sum([operand.converted_bytes() for operand in set(operands)])
+
+
 def pieces_of(operands: Sequence[Operand], windows: Sequence[dict[int, tuple[int, int]]]) -> list[Operand]:
     """Equal pieces of one operand share their storage, so that equal steps on them are still recognised."""
     made: dict[Hashable, Operand] = {}

@@ -2,6 +2,7 @@
 
 import io
 import math
+from contextlib import suppress
 from tokenize import TokenError
 from typing import IO, Any, BinaryIO
 
@@ -13,6 +14,10 @@ from optimizer._machine import require_bytes
 
 
 def read(source: Source) -> np.ndarray:
+    if source.options.mapped and source.path.is_file():
+        # A file that is gzipped or damaged is left to the reader below, which unpacks it or names the fault.
+        with suppress(OSError, ValueError, TypeError, OverflowError, SyntaxError, TokenError):
+            return numeric(source, np.asarray(npy.open_memmap(source.path, "r")))
     with source.open() as stream:
         size = stream.seek(0, io.SEEK_END)
         stream.seek(0)

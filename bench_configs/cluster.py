@@ -1,0 +1,77 @@
+"""Times on clusters of one-thread workers on loopback. Operands start on the client, and results end there."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from distributed import wait
+from memory import Row, enron, tetrahedron
+
+import optimizer
+from optimizer._bench import timing
+from optimizer._cluster.workers import loopback_client
+
+LEAST_SPEEDUP = 1.6
+LADDER, LADDER_SIZE = "abef,efij->abij", 56
+REPEATS = 3
+WORKER_BYTES = 500e6
+
+
+def best_seconds(call: Callable[[], Any]) -> float:
+    """The first call, in which the workers load and compile, is one of the repeats."""
+    return min(timing.once(call) for _ in range(REPEATS))
+
+
+def jobs(data: Path | None) -> dict[str, tuple[str, list[Any]]]:
+    return {
+        "sparse: 5-cycles": ("ij,jk,kl,lm,mi->", [optimizer.Tensor(enron(data))] * 5),
+        "dense: four-tensor network": ("abc,ade,bdf,cef->", tetrahedron(130)),
+    }
+
+
+def scaling(data: Path | None) -> list[Row]:
+    seconds, chosen = {}, jobs(data)
+    for workers in (1, 2):
+        with loopback_client(workers) as client:
+            for name, (subscripts, operands) in chosen.items():
+                call = partial(optimizer.einsum, subscripts, *operands, client=client, memory_limit_bytes=WORKER_BYTES)
+                seconds[name, workers] = best_seconds(call)
+    return [row(name, "one worker", seconds[name, 1], seconds[name, 2], LEAST_SPEEDUP) for name in chosen]
+
+
+def ladder() -> list[Row]:
+    """Dask is given the best of several chunkings, and BLAS through `optimize=True`."""
+    size, rows = LADDER_SIZE, []
+    arrays = list(np.random.default_rng(0).random((2, *[size] * 4)))
+    with loopback_client(2) as client:
+
+        def chunked(parts: int, array: np.ndarray, axis: int) -> Any:
+            return da.from_array(array, chunks=[size // parts if a == axis else -1 for a in range(4)], name=False)
+
+        def by_dask(operands: list[Any]) -> Any:
+            return client.compute(da.einsum(LADDER, *operands, optimize=True)).result()
+
+        from_client, resident, ours = [], [], []
+        for left, right in ((2, 1), (4, 1), (2, 2)):
+            operands = [chunked(left, arrays[0], 0), chunked(right, arrays[1], 2)]
+            from_client.append(best_seconds(partial(by_dask, operands)))
+            wait(operands := client.persist(operands))
+            resident.append(best_seconds(partial(by_dask, operands)))
+            ours.append(best_seconds(partial(optimizer.einsum, LADDER, *operands, client=client)))
+        np.testing.assert_allclose(optimizer.einsum(LADDER, *arrays, client=client), by_dask(operands))
+        sent = best_seconds(partial(optimizer.einsum, LADDER, *arrays, client=client))
+    rows.append(row("ladder, operands on the client", "dask.array.einsum", min(from_client), sent, 1.0))
+    rows.append(row("ladder, operands on the cluster", "dask.array.einsum", min(resident), min(ours), 1.0))
+    return rows
+
+
+def row(job: str, rival: str, theirs: float, ours: float, target: float) -> Row:
+    figures = {"its seconds": theirs, "two workers' seconds": ours, "speed-up": theirs / ours, "target": target}
+    return {"job": job, "against": rival, **figures}
+
+
+def measure(data: Path | None) -> list[Row]:
+    return scaling(data) + ladder()
