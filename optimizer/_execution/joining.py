@@ -14,9 +14,6 @@ from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, require_bytes
 from optimizer._query.query import Indices
 from optimizer._tensors.storage import Storage, filled
 
-# malloc maps a block of this size afresh, so its unwritten pages take no memory and it grows without a copy.
-_MAPPED_BYTES = 34 << 20
-
 
 class DenseJoiner:
     def __init__(self, output: Indices, sizes: Sequence[int], arithmetic: Arithmetic, overlapping: bool) -> None:
@@ -55,13 +52,14 @@ class SparseJoiner:
         self.pieces: list[Piece] = []
         self.by_rows = self.ordered = True
         self.entries = 0
-        # Under a limit the entries go into arrays that grow in place, so that they are never held twice.
+        # Under a limit the entries go straight into arrays as long as the room allows, and so are never held twice.
+        # Pages that are never written take no memory.
         kind = np.dtype(index_type(self.shape[depth - 1]))
-        cell_bytes = max(arithmetic.dtype.itemsize * math.prod(self.shape[depth:]), 1)
+        cell_bytes = arithmetic.dtype.itemsize * math.prod(self.shape[depth:])
         self.entry_bytes = kind.itemsize + cell_bytes
-        most = int(self.allowance.room / self.entry_bytes) if self.allowance and keep else 0
-        self.crd = np.empty(min(most, _MAPPED_BYTES // kind.itemsize), kind)
-        self.values = np.empty((min(most, _MAPPED_BYTES // cell_bytes), *self.shape[depth:]), arithmetic.dtype)
+        most = int(self.allowance.room / self.entry_bytes) + 1 if self.allowance and keep else 0
+        self.crd = np.empty(most, kind)
+        self.values = np.empty((most, *self.shape[depth:]), arithmetic.dtype)
 
     def add(self, box: Box, part: Storage) -> None:
         start, self.entries = self.entries, self.entries + len(part.values)
@@ -81,8 +79,6 @@ class SparseJoiner:
         if self.allowance is not None and piece.ends is not None:
             self.allowance.held += 8 * self.depth * len(piece.ends)
             for whole, more in ((self.crd, piece.crd), (self.values, piece.values)):
-                if self.entries > len(whole):
-                    whole.resize((self.entries, *whole.shape[1:]), refcheck=False)
                 whole[start : self.entries] = more
             piece = Piece(
                 [row.copy() for row in piece.rows], piece.ends.astype(np.int64) + start, self.crd, self.values
