@@ -48,6 +48,17 @@ def test_a_power_of_a_product_is_summed_row_by_row(subscripts, axis, power, dtyp
     np.testing.assert_allclose(profile.result, (product**power).sum(axis, dtype), rtol=1e-4 * ("float" in dtype))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+@pytest.mark.parametrize("subscripts", ["ij,kj,kl,il->", "ji,jk,lk,li->"])
+def test_the_norm_of_a_gram_matrix_takes_half_of_its_products(subscripts, dtype):
+    matrix = skewed_graph(4000, 40_000)[:3000].astype(dtype)
+    matrix.data = (np.arange(matrix.nnz) % 7 - 2).astype(dtype)
+    profile = optimizer.analyze(subscripts, *[optimizer.Tensor(matrix)] * 4, backend="compiled")
+    assert profile.result == ((matrix @ matrix.T).data ** 2).sum(dtype=dtype)
+    products = min((np.diff(form.indptr) ** 2).sum() for form in (matrix, matrix.tocsc()))
+    assert profile.steps[0].flops < 0.75 * 2 * products
+
+
 def test_tblis_is_chosen_to_spare_a_transposed_copy_and_not_otherwise():
     pytest.importorskip("pytblis")
     rng = np.random.default_rng(0)

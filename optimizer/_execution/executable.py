@@ -228,7 +228,11 @@ class Executable:
             return None
         if settings.gauge is not None:
             settings = settings._replace(gauge=Portion(settings.gauge, self._weights[steps[0]]))
-        ran = run_power({number: self._runners[number] for number in steps}, inputs, self._sizes, settings, recorder)
+        first, *others = [tensors[tensor] for tensor, _ in reads[0]]
+        gram = len(others) == 1 and others[0] is first and first.are_transposes(*inputs[0])
+        ran = run_power(
+            {number: self._runners[number] for number in steps}, inputs, gram, self._sizes, settings, recorder
+        )
         if ran is None:
             return None
         for each in reads:

@@ -24,7 +24,7 @@ def loops_of(schedule: Schedule, number: int, arithmetic: Arithmetic) -> list[st
         forms.append(Form(levels, depth < len(access.levels), True, False))
     spec, sources = specify(step, forms, range(len(forms)), query.sizes, _TYPICAL_ENTRIES, arithmetic)
     if len(power) > 1:
-        spec = spec.raised(len(power) - 1, tuple(map(step.loops.index, schedule.steps[power[-1]].output)))
+        spec = spec.raised(len(power) - 1, tuple(map(step.loops.index, schedule.steps[power[-1]].output)), False)
     names = {f"x{depth}": query.labels[index] for depth, index in enumerate(step.loops)}
     names |= {f"a{factor}": tensor_name(schedule, step.inputs[source].tensor) for factor, source in enumerate(sources)}
     return listing(lower(spec).function, names)

@@ -5,7 +5,7 @@ from time import perf_counter
 
 import numpy as np
 
-from optimizer._execution.step_runner import Settings, StepRunner
+from optimizer._execution.step_runner import Settings, StepRunner, Summing
 from optimizer._execution.task import Measured, Recorder, Tally
 from optimizer._tensors.storage import Storage
 
@@ -13,6 +13,7 @@ from optimizer._tensors.storage import Storage
 def run_power(
     runners: dict[int, StepRunner],
     inputs: Sequence[Sequence[Storage]],
+    gram: bool,
     sizes: Sequence[int],
     settings: Settings,
     recorder: Recorder | None,
@@ -22,12 +23,15 @@ def run_power(
     if len({runner.identity(storages) for runner, storages in zip(copies, inputs, strict=True)}) > 1:
         return None
     started = perf_counter() - recorder.phases["compilation"] if recorder else 0.0
-    ran = copies[0].run_compiled(inputs[0], sizes, settings, recorder, summing=summing.step)
+    ran = copies[0].run_compiled(
+        inputs[0], sizes, settings, recorder, summing=Summing(len(copies), summing.step.output, gram)
+    )
     if ran is not None and recorder:
         result, (flops, iterations, entries) = ran
         seconds = perf_counter() - recorder.phases["compilation"] - started
         first, *others, last = runners
-        own = entries * len(copies)
+        # A mirrored kernel raises only about half of the entries that it stands for.
+        own = min(entries * len(copies), flops) // (2 if gram and not summing.step.output else 1)
         recorder.steps[first] = Measured("compiled", Tally(flops - own, iterations, entries), entries, seconds)
         recorder.steps |= dict.fromkeys(others, Measured("reused", nnz=entries))
         recorder.steps[last] = Measured("fused", Tally(own, 0, entries), int(np.count_nonzero(result.values)))

@@ -15,7 +15,7 @@ _GRID = 4096
 _ROW_WORK = 6
 # In predicted seconds: less than this is not shared, slices aim to be this long, and none is longer than this.
 _WORTH_THREADS = 220e-6
-_SLICE_SECONDS = 600e-6
+_SLICE_SECONDS = 400e-6
 _LONGEST_SLICE = 0.05
 
 

@@ -16,6 +16,7 @@ from optimizer._execution.task import Arithmetic, Recorder, Tally
 from optimizer._execution.tblis import run_tblis
 from optimizer._plan.matmul import suits_tblis
 from optimizer._plan.schedule import Access, Step
+from optimizer._query.query import Indices
 from optimizer._tensors.operand import View
 from optimizer._tensors.storage import Storage, empty
 
@@ -33,6 +34,14 @@ class Settings(NamedTuple):
     progress: Callable[[float], object] | None = None  # the caller's
     client: Any = None
     gauge: Gauge | None = None  # where the work at hand reports, once a run has started
+
+
+class Summing(NamedTuple):
+    """A later step that sums a power of this step's output."""
+
+    power: int
+    output: Indices
+    gram: bool  # this step's two inputs are each other's transposes
 
 
 class StepRunner:
@@ -91,9 +100,9 @@ class StepRunner:
         settings: Settings,
         recorder: Recorder | None,
         share: float = 1.0,
-        summing: Step | None = None,
+        summing: Summing | None = None,
     ) -> tuple[Storage, Tally] | None:
-        """None if compiling would not pay yet. The kernel also does `summing`, a step over copies of its output."""
+        """None if compiling would not pay yet. With `summing`, the kernel does that step too."""
         bindings: list[Any] = []
         forms, twins = [], []
         for storage in storages:
@@ -101,7 +110,7 @@ class StepRunner:
             forms.append(bindings[-1].form)
             twins.append(storages.index(storage))
         loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in self.step.loops]
-        key = tuple(forms), tuple(twins), loop_sizes[-1], summing is None
+        key = tuple(forms), tuple(twins), loop_sizes[-1], summing
         launch = self._launches.get(key) or self._prepare(key, storages, sizes, settings, recorder, summing)
         if launch is None:
             return None
@@ -114,13 +123,13 @@ class StepRunner:
         sizes: Sequence[int],
         settings: Settings,
         recorder: Recorder | None,
-        summing: Step | None,
+        summing: Summing | None,
     ) -> Launch | None:
         estimate = self.step.estimate
         entries = sum(len(storage.values) for storage in storages if storage.tree)
         spec, sources = specify(self.step, key[0], key[1], sizes, entries, self.arithmetic)
         if summing is not None:
-            spec = spec.raised(len(summing.inputs), tuple(map(self.step.loops.index, summing.output)))
+            spec = spec.raised(summing.power, tuple(map(self.step.loops.index, summing.output)), summing.gram)
         with self._lock:
             if key in self._launches:
                 return self._launches[key]

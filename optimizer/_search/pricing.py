@@ -45,9 +45,13 @@ def price(problem: Problem, steps: Sequence[Step], estimator: str) -> Schedule:
         if step.assembly == "dense" and step.loops == candidate.inputs[0].order and candidate.is_row_power:
             first = min(access.tensor for access in step.inputs) - len(problem.leaves)
             if (whole := priced[first].estimate).seconds > (saving := candidate.inputs[0].saving):
-                priced[first] = replace(priced[first], estimate=replace(whole, seconds=whole.seconds - saving))
-                seconds -= saving
-                estimate = replace(estimate, seconds=0.0)
+                share = 0.5 if not step.output and _is_gram(problem, priced[first]) else 1.0
+                fused = replace(
+                    whole, seconds=(whole.seconds - saving) * (0.2 + 0.8 * share), flops=whole.flops * share
+                )
+                priced[first] = replace(priced[first], estimate=fused)
+                seconds -= whole.seconds - fused.seconds
+                estimate = replace(estimate, seconds=0.0, flops=estimate.flops * share)
         converting = 0.0
         for node, reading in zip(candidate.inputs, readings, strict=True):
             conversion = node.summary or node, tuple(map(reading.order.index, node.axes))
@@ -74,6 +78,16 @@ def price(problem: Problem, steps: Sequence[Step], estimator: str) -> Schedule:
         seconds + export_seconds(problem, nodes[-1], priced[-1].estimate.nnz),
         peak_bytes(problem, priced, slicings),
     )
+
+
+def _is_gram(problem: Problem, step: Step) -> bool:
+    """Whether the step multiplies a sparse matrix by its own transpose."""
+    if len(step.inputs) != 2 or len(step.loops) != 3 or any(a.tensor >= len(problem.leaves) for a in step.inputs):
+        return False
+    one, other = (problem.summaries[access.tensor] for access in step.inputs)
+    if one is not other or not all(len(a.sparse_part) == 2 and step.loops[1] in a.axes for a in step.inputs):
+        return False
+    return one.symmetric or len({access.axes.index(step.loops[1]) for access in step.inputs}) == 1
 
 
 def _price_step(candidate: Candidate, step: Step) -> tuple[Sequence[Reading], Node, Estimate]:

@@ -116,6 +116,13 @@ class Operand:
             storage = self._layouts[placement] = convert.arrange(self.storage, by_level)
         return storage
 
+    def are_transposes(self, one: Storage, other: Storage) -> bool:
+        """Whether these, which were read from it, are known to be its rows and its columns."""
+        rows, columns = self._layouts.get((0, 1)), self._layouts.get((1, 0))
+        if rows is None or columns is None:
+            return False
+        return {id(one.tree), id(other.tree)} == {id(rows.tree), id(columns.tree)} and len(one.tree) == 2
+
     def cutting_order(self, axes: Collection[int]) -> tuple[int, ...]:
         """The axis at each level. A symmetric matrix that is to be cut by columns is read as its transpose."""
         order = self.order or tuple(range(len(self.shape)))

@@ -202,6 +202,14 @@ def type_of(expr: Expr) -> Type:
     return INDEX
 
 
+def _hoist_counts(body: list[Statement], iterations: Expr) -> list[Statement]:
+    """What every iteration counts alike is taken out and counted once, where it cannot slow the loop."""
+    alike = [s for s in body if isinstance(s, Count) and isinstance(s.amount, Const)]
+    for statement in alike:
+        body.remove(statement)
+    return [Count(statement.counter, iterations * statement.amount) for statement in alike]
+
+
 class Builder:
     def __init__(self) -> None:
         self._blocks: list[list[Statement]] = [[]]
@@ -234,11 +242,18 @@ class Builder:
         variable = self.fresh(name)
         with self._nested() as body:
             yield variable
-        # What every iteration counts alike is counted once, outside, where it cannot slow the loop.
-        for statement in [s for s in body if isinstance(s, Count) and isinstance(s.amount, Const)]:
-            body.remove(statement)
-            self.emit(Count(statement.counter, (lift(stop) - start) * statement.amount))
+        self._blocks[-1] += _hoist_counts(body, lift(stop) - start)
         self.emit(For(variable, lift(start), lift(stop), tuple(body), hint))
+
+    @contextmanager
+    def scan(self, name: str, start: Expr, condition: Expr) -> Iterator[Var]:
+        """A loop that counts up from `start` for as long as the condition holds."""
+        variable = self.let(name, start)
+        with self._nested() as body:
+            yield variable
+            self.set(variable, variable + 1)
+        counts = _hoist_counts(body, variable - start)
+        self._blocks[-1] += [While(condition, tuple(body)), *counts]
 
     @contextmanager
     def repeat(self, condition: Expr) -> Iterator[None]:

@@ -19,7 +19,7 @@ class RowPower(Output):
         self.axis, self.row_depth = self.spec.row[-1], len(self.spec.row) - 2
         self.sums = frame.allocate(Buffer("row", frame.dtype, True), "axis", self.axis, zeroed=True)
         self.reached = frame.allocate(Buffer("reached", "int32"), "axis", self.axis)
-        self.entries, self.terms = code.let("entries", 0), code.let("terms", 0)
+        self.entries, self.diagonal, self.terms = (code.let(name, 0) for name in ("entries", "diagonal", "terms"))
         # `reached` is a ring. It wraps only in a row with so many terms that the whole row is swept.
         self.ring = code.let("ring", 0)
         with code.repeat((self.ring + 1) * SWEEP_RATIO < frame.sizes[self.axis]):
@@ -32,24 +32,35 @@ class RowPower(Output):
         code.set(self.terms, self.terms + 1)
 
     def leave(self, depth: int) -> None:
-        code, frame = self.code, self.frame
         if depth == self.row_depth:
-            size, total = frame.sizes[self.axis], code.let("total", frame.constant(0))
-            with code.when(size <= self.terms * SWEEP_RATIO), code.loop("cell", 0, size, "vectorise") as cell:
-                self._drain(cell, total)
-            with code.when(self.terms * SWEEP_RATIO < size), code.loop("term", 0, self.terms, "unroll") as term:
-                self._drain(code.let("cell", self.reached[term]), total)
-            self._accumulate(None, total)
-            code.set(self.terms, 0)
+            self._close_row()
         if depth == -1:
-            code.emit(Count(frame.flops, self.entries * self.spec.power))
-            code.set(frame.matches, self.entries)
+            self.code.emit(Count(self.frame.flops, self.entries * self.spec.power))
+            self.code.set(self.frame.matches, self.entries * 2 - self.diagonal if self.spec.mirrored else self.entries)
 
-    def _drain(self, cell: Var, total: Var) -> None:
+    def _close_row(self) -> None:
+        code, frame = self.code, self.frame
+        size: Expr = frame.sizes[self.axis]
+        if self.spec.mirrored:
+            size, alone = frame.coordinates[0], code.let("on_diagonal", frame.constant(0))
+            code.emit(Count(self.diagonal, self._drain(size, alone)))
+        total = code.let("total", frame.constant(0))
+        with code.when(size <= self.terms * SWEEP_RATIO), code.loop("cell", 0, size, "vectorise") as cell:
+            self._drain(cell, total)
+        with code.when(self.terms * SWEEP_RATIO < size), code.loop("term", 0, self.terms, "unroll") as term:
+            self._drain(code.let("cell", self.reached[term]), total)
+        self._accumulate(None, self._add(self._add(total, total), alone) if self.spec.mirrored else total)
+        code.set(self.terms, 0)
+
+    def _drain(self, cell: Expr, total: Var) -> Expr:
+        """Returns 1 if the cell held an entry, or else 0."""
         code, zero = self.code, self.frame.constant(0)
-        power: Expr = (value := code.let("value", self.sums[cell]))
+        value = code.let("value", self.sums[cell])
+        power: Expr = value
         for _ in range(self.spec.power - 1):
             power = Binary("multiply", power, value)
         code.set(total, self._add(total, power))
         code.set(self.sums[cell], zero)
-        code.emit(Count(self.entries, Convert(value.differs(zero), INDEX)))
+        held = Convert(value.differs(zero), INDEX)
+        code.emit(Count(self.entries, held))
+        return held

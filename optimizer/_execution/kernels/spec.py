@@ -13,6 +13,7 @@ from optimizer._tensors.storage import Storage
 # Marks are allocated lazily, so an axis may be this much longer than a dense level is allowed to be.
 _SPARE_MARKS = 8
 _CACHED_BYTES = 1 << 20
+_ROW_BY_ROW = [((0, 1), 2, True), ((1, 2), 2, True)]
 _INDEX_TYPES = {(pos, crd): (f"int{8 * pos}", f"int{8 * crd}") for pos in (4, 8) for crd in (4, 8)}
 
 
@@ -47,12 +48,15 @@ class Spec(NamedTuple):
     # If `row` is not empty, the product is summed to these loops, raised to `power`, and only then summed to `output`.
     row: tuple[int, ...] = ()
     power: int = 1
+    # The product is a matrix times its own transpose, so each row stops at the diagonal and counts twice.
+    mirrored: bool = False
 
-    def raised(self, power: int, output: tuple[int, ...]) -> "Spec":
-        """The kernel that sums a power of this one's output, which it never stores."""
-        return self._replace(
-            output=output, sparse_depth=0, assembly="dense", counts_rows=False, row=self.output, power=power
-        )
+    def raised(self, power: int, output: tuple[int, ...], gram: bool) -> "Spec":
+        """The kernel that sums a power of this one's output. `gram`: the two factors are each other's transposes."""
+        by_rows = [(f.loops, len(f.form.levels), f.form.ordered) for f in self.factors] == _ROW_BY_ROW
+        mirrored = gram and by_rows and self.output == (0, 2) and not output
+        stored = self._replace(output=output, sparse_depth=0, assembly="dense", counts_rows=False)
+        return stored._replace(row=self.output, power=power, mirrored=mirrored)
 
 
 def form_of(storage: Storage) -> Form:

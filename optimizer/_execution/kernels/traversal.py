@@ -119,6 +119,15 @@ class Traversal:
                 self._enter(depth, coordinate)
                 yield
             return
+        if frame.spec.mirrored and depth == 2:
+            # The fibre holds the row's own coordinate, since the other factor is its transpose. That ends the scan.
+            coordinate = code.let(f"x{depth}", -1)
+            with code.scan(f"at_x{depth}", candidates.start, coordinate < frame.coordinates[0]) as at:
+                code.set(coordinate, candidates.crd[at])
+                self._enter(depth, coordinate)
+                frame.positions[candidates.factor] = at
+                yield
+            return
         with code.loop(f"at_x{depth}", candidates.start, candidates.stop, hint) as at:
             if candidates.meeting is None:
                 prefetch(frame, depth, candidates.factor, at)
