@@ -7,7 +7,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from distributed import wait
+from distributed import futures_of
 from memory import Row, enron, tetrahedron
 
 import optimizer
@@ -58,7 +58,8 @@ def ladder() -> list[Row]:
         for left, right in ((2, 1), (4, 1), (2, 2)):
             operands = [chunked(left, arrays[0], 0), chunked(right, arrays[1], 2)]
             from_client.append(best_seconds(partial(by_dask, operands)))
-            wait(operands := client.persist(operands))
+            operands = client.persist(operands)
+            client.gather(client.map(np.shape, futures_of(operands)))  # waits until the chunks are in place
             resident.append(best_seconds(partial(by_dask, operands)))
             ours.append(best_seconds(partial(optimizer.einsum, LADDER, *operands, client=client)))
         np.testing.assert_allclose(optimizer.einsum(LADDER, *arrays, client=client), by_dask(operands))
