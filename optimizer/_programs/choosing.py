@@ -9,6 +9,7 @@ from optimizer._programs.interning import Interner
 from optimizer._programs.listing import Listing, nodes_of, outputs_of
 from optimizer._programs.nodes import Node, Use, in_order
 from optimizer._programs.rewriting import Rewriter
+from optimizer._programs.rules import DEFAULT_SCHEDULER_RULES, RULES
 from optimizer._programs.sharing import shared
 
 
@@ -17,11 +18,12 @@ def choose(listing: Listing, costs: Costs, careful: bool = False) -> list[Use]:
     interner = Interner()
     written = interner.substituted(outputs_of(listing, nodes_of(listing)), {})
     reused = {node for node, readers in _readers(written).items() if readers > 1 and node.args}
-    best = Rewriter(interner, costs, reused, careful).rewritten(written)
-    if costs.options.scheduler != "default":
+    by_cost = costs.options.scheduler != "default"
+    best = Rewriter(RULES if by_cost else DEFAULT_SCHEDULER_RULES, interner, costs, reused, careful).rewritten(written)
+    if by_cost:
         if reused:
             # Reading a value twice is no reason to form it, if each reader does better without.
-            opened = Rewriter(interner, costs, (), careful).rewritten(written)
+            opened = Rewriter(RULES, interner, costs, (), careful).rewritten(written)
             best = min(best, opened, key=costs.seconds)
         if not careful:
             best = shared(best, interner, costs)
