@@ -60,11 +60,11 @@ class Comparison:
             return f"{speed}; both chose the same steps, loops and formats"
         groups = [[sorted(step.inputs) for step in chosen.steps] for chosen in (base.plan, ours.plan)]
         reason = "groups the operands differently" if groups[0] != groups[1] else "uses other loops or formats"
+        flops = f"an estimated {format_count(ours.plan.flops)} flops against {format_count(base.plan.flops)}"
         largest = [format_count(max((s.nnz for s in p.steps[:-1]), default=0)) for p in (ours.plan, base.plan)]
-        return (
-            f"{speed}: it {reason}, for an estimated {format_count(ours.plan.flops)} flops against "
-            f"{format_count(base.plan.flops)}, and a largest intermediate of {largest[0]} nonzeros against {largest[1]}"
-        )
+        if largest[0] == largest[1]:
+            return f"{speed}: it {reason}, for {flops}"
+        return f"{speed}: it {reason}, for {flops}, and a largest intermediate of {largest[0]} nonzeros against {largest[1]}"
 
     def to_json(self) -> str:
         schedulers = {

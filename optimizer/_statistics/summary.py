@@ -11,6 +11,7 @@ from optimizer._formats import is_addressable
 from optimizer._statistics.degrees import Degrees, summarise
 
 _CLOSURE_WALKS = 4096
+_TALLY_PART = 1 << 18
 # Below this many entries skew cannot make a plan slow, so cache keys leave it out.
 SKEWLESS_ENTRIES = 2048
 
@@ -136,7 +137,11 @@ class Summary:
 def _tally(column: Array, size: int) -> tuple[Array, Array]:
     if not is_addressable(size, len(column)):
         return np.unique(column, return_counts=True)
-    counts = np.bincount(column)
+    # bincount copies its input as int64, so a long column is given in parts.
+    part = max(size, _TALLY_PART)
+    counts = np.bincount(column[:part], minlength=size)
+    for start in range(part, len(column), part):
+        counts += np.bincount(column[start : start + part], minlength=size)
     present = np.flatnonzero(counts)
     return present, counts[present]
 

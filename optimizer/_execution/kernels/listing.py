@@ -39,7 +39,7 @@ def _is_bookkeeping(target: ir.Expr) -> bool:
 def _expr(expr: ir.Expr | ir.Buffer, outer: int = 0) -> str:
     match expr:
         case ir.Const(value, type_):
-            return f"{value:g}" if type_.lanes == 1 else f"[{value:g}] * {type_.lanes}"
+            return str(value) if type_.lanes == 1 else f"[{value}] * {type_.lanes}"
         case ir.Var(name) | ir.Buffer(name):
             return name
         case ir.Load(buffer, at, lanes):
