@@ -201,3 +201,15 @@ def test_hypersparse_product_on_axes_beyond_int32(backend):
     product = optimizer.einsum("ij,jk->ik", huge, huge, backend=backend)
     shrunk = sp.coo_array((product.data, tuple(c // spread for c in product.coords)), shape=(50, 50))
     np.testing.assert_allclose(shrunk.toarray(), (small @ small).toarray())
+
+
+@pytest.mark.parametrize(("rank", "dtype"), [(7, "float64"), (25, "int32"), (50, "float64"), (99, "float32")])
+@pytest.mark.parametrize("subscripts", ["ij,ir,jr->ij", "ij,jr,ir->ir", "ij,jr,ir->ijr", "ij,jr,r->j"])
+def test_dense_rows_of_any_length_are_held_in_vectors(subscripts, rank, dtype):
+    rng = np.random.default_rng(rank)
+    sizes = {"i": 9, "j": 11, "r": rank}
+    dense = [
+        rng.integers(-2, 3, [sizes[x] for x in term]).astype(dtype) for term in subscripts.split("->")[0].split(",")
+    ]
+    result = optimizer.einsum(subscripts, to_format(dense[0], "csr"), *dense[1:], backend="compiled")
+    np.testing.assert_array_equal(densified(result), np.einsum(subscripts, *dense))

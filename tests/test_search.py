@@ -63,7 +63,7 @@ def test_tblis_is_chosen_to_spare_a_transposed_copy_and_not_otherwise():
     pytest.importorskip("pytblis")
     rng = np.random.default_rng(0)
     large, small = rng.random((50, 50, 50, 50)), rng.random((50, 50, 3))
-    profile = optimizer.analyze("aebf,fec->abc", large, small, memory_limit_bytes=60e6)
+    profile = optimizer.analyze("aebf,fec->abc", large, small, threads=2)
     assert [step.executor for step in profile.steps] == ["tblis"]
     np.testing.assert_allclose(profile.result, np.tensordot(large, small, ([3, 1], [0, 1])))
     assert optimizer.plan("abef,efc->abc", large, small).steps[0].kernel == "matmul"

@@ -64,7 +64,8 @@ class Comparison:
         largest = [format_count(max((s.nnz for s in p.steps[:-1]), default=0)) for p in (ours.plan, base.plan)]
         if largest[0] == largest[1]:
             return f"{speed}: it {reason}, for {flops}"
-        return f"{speed}: it {reason}, for {flops}, and a largest intermediate of {largest[0]} nonzeros against {largest[1]}"
+        intermediate = f"a largest intermediate of {largest[0]} nonzeros against {largest[1]}"
+        return f"{speed}: it {reason}, for {flops}, and {intermediate}"
 
     def to_json(self) -> str:
         schedulers = {

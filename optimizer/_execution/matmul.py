@@ -20,7 +20,8 @@ from optimizer._tensors.storage import Storage, filled
 # Below these, one direct call is quicker than the pool, and too small for BLAS to start its threads.
 _SMALL_PRODUCT = 1 << 18
 _SMALL_COPY = 1 << 16
-_WORTH_THREADS = 1 << 21
+# Starting a thread costs about this many multiply-adds.
+_WORTH_A_THREAD = 1 << 20
 # A slice of more multiply-adds than this would hold an interrupt back.
 LONGEST_SLICE = 4e9
 
@@ -54,8 +55,8 @@ def run_matmul(step: Step, storages: Sequence[Storage], sizes: Sequence[int], th
         if products < _SMALL_PRODUCT:
             _multiply(left, right, out)
         else:
-            worth_threads = products + 8 * (left.size + right.size) > _WORTH_THREADS
-            _multiply_in_slices(left, right, out, threads if worth_threads else 1)
+            work = products + 8 * (left.size + right.size)
+            _multiply_in_slices(left, right, out, min(threads, math.isqrt(work // _WORTH_A_THREAD) or 1))
     out = out.reshape(recipe.shape).transpose(recipe.axes)
     return Storage(out.shape, (), out), recipe.tally
 

@@ -13,18 +13,15 @@ Box = dict[int, Range]  # a block of the iteration space: the range of each inde
 _GRID = 4096
 # Starting a row costs about as much as this many entries.
 _ROW_WORK = 6
-# In predicted seconds: less than this is not shared, slices aim to be this long, and none is longer than this.
-_WORTH_THREADS = 220e-6
+# In predicted seconds: slices aim to be this long, and none is longer than this.
 _SLICE_SECONDS = 400e-6
 _LONGEST_SLICE = 0.05
 
 
 def count_parts(seconds: float, threads: int) -> int:
     """Spare slices even out the threads' loads, and short ones let an interrupt through."""
-    if seconds < _WORTH_THREADS:
-        return 1
     each = max(min(seconds / _SLICE_SECONDS, 16) if threads > 1 else 1, min(seconds / _LONGEST_SLICE, 4096))
-    return threads * math.ceil(each)
+    return threads * max(math.ceil(each), 1)
 
 
 def even_ranges(size: int, parts: int) -> list[Range]:

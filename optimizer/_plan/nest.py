@@ -9,6 +9,14 @@ MOST_LOOPS = 64
 GALLOP_RATIO = 24
 # A dense innermost loop of up to this many bytes is held in vector registers instead of being a loop.
 _MOST_LANE_BYTES = 512
+# Each thread costs this much to start, and this much for each byte of its own copy of an output that all add into.
+THREAD_SECONDS = 55e-6
+COPY_BYTE_SECONDS = 0.25e-9
+
+
+def useful_threads(seconds: float, copy_bytes: float, threads: int) -> int:
+    """At the best number of threads, their overhead is half of the predicted time."""
+    return max(int(min(seconds / 2 / (THREAD_SECONDS + copy_bytes * COPY_BYTE_SECONDS), threads)), 1)
 
 
 def fits_lanes(size: int, dtype: np.dtype) -> bool:

@@ -8,38 +8,48 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 
+from optimizer._plan.nest import COPY_BYTE_SECONDS, THREAD_SECONDS
+
 _FORMAT_VERSION = 1
+# Threads rarely scale perfectly: slices are uneven and share the memory bus.
+_THREAD_EFFICIENCY = 0.88
 
 
 @dataclass(frozen=True, slots=True)
 class Constants:
-    step: float = 14e-6  # calling one kernel
-    factor: float = 1.5e-6  # passing it one input
-    dispatch: float = 70e-6  # waking the other threads and waiting for them
-    fibre: float = 4e-9  # entering a loop over a fibre, which mispredicts a branch
-    entry: float = 0.35e-9  # one scalar iteration
-    value: float = 0.25e-9  # reading and multiplying one scalar
-    lane: float = 0.09e-9  # the same for 8 bytes of a vector
+    step: float = 9e-6  # calling one kernel
+    factor: float = 2e-6  # passing it one input
+    dispatch: float = 140e-6  # running on two threads in place of one
+    fibre: float = 3.5e-9  # entering a loop over a fibre, which mispredicts a branch
+    entry: float = 0.27e-9  # one scalar iteration
+    value: float = 0.33e-9  # reading and multiplying one scalar
+    lane: float = 0.045e-9  # the same for 8 bytes of a vector
     near: float = 1.2e-9  # a cache line from the shared cache
-    far: float = 4e-9  # a cache line from memory
-    meet: float = 12e-9  # starting an intersection
-    probe: float = 0.7e-9  # looking one coordinate up in a scattered fibre
-    search: float = 3e-9  # one halving in a galloping search, or one step of a merge
-    touch: float = 1.0e-9  # adding into a row workspace
-    emit: float = 2e-9  # appending one entry
-    hashed: float = 25e-9  # adding into a hash table
-    fresh_byte: float = 0.12e-9  # first use of newly allocated memory
-    transpose: float = 9e-9  # one entry of a sparse matrix
-    sort: float = 45e-9  # one entry, in any other reordering
+    far: float = 5e-9  # a cache line from memory
+    meet: float = 16e-9  # starting an intersection
+    probe: float = 0.85e-9  # looking one coordinate up in a scattered fibre
+    search: float = 2.5e-9  # one halving in a galloping search, or one step of a merge
+    touch: float = 1.5e-9  # adding into a row workspace
+    emit: float = 1.5e-9  # appending one entry
+    hashed: float = 15e-9  # adding into a hash table
+    fresh_byte: float = 0.08e-9  # first use of newly allocated memory
+    transpose: float = 11e-9  # one entry of a sparse matrix
+    sort: float = 55e-9  # one entry, in any other reordering
     copy: float = 1.8e-9  # 8 bytes of a dense transposition
     gemm: float = 0.024e-9  # one float64 flop in BLAS
-    gemm_byte: float = 0.07e-9  # one byte through BLAS
-    gemm_call: float = 80e-9  # one matrix of a batch
-    compile: float = 12e-3  # a kernel, before its loops
-    compile_loop: float = 4e-3
-    reference_step: float = 120e-6
-    reference_tuple: float = 25e-9  # one partial tuple of a NumPy join, for each sparse input
-    reference_cell: float = 2e-9  # one dense value under such a tuple, for each input
+    gemm_byte: float = 0.04e-9  # one byte through BLAS
+    gemm_call: float = 60e-9  # one matrix of a batch
+    compile: float = 6e-3  # a kernel, before its loops
+    compile_loop: float = 7e-3
+    reference_step: float = 90e-6
+    reference_tuple: float = 80e-9  # one partial tuple of a NumPy join, for each sparse input
+    reference_cell: float = 1e-9  # one dense value under such a tuple, for each input
+
+    def on_threads(self, serial: float, threads: float, copy_bytes: float = 0.0) -> float:
+        """The seconds on the best number of threads, if each needs its own copy of so many bytes."""
+        each = max(self.dispatch / 2, THREAD_SECONDS) + copy_bytes * COPY_BYTE_SECONDS
+        threads = int(min(threads, max(math.sqrt(serial / each), 2)))
+        return min(serial, serial / (1 + max(threads - 1, 0) * _THREAD_EFFICIENCY) + each * threads)
 
 
 def calibration_file() -> Path:

@@ -7,6 +7,7 @@ orders that it proposes.
 import itertools
 from operator import itemgetter
 
+from optimizer._plan.nest import COPY_BYTE_SECONDS
 from optimizer._query.query import Indices, members
 from optimizer._search.candidate import Candidate
 from optimizer._search.conversion_cost import reading
@@ -37,6 +38,8 @@ def loop_orders(candidate: Candidate, wanted: int, beam: int) -> list[Indices]:
             for index in node.order[:-1]:
                 strided[index] += node.stored * node.weight * constants.copy
     scattered = _scatter_seconds(candidate)
+    # Threads that share an outermost summed index each need a copy of the output, or else one does all the work.
+    copying = problem.cells[candidate.kept] * problem.dtype.itemsize * COPY_BYTE_SECONDS * (problem.request.threads - 1)
     neighbours = dict.fromkeys(indices, 0)
     for node in candidate.sparse:
         for index in node.order[: node.depth]:
@@ -68,6 +71,8 @@ def loop_orders(candidate: Candidate, wanted: int, beam: int) -> list[Indices]:
                     if outside & ~prefix and not converted & bit:
                         seconds += conversion
                         now_converted |= bit
+                if not prefix and not candidate.kept >> index & 1:
+                    seconds += min(copying, candidate.tuples(candidate.mask) * constants.entry)
                 first_summed = not prefix & ~candidate.kept and not candidate.kept >> index & 1
                 if first_summed and (candidate.kept & ~prefix).bit_count() > 1:
                     seconds += scattered

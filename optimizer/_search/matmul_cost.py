@@ -10,8 +10,9 @@ from optimizer._search.problem import Node, Problem
 _WITHOUT_BLAS = 25
 # A matrix with fewer rows or columns than this does not fill BLAS's register tiles.
 _NARROW = 10
-# TBLIS multiplies this much slower than BLAS, and its threads go on spinning for about this long.
+# Against BLAS on a copy: how long TBLIS takes to multiply and to gather, and how long its threads then spin.
 _TBLIS_SLOWDOWN = 1.5
+_TBLIS_GATHERING = 0.8
 _TBLIS_CALL = 2e-3
 
 
@@ -49,11 +50,12 @@ def matmul_cost(problem: Problem, left: Node, right: Node, kept: int) -> MatmulC
     else:
         narrowness = 1 + _NARROW / min(rows, columns, inner) if min(rows, columns) > 1 else 1
         multiplying = 2 * products * per_flop * narrowness + batches * constants.gemm_call
-    moving = moved * constants.gemm_byte + (cells[kept] * constants.fresh_byte + copied * constants.copy / 8) * itemsize
+    moving = moved * constants.gemm_byte + cells[kept] * itemsize * constants.fresh_byte
+    gathering = copied * itemsize * constants.copy / 8
 
-    def on_threads(serial: float) -> float:
-        return min(serial, serial / (1 + (problem.request.threads - 1) * 0.9) + constants.dispatch)
-
-    on_blas = on_threads(multiplying + moving + copied * itemsize * constants.fresh_byte)
-    on_tblis = _TBLIS_CALL + on_threads(multiplying * _TBLIS_SLOWDOWN + moving)
+    threads = problem.request.threads
+    on_blas = constants.on_threads(multiplying + moving + gathering + copied * itemsize * constants.fresh_byte, threads)
+    on_tblis = _TBLIS_CALL + constants.on_threads(
+        multiplying * _TBLIS_SLOWDOWN + moving + gathering * _TBLIS_GATHERING, threads
+    )
     return MatmulCost(constants.step * 0.7 + on_blas, flops, form.output, copied * itemsize, on_tblis)

@@ -7,7 +7,8 @@ from optimizer._formats import is_addressable
 from optimizer._plan.nest import GALLOP_RATIO, fits_lanes, operations
 from optimizer._plan.powers import SWEEP_RATIO, can_raise
 from optimizer._plan.schedule import Assembly
-from optimizer._query.query import Indices
+from optimizer._query.query import Indices, mask_of
+from optimizer._query.semirings import PLUS_TIMES
 from optimizer._search.candidate import Candidate
 from optimizer._search.conversion_cost import reading
 from optimizer._search.problem import Node, Reading
@@ -18,8 +19,8 @@ _SHARED_CACHE = 24e6
 # Beyond this many bytes, a jump to a random address also misses the cache of page addresses.
 _PAGED_REACH = 2e6
 _LINE = 64
-# Threads rarely scale perfectly: slices are uneven and share the memory bus.
-_THREAD_EFFICIENCY = 0.85
+# SciPy's kernels against ours, on one thread.
+_SCIPY_SLOWDOWN = 2
 
 
 class NestCost:
@@ -138,7 +139,7 @@ class NestCost:
             return as_is
         converted = reading(self.problem, node, packed)
         gain = self._dense_seconds(node.order, node.stored) - self._dense_seconds(packed, node.stored)
-        return converted if converted.seconds * node.weight < self._parallel(gain, 0.0) else as_is
+        return converted if converted.seconds * node.weight < gain / self.problem.request.threads else as_is
 
     def _price_values(self, node: Node, order: Indices) -> None:
         if len(order) > node.depth:
@@ -203,13 +204,13 @@ class NestCost:
             serial += writes * (constants.hashed + 3 * self._line_seconds(4 * size))
             after = result.stored * constants.sort
         overhead = constants.step + constants.factor * len(self.candidate.inputs)
-        joining = 0.0
+        joining = copy_bytes = 0.0
         if assembly in ("append", "workspace", "hash"):
             overhead += constants.step * (1 if result.levels in ("dc", "c") and assembly != "hash" else 5)
-            joining = size * (constants.fresh_byte + constants.gemm_byte) / problem.request.threads
+            joining = size * (constants.fresh_byte + constants.gemm_byte)
         elif not disjoint:
-            joining = size * (constants.fresh_byte + constants.gemm_byte) * problem.request.threads
-        return overhead + self._parallel(serial, constants.dispatch + joining) + after
+            copy_bytes = size
+        return overhead + min(serial, self._parallel(serial + joining, copy_bytes)) + after
 
     def saving(self, result: Node, assembly: Assembly) -> float:
         """How much quicker the kernel is if it sums a power of each row in place of storing the row."""
@@ -224,12 +225,12 @@ class NestCost:
         drained = min(terms, self.tuples[len(result.order) - 1] * size / SWEEP_RATIO)
         scattering = (terms + drained) * (constants.touch / 3 + self._line_seconds(size * problem.dtype.itemsize) / 2)
         overhead = constants.step + constants.factor * len(self.candidate.inputs)
-        raised = overhead + self._parallel(self.serial + scattering, constants.dispatch)
+        raised = overhead + self._parallel(self.serial + scattering)
         return max(self.seconds(result, assembly) - raised, 0.0)
 
-    def _parallel(self, serial: float, overhead: float) -> float:
+    def _parallel(self, serial: float, copy_bytes: float = 0.0) -> float:
         threads = min(self.problem.request.threads, self.tuples[1] if self.loops else 1)
-        return min(serial, serial / (1 + max(threads - 1, 0) * _THREAD_EFFICIENCY) + overhead)
+        return self.problem.constants.on_threads(serial, threads, copy_bytes)
 
     def flops(self, output: Indices) -> float:
         if not self.loops:
@@ -259,13 +260,26 @@ class NestCost:
 
     def reference_seconds(self) -> float:
         constants, candidate = self.problem.constants, self.candidate
+        fixed = constants.reference_step * (1 + len(candidate.sparse))
+        if self._is_matrix_product():
+            return fixed + _SCIPY_SLOWDOWN * self.serial + self.iterations[-1] * constants.touch * (not self.vectorised)
         joined = sum(
             n for index, n in zip(self.loops, self.iterations[1:], strict=True) if candidate.sparse_mask >> index & 1
         )
         return (
-            constants.reference_step * (1 + len(candidate.sparse))
+            fixed
             + joined * constants.reference_tuple * len(candidate.sparse)
             + self.iterations[-1] * constants.reference_cell * len(candidate.inputs)
+        )
+
+    def _is_matrix_product(self) -> bool:
+        """Whether the reference executor hands the step to SciPy."""
+        if len(self.readings) != 2 or self.problem.request.semiring is not PLUS_TIMES:
+            return False
+        return any(
+            left.levels == "dc" and right.order[:1] == left.order[1:] and self.candidate.kept == mask_of(kept)
+            for left, right in (self.readings, self.readings[::-1])
+            if len(kept := left.order[:1] + right.order[1:]) <= 2 and right.levels != "c"
         )
 
 

@@ -17,6 +17,7 @@ from optimizer._tensors.storage import Storage
 
 _LINE = 64
 _KEPT_SCRATCH = 1 << 14
+_LATEST_SCRATCH = 1 << 22
 _BLANK_TALLY = array("q", [0] * TALLY_WORDS)
 _addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 
@@ -55,6 +56,8 @@ class _Arenas(NamedTuple):
 class ScratchLayout:
     """Offsets into two arenas, of which only the first is zeroed. A kernel leaves them fit for its next call."""
 
+    _latest: "ScratchLayout | None" = None
+
     def __init__(self, kernel: Kernel, sizes: Sequence[int], longest_fibre: int) -> None:
         self.totals = [0, 0]
         self.slots = []
@@ -77,9 +80,14 @@ class ScratchLayout:
             return _Arenas(blocks, [address(blocks[arena]) + offset for arena, offset in self.slots])
 
     def release(self) -> None:
-        """Called after a launch, so that cached plans hold next to no memory."""
-        if self.totals[0] + self.totals[1] > _KEPT_SCRATCH:
+        """Called after a launch. Cached plans keep only small scratch, but the latest may be a little larger."""
+        size = self.totals[0] + self.totals[1]
+        if size * len(self.idle) > _LATEST_SCRATCH:
             self.idle.clear()
+        elif size > _KEPT_SCRATCH and (earlier := ScratchLayout._latest) is not self:
+            ScratchLayout._latest = self
+            if earlier is not None:
+                earlier.idle.clear()
 
 
 def call(

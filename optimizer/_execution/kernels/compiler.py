@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from optimizer._cache import Cache
 from optimizer._execution.kernels.emit import assembly
 from optimizer._execution.kernels.ir import Function
+from optimizer._execution.kernels.lanes import split_lanes
 from optimizer._execution.kernels.lowering import Lowered, lower
 from optimizer._execution.kernels.spec import Spec
 
@@ -35,6 +36,7 @@ def compile_kernel(spec: Spec, cache: bool) -> Kernel:
         return routines[routine].address
 
     lowered = lower(spec)
-    code = compile_assembly(assembly(lowered.function, address_of, True), lowered.vectorises)
+    function = split_lanes(lowered.function) if spec.lanes.bit_count() > 1 else lowered.function
+    code = compile_assembly(assembly(function, address_of, True), lowered.vectorises)
     kernel = Kernel(_SIGNATURE(code.address), lowered, (code, routines))
     return KERNELS.put(spec, kernel) if cache else kernel

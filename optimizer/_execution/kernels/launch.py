@@ -16,6 +16,7 @@ from optimizer._execution.task import Tally
 from optimizer._execution.threads import run_each
 from optimizer._fibres import Tree
 from optimizer._machine import ALLOWANCE, Allowance
+from optimizer._plan.nest import THREAD_SECONDS, useful_threads
 from optimizer._plan.schedule import Estimate
 from optimizer._tensors.storage import Storage, filled
 
@@ -78,9 +79,10 @@ class Launch:
             inputs += bindings[source].words
         shape = tuple(map(sizes.__getitem__, spec.output))
         seconds = self.estimate.seconds * share
+        threads = 1 if seconds < THREAD_SECONDS else useful_threads(seconds, self._copy_bytes(storages, shape), threads)
         if (allowance := ALLOWANCE.get()) is not None:
             threads = self._threads_within(allowance, threads, storages, shape, scratch)
-        parts = copies = count_parts(seconds, threads)
+        parts = copies = 1 if seconds < THREAD_SECONDS else count_parts(seconds, threads)
         free_cells = 1 if allowance else _SMALL_OUTPUT
         if parts > threads and not self._disjoint and (spec.sparse_depth or math.prod(shape) > free_cells):
             # Each thread adds into its own copy, in as many rounds as let an interrupt through.
@@ -130,6 +132,14 @@ class Launch:
                 values = np.asarray(spec.arithmetic.semiring.add.reduce(values, axis=0, dtype=dtype))
         return Storage(shape, tree, values, ordered), Tally(*list(map(sum, zip(*tallies, strict=True)))[:3])
 
+    def _copy_bytes(self, storages: Sequence[Storage], shape: tuple[int, ...]) -> int:
+        """The size of each thread's own copy of an output that they all add into."""
+        spec = self.spec
+        if self._disjoint or self._grows:
+            return 0
+        entries = len(storages[self.sources[spec.mask]].values) if spec.mask >= 0 else 1
+        return entries * math.prod(shape[spec.sparse_depth :]) * spec.arithmetic.dtype.itemsize
+
     def _threads_within(
         self,
         allowance: Allowance,
@@ -139,12 +149,7 @@ class Launch:
         scratch: ScratchLayout | None,
     ) -> int:
         """As many as have room for their own workspace, and their own copy of an output that they all add into."""
-        spec = self.spec
-        workspace = sum(scratch.totals) if scratch else 0
-        copy = 0
-        if not self._disjoint and not self._grows:
-            entries = len(storages[self.sources[spec.mask]].values) if spec.mask >= 0 else 1
-            copy = entries * math.prod(shape[spec.sparse_depth :]) * spec.arithmetic.dtype.itemsize
+        workspace, copy = sum(scratch.totals) if scratch else 0, self._copy_bytes(storages, shape)
         threads = int(max(min(threads, allowance.room / (2 * (workspace + copy) + 1)), 1))
         if workspace > _SLIGHT_WORKSPACE:
             allowance.take(threads * workspace, "a kernel's workspace")
