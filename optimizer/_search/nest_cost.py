@@ -19,6 +19,7 @@ _SHARED_CACHE = 24e6
 # Beyond this many bytes, a jump to a random address also misses the cache of page addresses.
 _PAGED_REACH = 2e6
 _LINE = 64
+_COUNTING_PROBE = 0.6
 # SciPy's kernels against ours, on one thread.
 _SCIPY_SLOWDOWN = 2
 
@@ -98,7 +99,7 @@ class NestCost:
                 self._price_intersections(bit, sorted(arriving, key=lambda fibre: fibre[0]))
             if arriving or not (self.vectorised and depth == len(self.loops) - 1):
                 self.serial += entered * (constants.fibre if arriving else constants.entry)
-                self.serial += iterations * constants.entry
+                self.serial += 0.0 if self._only_counts(bit) else iterations * constants.entry
             elif not self.in_lanes:
                 self.serial += entered * constants.fibre
 
@@ -124,13 +125,23 @@ class NestCost:
                 addressable and known > held_since and new < GALLOP_RATIO * held
             ):
                 scattered = held * min(self.tuples[held_since] / (calls or 1), 1.0)
-                probing = (new + 2 * scattered) * constants.probe + new * self._line_seconds(self.problem.cells[bit])
+                probe = constants.probe * (_COUNTING_PROBE if self._only_counts(bit) else 1)
+                probing = (new + 2 * scattered) * probe + new * self._line_seconds(self.problem.cells[bit])
                 self.serial += probing if known == held_since else min(probing, searching)
             else:
                 self.serial += searching
             self.serial += calls * constants.meet
             members.append(node)
             held_since = known
+
+    def _only_counts(self, bit: int) -> bool:
+        """Whether this is the innermost loop and sums only ones, so that its length is all that is wanted."""
+        holders = [node for node in self.candidate.inputs if node.mask & bit]
+        return (
+            bit == 1 << self.loops[-1]
+            and not self.candidate.kept & bit
+            and all([node.summary is not None and node.summary.ones for node in holders])
+        )
 
     def _best_dense_reading(self, node: Node) -> Reading:
         as_is = Reading(node.order, node.levels)
@@ -198,7 +209,7 @@ class NestCost:
         elif assembly == "workspace":
             row_bytes = problem.cells[1 << output[-1]] * (problem.dtype.itemsize + 1)
             serial += writes * (constants.touch + self._line_seconds(row_bytes)) + result.stored * constants.emit
-            serial += min(row_bytes, writes * 4096) * constants.fresh_byte
+            serial += min(row_bytes, writes * 4096) * constants.fresh_byte + self._row_seconds(output)
             after = result.stored * constants.sort / 2 if len(output) == 1 else 0.0
         else:
             serial += writes * (constants.hashed + 3 * self._line_seconds(4 * size))
@@ -207,7 +218,7 @@ class NestCost:
         joining = copy_bytes = 0.0
         if assembly in ("append", "workspace", "hash"):
             overhead += constants.step * (1 if result.levels in ("dc", "c") and assembly != "hash" else 5)
-            joining = size * (constants.fresh_byte + constants.gemm_byte)
+            joining = size * (constants.fresh_byte + constants.gemm_byte) + 2 * constants.dispatch
         elif not disjoint:
             copy_bytes = size
         return overhead + min(serial, self._parallel(serial + joining, copy_bytes)) + after
@@ -225,8 +236,13 @@ class NestCost:
         drained = min(terms, self.tuples[len(result.order) - 1] * size / SWEEP_RATIO)
         scattering = (terms + drained) * (constants.touch / 3 + self._line_seconds(size * problem.dtype.itemsize) / 2)
         overhead = constants.step + constants.factor * len(self.candidate.inputs)
-        raised = overhead + self._parallel(self.serial + scattering)
+        raised = overhead + self._parallel(self.serial + scattering + self._row_seconds(result.order))
         return max(self.seconds(result, assembly) - raised, 0.0)
+
+    def _row_seconds(self, output: Indices) -> float:
+        """The loops that fill and drain a workspace are unrolled, so each mispredicts a second branch."""
+        rows, fibres = self.iterations[len(output) - 1], self.tuples[self.depth_of[output[-1]]]
+        return (2 * rows + fibres) * self.problem.constants.fibre
 
     def _parallel(self, serial: float, copy_bytes: float = 0.0) -> float:
         threads = min(self.problem.request.threads, self.tuples[1] if self.loops else 1)

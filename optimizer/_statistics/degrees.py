@@ -1,6 +1,6 @@
 """The degrees of an axis: how many entries each of its coordinates has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from optimizer._fibres import Array
 
 NORM_POWERS = (2, 3, 4, 6, 10)
 MOST_SAMPLED = 2048
+_MOST_KEPT_WHOLE = 1 << 17
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,6 +25,8 @@ class Degrees:
     coordinates: Array
     counts: Array
     threshold: float
+    # Of a live tensor: every coordinate, in which those of a small tensor can be looked up. Never stored.
+    whole: "Degrees | None" = None
 
 
 def summarise(coordinates: Array, counts: Array, sampled: int = MOST_SAMPLED) -> Degrees:
@@ -35,7 +38,8 @@ def summarise(coordinates: Array, counts: Array, sampled: int = MOST_SAMPLED) ->
     else:
         repeats, values = np.ones(len(counts), np.int64), counts / largest
     norms = tuple(largest * float((repeats * values**p).sum()) ** (1 / p) for p in NORM_POWERS)
-    return thin(Degrees(len(counts), largest, norms, coordinates.astype(np.int64), counts, 0.0), sampled)
+    whole = Degrees(len(counts), largest, norms, coordinates.astype(np.int64), counts, 0.0)
+    return replace(thin(whole, sampled), whole=whole if sampled < len(counts) <= _MOST_KEPT_WHOLE else None)
 
 
 def thin(degrees: Degrees, sampled: int) -> Degrees:

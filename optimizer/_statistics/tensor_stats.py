@@ -5,6 +5,7 @@ import json
 import math
 import operator
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from optimizer._errors import StatisticsError
@@ -111,7 +112,8 @@ def detach(live: Summary) -> TensorStats:
     stats = TensorStats(live.shape, live.nnz, live.dtype, _layout_of(live))
     if live.sparse:
         summary = stats._summary
-        summary.degrees, summary.symmetric, summary.closure = live.degrees, live.symmetric, live.closure
+        summary.degrees = live.degrees and tuple(replace(axis, whole=None) for axis in live.degrees)
+        summary.symmetric, summary.closure = live.symmetric, live.closure
         summary.ones = live.ones
         if 2 < len(live.shape) <= _MOST_PAIRED_AXES:
             for first, second in itertools.combinations(range(len(live.shape)), 2):

@@ -116,6 +116,8 @@ class Marginals:
 
 
 def _intersect(axes: tuple[Degrees, ...]) -> tuple[Array, Array] | None:
+    if not all(axis.threshold for axis in axes):
+        axes = tuple(axis.whole or axis for axis in axes)
     common = min(axes, key=lambda axis: len(axis.coordinates)).coordinates
     counts = np.empty((len(axes), len(common)))
     present = np.ones(len(common), dtype=bool)
