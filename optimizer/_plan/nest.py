@@ -33,6 +33,14 @@ def operations(
     """
     counts = [0] * (loops + 1)  # the last slot takes depth -1, which runs only once
     deepest_wide = max([depth for depth, wide in factors if wide], default=-1)
+    if summed_lanes and lanes > 1 and deepest_wide < output_depth:
+        # The lanes are summed as soon as the last of them is known, and go on as one scalar factor.
+        scalars = [*[factor for factor in factors if not factor[1]], (deepest_wide, False)]
+        counts = [*operations(scalars, loops, output_depth, 1, False), 0]
+        for depth in sorted([depth for depth, wide in factors if wide])[1:]:
+            counts[depth] += lanes
+        counts[deepest_wide] += lanes - 1
+        return counts[:loops]
     products = set()
     for depth, wide in sorted(factors):
         if depth > output_depth:

@@ -105,6 +105,8 @@ class Chooser:
             seconds += export_seconds(problem, result, entries_of(candidate) if problem.sparse_result else 0.0)
             # Other things being equal, the result's memory order is the one that was written.
             seconds += 1e-6 * (result.order != problem.query.output)
+        else:
+            seconds += problem.constants.handover
         return seconds
 
 

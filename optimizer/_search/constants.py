@@ -45,6 +45,11 @@ class Constants:
     reference_tuple: float = 80e-9  # one partial tuple of a NumPy join, for each sparse input
     reference_cell: float = 1e-9  # one dense value under such a tuple, for each input
 
+    @property
+    def handover(self) -> float:
+        """Checking an intermediate and binding it to the step that reads it."""
+        return 2 * self.step
+
     def on_threads(self, serial: float, threads: float, copy_bytes: float = 0.0) -> float:
         """The seconds on the best number of threads, if each needs its own copy of so many bytes."""
         each = max(self.dispatch / 2, THREAD_SECONDS) + copy_bytes * COPY_BYTE_SECONDS

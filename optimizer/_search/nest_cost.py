@@ -12,6 +12,7 @@ from optimizer._query.semirings import PLUS_TIMES
 from optimizer._search.candidate import Candidate
 from optimizer._search.conversion_cost import reading
 from optimizer._search.problem import Node, Reading
+from optimizer._statistics.estimators import Uniform
 
 # Bytes that stay in a core's own cache, and in the shared one.
 _PRIVATE_CACHE = 400e3
@@ -98,10 +99,19 @@ class NestCost:
             if len(arriving) > 1:
                 self._price_intersections(bit, sorted(arriving, key=lambda fibre: fibre[0]))
             if arriving or not (self.vectorised and depth == len(self.loops) - 1):
-                self.serial += entered * (constants.fibre if arriving else constants.entry)
+                mispredicts = any([not self._is_regular(node, readings[node]) for _, node in arriving])
+                self.serial += entered * (constants.fibre if mispredicts else constants.entry * (1 + len(arriving)))
                 self.serial += 0.0 if self._only_counts(bit) else iterations * constants.entry
             elif not self.in_lanes:
                 self.serial += entered * constants.fibre
+
+    def _is_regular(self, node: Node, reading: Reading) -> bool:
+        """Whether the rows are nearly all of one length, as in a key matrix or a stencil."""
+        summary = node.summary
+        if summary is None or reading.levels != "dc" or len(node.axes) != 2 or type(self.problem.estimator) is Uniform:
+            return False
+        axis = node.axes.index(reading.order[0])
+        return summary.degrees is not None and summary.degrees[axis].largest * summary.shape[axis] <= 1.05 * node.stored
 
     def _jump_seconds(self, node: Node, level: int, known: int) -> float:
         """Reaching a fibre. One that is looked up by another tensor's coordinate cannot be prefetched."""

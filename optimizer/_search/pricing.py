@@ -64,6 +64,7 @@ def price(problem: Problem, steps: Sequence[Step], estimator: str) -> Schedule:
         priced.append(replace(step, estimate=replace(estimate, nnz=nnz, conversion_seconds=converting)))
         nodes.append(result)
 
+    seconds += problem.constants.handover * (len(steps) - 1)
     slicings = stream(query, priced)
     return Schedule(
         query,

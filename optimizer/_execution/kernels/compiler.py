@@ -26,17 +26,19 @@ _ROUTINES: dict[Function, Any] = {}
 
 
 def compile_kernel(spec: Spec, cache: bool) -> Kernel:
-    from optimizer._execution.kernels.llvm import compile_assembly
+    from optimizer._execution.kernels.llvm import Effort, compile_assembly
 
     routines = _ROUTINES if cache else {}
 
     def address_of(routine: Function) -> int:
         if routine not in routines:
-            routines.setdefault(routine, compile_assembly(assembly(routine, address_of, False), False))
+            routines.setdefault(routine, compile_assembly(assembly(routine, address_of, False), "light"))
         return routines[routine].address
 
     lowered = lower(spec)
     function = split_lanes(lowered.function) if spec.lanes.bit_count() > 1 else lowered.function
-    code = compile_assembly(assembly(function, address_of, True), lowered.vectorises)
+    only_joins = spec.lanes == 1 and lowered.intersects
+    effort: Effort = "vectorise" if lowered.vectorises else "light" if only_joins else "full"
+    code = compile_assembly(assembly(function, address_of, True), effort)
     kernel = Kernel(_SIGNATURE(code.address), lowered, (code, routines))
     return KERNELS.put(spec, kernel) if cache else kernel

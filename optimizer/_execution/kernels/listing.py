@@ -33,7 +33,7 @@ def _block(block: ir.Block, indent: str) -> Iterator[str]:
 
 def _is_bookkeeping(target: ir.Expr) -> bool:
     name = target.buffer.name if isinstance(target, ir.Load) else _expr(target)
-    return name in ("tally", "flops", "iterations", "matches", "ahead") or name.endswith("_state")
+    return name in ("tally", "flops", "iterations", "matches") or name.endswith("_state") or name.startswith("ahead")
 
 
 def _expr(expr: ir.Expr | ir.Buffer, outer: int = 0) -> str:

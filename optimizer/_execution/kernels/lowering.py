@@ -26,6 +26,7 @@ class Lowered(NamedTuple):
     ordered_rows: bool
     ordered_entries: bool
     vectorises: bool
+    intersects: bool
 
 
 class _Product(NamedTuple):
@@ -90,6 +91,7 @@ class _Lowering:
             all(ordered[:-1]),
             all(ordered[-1:]) and spec.assembly != "workspace",
             self.vectorises,
+            bool(traversal.states),
         )
 
     def _fills_output(self) -> bool:
@@ -111,6 +113,8 @@ class _Lowering:
             with self.code.when(self.traversal.advance(depth)):
                 self._count(depth)
                 scale = self._times(scale, depth)
+                if depth == self.deepest_wide and scale.vector is not None and self.frame.lane not in self.spec.output:
+                    scale = _Product(self._finish(scale))
                 scale = _Product(*(part and self.code.let("scale", part) for part in scale))
                 with self.traversal.loop(depth + 1, self._hint(depth + 1)):
                     self._outer_body(depth + 1, scale)

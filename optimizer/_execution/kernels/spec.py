@@ -24,7 +24,7 @@ class Form(NamedTuple):
     unit_stride: bool  # of the last dense axis
     ordered: bool
     ones: bool
-    large: bool = False  # dense, and too large for a core's own cache
+    large: bool = False  # so that its rows are worth prefetching
 
 
 class Factor(NamedTuple):
@@ -66,7 +66,7 @@ def form_of(storage: Storage) -> Form:
     levels = tuple([level and _INDEX_TYPES[level.pos.itemsize, level.crd.itemsize] for level in tree])
     if len(storage.shape) > len(tree):
         return _form(levels, values.strides[-1] == values.itemsize, storage.ordered, False, False)
-    return _form(levels, False, storage.ordered, storage.ones, False)
+    return _form(levels, False, storage.ordered, storage.ones, 2 * len(values) > _CACHED_BYTES)
 
 
 # Equal forms are then one object, which makes the keys that hold them quick to compare.

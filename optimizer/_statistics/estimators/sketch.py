@@ -83,7 +83,8 @@ class Sketch(Estimator[Sketched]):
             return Sketched(kept, tuples, marginals, origins)
         nnz = _measured(relations, kept)
         if nnz is None:
-            nnz = self._distinct(relations, kept, tuples, marginals)
+            on_diagonal, diagonal = _diagonal(relations, kept)
+            nnz = diagonal + self._distinct(relations, kept, max(tuples - on_diagonal, 0.0), marginals)
         elif len(marginals) == 1:
             return Sketched(kept, nnz, {x: m.flattened(0) for x, m in marginals.items()}, origins)
         nnz = min(nnz, tuples, self.cells[kept])
@@ -136,6 +137,19 @@ def _closing_chance(relation: Sketched, joined: Sequence[Sketched], independent:
         return graph.closure
     # Closed walks are the ones that merge, so a sum over walks holds fewer of them.
     return max(independent, (graph.closure or 0.0) / max(related))
+
+
+def _diagonal(relations: Sequence[Sketched], kept: int) -> tuple[float, float]:
+    """In a matrix times its own transpose, each entry meets itself. Returns those tuples, and the cells they fill."""
+    if len(relations) != 2 or len(relations[0].indices) != 2 or kept != relations[0].mask ^ relations[1].mask:
+        return 0.0, 0.0
+    (one, other), matrix = relations, relations[0].operand
+    if matrix is None or matrix is not other.operand or matrix.degrees is None or kept.bit_count() != 2:
+        return 0.0, 0.0
+    axis = int(not kept >> one.indices[0] & 1)
+    if not (matrix.symmetric or kept >> other.indices[axis] & 1):
+        return 0.0, 0.0
+    return one.nnz, matrix.degrees[axis].distinct
 
 
 def _parallel_walks(relations: Sequence[Sketched]) -> float:
