@@ -55,7 +55,7 @@ class Options(NamedTuple):
             choice("backend", self.backend, BACKENDS),
             min(int(threads), MOST_THREADS),
             bool(self.cache),
-            None if limit is None else min(float(limit), 1e300),
+            None if limit is None else min(max(float(limit), 1.0), 1e300),
             self.progress,
             self.client,
         )

@@ -1,9 +1,11 @@
 """The one pool that runs slices, and the limits that keep BLAS and OpenMP from competing with it."""
 
+import contextvars
 import os
 import threading
+from array import array
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -11,6 +13,8 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MOST_THREADS = 256
+_UNSET = array("q", [0])
+NEVER_HALTS = _UNSET.buffer_info()[0]
 
 
 class _Shared:
@@ -21,7 +25,7 @@ class _Shared:
         """A forked child inherits neither threads nor the right to any lock."""
         self.forked = forked
         self.openmp_lock = threading.Lock()
-        self.pool = ThreadPoolExecutor(MOST_THREADS, "einplan")
+        self.pool = ThreadPoolExecutor(MOST_THREADS + 1, "einplan")
         self.lock = threading.Lock()
         self.blas_users = 0
         self.blas_threads: list[int] = []
@@ -58,6 +62,26 @@ def run_each(work: Callable[[Item], Result], items: Sequence[Item], threads: int
             if not future.cancel():
                 future.result()
     return results
+
+
+def interruptibly(work: Callable[[int], Result]) -> Result:
+    """`work` is given the address of a word that is set when it should stop.
+
+    Python handles a signal only on the main thread and between bytecodes, so that thread waits while the pool works.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return work(NEVER_HALTS)
+    halt = array("q", [0])
+
+    def watched() -> Result:
+        return work(halt.buffer_info()[0])
+
+    future = _shared.pool.submit(contextvars.copy_context().run, watched)
+    try:
+        return future.result()
+    finally:
+        halt[0] = 1
+        wait([future])
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Progress, interrupts, and limits on the command line and in programs."""
 
+import itertools
 import os
 import select
 import signal
@@ -8,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse
 from typer.testing import CliRunner
 
 import optimizer
@@ -69,3 +71,19 @@ def test_a_program_keeps_the_limit():
     assert optimizer.compute((square * square).sum(), memory_limit_bytes=3e6) == (GRAPH @ GRAPH).power(2).sum()
     with pytest.raises(MemoryError, match="does not fit"):
         optimizer.compute(np.sqrt(square), memory_limit_bytes=3e6)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="this system has no interval timers")
+def test_a_signal_stops_a_kernel_in_the_middle_of_a_slice():
+    """One slice of this count of 7-cliques would take hours."""
+    pairs = ["".join(pair) for pair in itertools.combinations("abcdefg", 2)]
+    graphs = [optimizer.Tensor(scipy.sparse.csr_array(1 - np.eye(300)))] * len(pairs)
+    fused = optimizer.plan(",".join(pairs) + "->", *graphs, optimize=[range(len(pairs))], backend="compiled")
+    earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 1.5)
+        with pytest.raises(KeyboardInterrupt):
+            fused(*graphs)
+    finally:
+        signal.signal(signal.SIGALRM, earlier)
+    assert optimizer.einsum("ij,jk,ki->", *graphs[:3], backend="compiled") == 300 * 299 * 298

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optimizer._execution.kernels.compiler import Kernel
-from optimizer._execution.kernels.frame import TALLY_WORDS
+from optimizer._execution.kernels.frame import HALTED, TALLY_WORDS
 from optimizer._execution.kernels.spec import Form, form_of
 from optimizer._execution.ranges import Range
 from optimizer._fibres import Array
@@ -93,14 +93,14 @@ class ScratchLayout:
 def call(
     kernel: Kernel, span: Range, capacity: int, outputs: list[int], inputs: list[int], scratch: ScratchLayout | None
 ) -> tuple[int, array]:
-    """Returns the kernel's status and its tally."""
+    """Returns whether the output is full, and the kernel's tally."""
     tally = _BLANK_TALLY[:]
     words = [*span, capacity, tally.buffer_info()[0], *outputs, *inputs]
-    if scratch is None:
-        frame = array("q", words)
-        return kernel.call(frame.buffer_info()[0]), tally
-    arenas = scratch.take()
-    frame = array("q", words + arenas.addresses)
+    arenas = scratch and scratch.take()
+    frame = array("q", words + arenas.addresses if arenas else words)
     status = kernel.call(frame.buffer_info()[0])
-    scratch.idle.append(arenas)
+    if status == HALTED:
+        raise KeyboardInterrupt
+    if scratch and arenas:
+        scratch.idle.append(arenas)
     return status, tally

@@ -16,7 +16,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 
 class Kernel(NamedTuple):
-    call: Callable[[int], int]  # takes the frame's address, and returns 1 if the output ran out of room
+    call: Callable[[int], int]  # takes the frame's address, and returns 0, FULL or HALTED
     lowered: Lowered
     owners: tuple[Any, ...]  # keep the machine code alive
 

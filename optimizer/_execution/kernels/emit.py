@@ -71,7 +71,7 @@ class _Emitter:
         self._serial = 0
 
     def module(self, function: ir.Function, framed: bool) -> str:
-        typed = [("ptr noalias" if isinstance(p, ir.Buffer) else "i64", p.name) for p in function.parameters]
+        typed = [(_parameter_type(parameter), parameter.name) for parameter in function.parameters]
         for parameter in function.parameters:
             if isinstance(parameter, ir.Var):
                 self._assign(parameter, f"%{parameter.name}.in")
@@ -169,7 +169,8 @@ class _Emitter:
                 return self._value(f"load {_llvm(type_)}, ptr %{name}.slot")
             case ir.Load(buffer, _, lanes):
                 kind = _llvm(Type(buffer.dtype, lanes))
-                loaded = self._value(f"load {kind}, ptr {self._pointer(expr)}, align {_alignment(expr)}")
+                load = "load volatile" if buffer.volatile else "load"
+                loaded = self._value(f"{load} {kind}, ptr {self._pointer(expr)}, align {_alignment(expr)}")
                 # Positions and coordinates are never negative.
                 return loaded if buffer.holds_values or kind == "i64" else self._value(f"zext {kind} {loaded} to i64")
             case ir.Binary(op, left, right) if op in _PREDICATES:
@@ -235,6 +236,12 @@ class _Emitter:
         return (
             operand if llvm == "i64" else self._value(f"{'sitofp' if kind == 'f' else 'trunc'} i64 {operand} to {llvm}")
         )
+
+
+def _parameter_type(parameter: ir.Var | ir.Buffer) -> str:
+    if isinstance(parameter, ir.Var):
+        return "i64"
+    return "ptr" if parameter.volatile else "ptr noalias"
 
 
 def _alignment(load: ir.Load) -> int:

@@ -1,6 +1,6 @@
 """A kernel's parameters, in the order in which a launch packs them into one array of words:
 
-`start, stop, capacity, tally`, the output's arrays, the loops' sizes, each factor's arrays, and scratch.
+`start, stop, capacity, tally`, the output's arrays, `halt`, the loops' sizes, each factor's arrays, and scratch.
 """
 
 from typing import Literal, NamedTuple
@@ -11,6 +11,8 @@ from optimizer._execution.kernels.spec import Factor, Spec
 # The words of `tally`. If a kernel runs out of room, they describe the work before coordinate RESUME.
 FLOPS, ITERATIONS, MATCHES, ENTRIES, ROWS, RESUME = range(6)
 TALLY_WORDS = 6
+# What a kernel returns, unless it finishes and returns 0.
+FULL, HALTED = 1, 2
 
 
 class Scratch(NamedTuple):
@@ -46,6 +48,7 @@ class Frame:
         self.dtype = dtype.name
         self.start, self.stop, self.capacity = Var("start"), Var("stop"), Var("capacity")
         self.tally = Buffer("tally", "int64")
+        self.halt = Buffer("halt", "int64", volatile=True)
         self.sizes = [Var(f"size_x{loop}") for loop in range(spec.loops)]
         self.factors = [self._arrays(f"a{number}", factor) for number, factor in enumerate(spec.factors)]
         self.scratch: list[Scratch] = []
@@ -77,6 +80,7 @@ class Frame:
         return [
             *(self.start, self.stop, self.capacity, self.tally),
             *output,
+            self.halt,
             *self.sizes,
             *(parameter for arrays in self.factors for parameter in arrays.parameters()),
             *(scratch.buffer for scratch in self.scratch),

@@ -55,6 +55,7 @@ class Buffer:
     name: str
     dtype: str
     holds_values: bool = False
+    volatile: bool = False  # another thread writes it
 
     def __getitem__(self, at: Operand) -> "Load":
         return Load(self, lift(at))

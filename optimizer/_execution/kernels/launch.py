@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from optimizer._execution.kernels.spec import Spec
 from optimizer._execution.progress import Gauge
 from optimizer._execution.ranges import Range, balanced_ranges, count_parts
 from optimizer._execution.task import Tally
-from optimizer._execution.threads import run_each
+from optimizer._execution.threads import NEVER_HALTS, interruptibly, run_each
 from optimizer._fibres import Tree
 from optimizer._machine import ALLOWANCE, Allowance
 from optimizer._plan.nest import THREAD_SECONDS, useful_threads
@@ -23,6 +24,7 @@ from optimizer._tensors.storage import Storage, filled
 # Slices that add into the same cells each get a copy of the output. Up to this size, copies are free.
 _SMALL_OUTPUT = 1 << 12
 _ROUND_SECONDS = 0.2
+_WORTH_WATCHING = 0.03
 # Up to this size, scratch is sized by the axes alone, and so is laid out once.
 _SMALL_AXIS = 1 << 20
 # Less than a page is not counted, since padding makes up most of it.
@@ -55,13 +57,14 @@ class Launch:
         gauge: Gauge | None = None,
     ) -> tuple[Storage, Tally]:
         """`sizes` are the loops'. `share` is the part of the step that these storages make up."""
-        if not self.kernel.lowered.scratch:
-            return self._run(storages, bindings, sizes, threads, share, gauge, None)
-        scratch = self._scratch_for(storages, sizes)
+        scratch = self._scratch_for(storages, sizes) if self.kernel.lowered.scratch else None
         try:
-            return self._run(storages, bindings, sizes, threads, share, gauge, scratch)
+            if self.estimate.seconds * share < _WORTH_WATCHING:
+                return self._run(storages, bindings, sizes, threads, share, gauge, scratch, NEVER_HALTS)
+            return interruptibly(partial(self._run, storages, bindings, sizes, threads, share, gauge, scratch))
         finally:
-            scratch.release()
+            if scratch is not None:
+                scratch.release()
 
     def _run(
         self,
@@ -72,9 +75,10 @@ class Launch:
         share: float,
         gauge: Gauge | None,
         scratch: ScratchLayout | None,
+        halt: int,
     ) -> tuple[Storage, Tally]:
         spec = self.spec
-        inputs = list(sizes)
+        inputs = [halt, *sizes]
         for source in self.sources:
             inputs += bindings[source].words
         shape = tuple(map(sizes.__getitem__, spec.output))

@@ -24,6 +24,8 @@ def _block(block: ir.Block, indent: str) -> Iterator[str]:
                 note = "  # vectorised" if hint == "vectorise" else ""
                 yield f"{indent}for {variable.name} in range({_expr(start)}, {_expr(stop)}):{note}"
                 yield from _block(body, indent + "    ")
+            case ir.If(ir.Binary(left=ir.Load(ir.Buffer(volatile=True)))):
+                pass
             case ir.While(condition, body) | ir.If(condition, body):
                 yield f"{indent}{type(statement).__name__.lower()} {_expr(condition)}:"
                 yield from _block(body, indent + "    ")

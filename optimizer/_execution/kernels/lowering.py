@@ -71,6 +71,7 @@ class _Lowering:
 
     def run(self) -> Lowered:
         frame, spec, traversal = self.frame, self.spec, self.traversal
+        traversal.poll()
         self._outer_body(-1, _Product())
         for state in traversal.states:
             self.code.emit(Count(frame.iterations, state[STEPS]))

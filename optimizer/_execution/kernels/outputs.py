@@ -74,7 +74,7 @@ class _Growing(Output):
 
     def _stop_if_full(self) -> None:
         with self.code.when(self.frame.capacity <= self.entries):
-            self.code.emit(Return(Const(1)))
+            self.code.emit(Return(Const(words.FULL)))
 
 
 class _Rows(_Growing):

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from optimizer._execution.kernels.frame import Frame
+from optimizer._execution.kernels.frame import HALTED, Frame
 from optimizer._execution.kernels.intersect import STATE_WORDS, intersect, lower_bound, restart
-from optimizer._execution.kernels.ir import Buffer, Call, Const, Count, Expr, Var
+from optimizer._execution.kernels.ir import Buffer, Call, Const, Count, Expr, Return, Var
 from optimizer._execution.kernels.prefetch import prefetch
 
 
@@ -52,8 +52,15 @@ class Traversal:
                         (loop, number, level)
                     )
                     self._awaited[loop] = self._awaited.get(loop, 0) + 1
+        # One iteration of a deep nest's outermost loop can take seconds, so such a nest looks out for an interrupt.
+        loops = frame.spec.loops - (frame.lane is not None)
+        self._polling_depth = min(loops - 3, 2) if loops > 2 else None
         self.sparse_loops = frozenset(self._awaited)
         self._meetings = frame.code.let("meetings", 0) if max(self._awaited.values(), default=0) > 2 else None
+
+    def poll(self) -> None:
+        with self.frame.code.when(self.frame.halt[0].differs(0)):
+            self.frame.code.emit(Return(Const(HALTED)))
 
     def prunes(self, depth: int) -> bool:
         """Whether `advance(depth)` returns a condition."""
@@ -143,6 +150,8 @@ class Traversal:
         frame = self.frame
         frame.coordinates[depth] = coordinate
         frame.code.emit(Count(frame.iterations, Const(1)))
+        if depth == self._polling_depth:
+            self.poll()
         if depth == max(self.sparse_loops, default=None):
             frame.code.emit(Count(frame.matches, Const(1)))
         for number, factor in enumerate(frame.spec.factors):
