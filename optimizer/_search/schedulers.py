@@ -66,7 +66,8 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
         if not number or order.seconds < _ROUGHNESS * best:
             # The runner-up is priced even when it is far behind, so that `explain` has it to show.
             wanted = order.seconds < _ROUGHNESS * best and problem.work < budget(best)
-            plans += realise(chooser, order.steps, width if wanted else 1, 3 * best if number else math.inf)[:1]
+            effort = (chooser, order.steps, width) if wanted else (Chooser(problem, orders=1, beam=1), order.steps, 1)
+            plans += realise(*effort, 3 * best if number else math.inf)[:1]
             plans.sort(key=lambda plan: plan.seconds)
     return plans
 
