@@ -2,15 +2,47 @@
 
 from collections.abc import Sequence
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
+from optimizer._execution.progress import Portion
+from optimizer._execution.sliced import read_whole
 from optimizer._execution.step_runner import Settings, StepRunner, Summing
+from optimizer._execution.steps import Steps
 from optimizer._execution.task import Measured, Recorder, Tally
+from optimizer._tensors.operand import Operand
 from optimizer._tensors.storage import Storage
 
 
-def run_power(
+def run_fused(
+    steps: Steps, numbers: Sequence[int], tensors: dict[int, Operand], settings: Settings, recorder: Recorder | None
+) -> tuple[Operand, Tally] | None:
+    """Takes the steps' inputs out of `tensors`. None, with nothing taken, if the steps have to run apart."""
+    if steps.strict or settings.backend == "reference":
+        return None
+    started = perf_counter()
+    reads = [steps.runners[number].reads for number in numbers[:-1]]
+    inputs: list[list[Any]] = [[read_whole(tensors[tensor], view) for tensor, view in each] for each in reads]
+    if recorder:
+        recorder.phases["conversion"] += perf_counter() - started
+    if any([None in storages for storages in inputs]):
+        return None
+    if settings.gauge is not None:
+        settings = settings._replace(gauge=Portion(settings.gauge, steps.weights[numbers[0]]))
+    first, *others = [tensors[tensor] for tensor, _ in reads[0]]
+    gram = len(others) == 1 and others[0] is first and first.are_transposes(*inputs[0])
+    runners = {number: steps.runners[number] for number in numbers}
+    ran = _run_kernel(runners, inputs, gram, steps.sizes, settings, recorder)
+    if ran is None:
+        return None
+    for each in reads:
+        for tensor, _ in each:
+            del tensors[tensor]
+    return Operand(ran[0]), ran[1]
+
+
+def _run_kernel(
     runners: dict[int, StepRunner],
     inputs: Sequence[Sequence[Storage]],
     gram: bool,

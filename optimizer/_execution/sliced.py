@@ -1,4 +1,4 @@
-"""Running several steps together on one block of a grid at a time, and splitting blocks that turn out too large."""
+"""A grid of blocks: reading the inputs of each, running them side by side, and splitting those that prove too large."""
 
 import itertools
 import threading
@@ -21,6 +21,8 @@ _FAN = 4
 _MOST_SPLITS = 2000
 # A part of more bytes than this is not left waiting for those before it; its thread waits instead.
 _PATIENT_BYTES = 256
+# Under a limit, an input of sliced steps is converted once and for all if that takes at most this share of the room.
+_WHOLE_SHARE = 0.2
 
 
 class Crowded(MemoryLimitError):
@@ -52,6 +54,21 @@ class Source:
                 storage = convert.narrow(storage, *window)
             known[key] = storage if self.view is None else Operand(storage, self.order).read(self.view)
         return known[key]
+
+
+def read_whole(operand: Operand, view: View) -> Storage | None:
+    """The operand as a step reads it, unless converting all of it would take too much of the room."""
+    allowance = ALLOWANCE.get()
+    if allowance is None:
+        return operand.read(view)
+    before = operand.converted_bytes()
+    try:
+        with allowing(Allowance(allowance.room * _WHOLE_SHARE)):
+            return operand.read(view)
+    except MemoryLimitError:
+        return None
+    finally:
+        allowance.held += operand.converted_bytes() - before
 
 
 def grid_of(cuts: Sequence[tuple[int, int]], sizes: Sequence[int], sources: Sequence[Source]) -> list[Box]:
