@@ -156,3 +156,11 @@ def test_a_small_array_that_changes_between_calls_is_read_anew(form):
     indices[-1] = 3
     with pytest.raises(optimizer.EinplanError, match="damaged"):
         optimizer.einsum("ij,jk->ik", matrix, matrix)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("subscripts", ["ij,kj->ik", "ji,jk->ki"])
+def test_a_matrix_times_its_own_transpose(subscripts, threads):
+    matrix = rng.random((401, 300)) + 1j * rng.random((401, 300))
+    expected = np.einsum(subscripts, matrix, matrix, optimize=True)
+    np.testing.assert_allclose(optimizer.einsum(subscripts, matrix, matrix, threads=threads), expected)

@@ -59,6 +59,14 @@ def test_the_norm_of_a_gram_matrix_takes_half_of_its_products(subscripts, dtype)
     assert profile.steps[0].flops < 0.75 * 2 * products
 
 
+def test_a_repeated_power_is_fused_even_if_its_product_has_a_kernel_already():
+    graph = optimizer.Tensor(skewed_graph(3000, 12_000) * 0.5)
+    optimizer.einsum("ij,jk->ik", graph, graph, backend="compiled")
+    for _ in range(2):
+        profile = optimizer.analyze("ij,jk,kl,li->", *[graph] * 4)
+    assert profile.steps[-1].executor == "fused"
+
+
 def test_tblis_is_chosen_to_spare_a_transposed_copy_and_not_otherwise():
     pytest.importorskip("pytblis")
     rng = np.random.default_rng(0)

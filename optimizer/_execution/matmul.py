@@ -1,5 +1,6 @@
 """Dense pairs, as batched matrix products."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -20,6 +21,8 @@ from optimizer._tensors.storage import Storage, filled
 # Below these, one direct call is quicker than the pool, and too small for BLAS to start its threads.
 _SMALL_PRODUCT = 1 << 18
 _SMALL_COPY = 1 << 16
+# With fewer inner terms than this, mirroring a cell costs more than computing it.
+_THICK = 64
 # Starting a thread costs about this many multiply-adds.
 _WORTH_A_THREAD = 1 << 20
 # A slice of more multiply-adds than this would hold an interrupt back.
@@ -137,5 +140,24 @@ def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> 
     with serial_blas():
         if parts > 1 and left.shape[-1] > 4 * parts * out.shape[axis]:
             np.sum(run_each(partial_sum, even_ranges(left.shape[-1], parts), threads), 0, out.dtype, out)
+        elif out.ndim == 2 and left.shape[-1] >= _THICK and _is_transpose(left, right):
+            _multiply_symmetric(left, out, parts, threads)
         else:
             run_each(multiply, even_ranges(out.shape[axis], parts), threads)
+
+
+def _is_transpose(left: Array, right: Array) -> bool:
+    return left.__array_interface__ == right.T.__array_interface__
+
+
+def _multiply_symmetric(rows: Array, out: Array, parts: int, threads: int) -> None:
+    """Computes the tiles on and above the diagonal. For those on it, NumPy calls BLAS's symmetric routine."""
+    spans = [slice(*span) for span in even_ranges(len(rows), math.isqrt(2 * parts - 1) + (parts > 1))]
+
+    def multiply(tile: tuple[slice, slice]) -> None:
+        with np.errstate(all="ignore"):
+            np.matmul(rows[tile[0]], rows[tile[1]].T, out=out[tile])
+        if tile[0] != tile[1]:
+            copy_tiled(out[tile[::-1]], out[tile].T)
+
+    run_each(multiply, [*itertools.combinations(spans, 2), *zip(spans, spans, strict=True)], threads)

@@ -59,7 +59,7 @@ class StepRunner:
             step.inputs[0].order, step.inputs[1].order, step.output, arithmetic.dtype
         )
         self._launches: dict[Hashable, Launch] = {}
-        self._reference_calls = 0.0
+        self._declined = {False: 0.0, True: 0.0}  # the calls that went uncompiled, without and with a summing step
         self._lock = threading.Lock()
 
     def identity(self, storages: Sequence[Storage]) -> Hashable:
@@ -87,10 +87,9 @@ class StepRunner:
             return *run_tblis(step, storages, sizes, settings.threads), "tblis"
         if step.kernel != "loops":
             return *run_matmul(step, storages, sizes, settings.threads), "blas"
-        if settings.backend != "reference" and self._compilable:
-            if (ran := self.run_compiled(storages, sizes, settings, recorder, share)) is not None:
-                return *ran, "compiled"
-            self._reference_calls += share
+        compiling = settings.backend != "reference" and self._compilable
+        if compiling and (ran := self.run_compiled(storages, sizes, settings, recorder, share)):
+            return *ran, "compiled"
         return *run_reference(step, storages, sizes, self.arithmetic, settings.gauge), "reference"
 
     def run_compiled(
@@ -113,6 +112,7 @@ class StepRunner:
         key = tuple(forms), tuple(twins), loop_sizes[-1], summing
         launch = self._launches.get(key) or self._prepare(key, storages, sizes, settings, recorder, summing)
         if launch is None:
+            self._declined[summing is not None] += share
             return None
         return launch.run(storages, bindings, loop_sizes, settings.threads, share, settings.gauge)
 
@@ -136,9 +136,8 @@ class StepRunner:
             kernel = KERNELS.get(spec) if settings.cache else None
             if kernel is None:
                 # A plan made for other statistics may badly underrate these operands.
-                reference = max(estimate.reference_seconds, entries * 1e-8) * (
-                    1 + _REPEAT_WEIGHT * int(self._reference_calls)
-                )
+                repeats = int(self._declined[summing is not None] + 1e-6)
+                reference = max(estimate.reference_seconds, entries * 1e-8) * (1 + _REPEAT_WEIGHT * repeats)
                 if settings.backend == "auto" and reference < estimate.compile_seconds:
                     return None
                 started = perf_counter()

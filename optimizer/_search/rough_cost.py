@@ -42,10 +42,33 @@ def rough_move(problem: Problem, group: tuple[Node, ...]) -> Move:
     else:
         result = Node(candidate.leaves, output, output, "d" * len(output), None, cells[candidate.kept])
     seconds = (seconds + writing) / problem.request.threads + crowding_seconds(problem, size)
+    if _may_be_row_power(candidate):
+        seconds = -group[0].stored * constants.emit / problem.request.threads  # the rows are never listed
     likeness = None
     if problem.shares_operands:
         likeness = f"{seconds:.9g}", tuple(sorted([id(problem.summaries[leaf]) for leaf in members(candidate.leaves)]))
     return Move(constants.step + constants.factor * len(group) + seconds, result, likeness)
+
+
+def _may_be_row_power(candidate: Candidate) -> bool:
+    """Whether it sums a product of intermediates that are made alike, of the same sparse operands."""
+    problem, (first, *others) = candidate.problem, candidate.inputs
+    if not (problem.shares_operands and others and candidate.kept != first.mask and first.mask.bit_count() > 1):
+        return False
+    if any([node.summary is not None or node.mask != first.mask for node in candidate.inputs]):
+        return False
+    recipe = _recipe(problem, first)
+    return any(sparse for _, sparse, _ in recipe) and all(_recipe(problem, node) == recipe for node in others)
+
+
+def _recipe(problem: Problem, node: Node) -> list[tuple[int, bool, list[int]]]:
+    """The operands under an intermediate, with -1 for each index that has been summed."""
+    recipe = []
+    for leaf in members(node.leaves):
+        summary = problem.summaries[leaf]
+        axes = [index if node.mask >> index & 1 else -1 for index in problem.query.inputs[leaf]]
+        recipe.append((id(summary), summary.sparse, sorted(axes) if summary.symmetric else axes))
+    return sorted(recipe)
 
 
 def _outer_tuples(candidate: Candidate) -> float:

@@ -24,6 +24,7 @@ _MOST_WORK = 300_000
 # The rough cost may overrate an order by up to this factor.
 _ROUGHNESS = 1.5
 _MISJUDGED = 4
+_MIRROR = 0.002
 
 
 def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
@@ -53,7 +54,10 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
     def budget(seconds: float) -> float:
         return _budget(problem, min(seconds, expected))
 
-    orders = _by_promise(eliminator.best(8 * greedy.seconds, budget(greedy.seconds) / 2), greedy)
+    # Orders that compute one product and reuse it take a step more to find, and win by far when the result is small.
+    reusing = problem.shares_operands and len(query.output) <= 1
+    ordering = max(budget(greedy.seconds) / 2, _SMALL_QUERY_WORK * reusing)
+    orders = _by_promise(eliminator.best(8 * greedy.seconds, ordering), greedy)
     plans = realise(chooser, orders[0].steps, width)
     rivals = orders[1:]
     if plans[0].seconds > _MISJUDGED * orders[0].seconds:
@@ -63,12 +67,14 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
         best = plans[0].seconds
         if number and problem.work > budget(best):
             break
-        if not number or order.seconds < _ROUGHNESS * best:
+        promising, affordable = order.seconds < _ROUGHNESS * best, problem.work < budget(best)
+        if promising and affordable:
+            plans += realise(chooser, order.steps, width, 3 * best if number else math.inf)[:1]
+        elif not number:
             # The runner-up is priced even when it is far behind, so that `explain` has it to show.
-            wanted = order.seconds < _ROUGHNESS * best and problem.work < budget(best)
-            effort = (chooser, order.steps, width) if wanted else (Chooser(problem, orders=1, beam=1), order.steps, 1)
-            plans += realise(*effort, 3 * best if number else math.inf)[:1]
-            plans.sort(key=lambda plan: plan.seconds)
+            distinct = promising and not math.isclose(order.seconds, orders[0].seconds, rel_tol=_MIRROR)
+            plans += realise(chooser if distinct else Chooser(problem, orders=1, beam=1), order.steps, 1)[:1]
+        plans.sort(key=lambda plan: plan.seconds)
     return plans
 
 
@@ -76,7 +82,7 @@ def _by_promise(orders: list[Order], greedy: Order) -> list[Order]:
     """Mirror images of an order tie with it, and seldom do better, so they wait until the others have had a turn."""
     unique = {frozenset(order.steps): order for order in (*orders, greedy)}
     ranked = sorted(unique.values(), key=lambda order: float(f"{order.seconds:.6g}"))
-    mirrors = {n for n in range(1, len(ranked)) if ranked[n].seconds <= ranked[n - 1].seconds * (1 + 1e-6)}
+    mirrors = {n for n in range(1, len(ranked)) if ranked[n].seconds <= ranked[n - 1].seconds * (1 + _MIRROR)}
     return [
         order for _, order in sorted(enumerate(ranked), key=lambda pair: pair[1].seconds * (1 + (pair[0] in mirrors)))
     ]
