@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from optimizer._api.call import Call, Trace
+from optimizer._api.call import Call
 from optimizer._api.options import Options
 from optimizer._api.tensor import Tensor, as_operands
+from optimizer._api.trace import Trace
 from optimizer._execution.executable import Executable
 from optimizer._plan.schedule import Schedule
 from optimizer._query.query import build_query

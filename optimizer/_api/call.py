@@ -3,12 +3,14 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from optimizer._api.domains import exposed_operands, refuse_negatives
 from optimizer._api.limits import (
     COMPILER_BYTES,
     LEAST_BESIDE_COMPILER,
@@ -18,14 +20,15 @@ from optimizer._api.limits import (
     refusal,
 )
 from optimizer._api.planning import decide, decide_within, described, without_limit
+from optimizer._api.replanning import is_surprising, remainder, surprise_note
+from optimizer._api.result import Computed, ResultForm
 from optimizer._api.tensor import looks_at_zeros
-from optimizer._errors import MemoryLimitError, OperandError
+from optimizer._api.trace import Trace
+from optimizer._errors import MemoryLimitError
 from optimizer._execution.executable import Executable, Paused
 from optimizer._execution.progress import Meter, Portion
 from optimizer._execution.ranges import Box
 from optimizer._execution.step_runner import Settings
-from optimizer._execution.task import Measured, Recorder
-from optimizer._fibres import Level
 from optimizer._machine import (
     SLIGHT_BYTES,
     UNCHECKED_BYTES,
@@ -33,7 +36,6 @@ from optimizer._machine import (
     allowing,
     forget,
     format_bytes,
-    require_bytes,
     resident_bytes,
     spare_bytes,
 )
@@ -43,40 +45,11 @@ from optimizer._query.query import Query
 from optimizer._search.fitting import fit
 from optimizer._search.footprint import Holding
 from optimizer._search.problem import Request
-from optimizer._tensors import convert
-from optimizer._tensors.export import export_dense, export_sparse
 from optimizer._tensors.operand import Operand, converted_bytes, pieces_of
-from optimizer._tensors.storage import Storage
 
-# The rest of a query is planned again when an intermediate is this far from its estimate, and not tiny.
-_SURPRISE = 8
-_WORTH_REPLANNING = 20_000
 # Under a limit of more than this many bytes, freed memory may stay resident up to this share of it.
 _WORTH_TIDYING = 1e6
 _UNTIDY_SHARE = 0.25
-
-
-@dataclass(slots=True)
-class Trace(Recorder):
-    """What ran: each plan that was started, with the measurements of the steps that it got through."""
-
-    stages: list[tuple[Schedule, dict[int, Measured]]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    def absorb_blocks(self, schedule: Schedule, blocks: Sequence["Trace"], elapsed: float) -> None:
-        """Show the runs of a plan on its blocks as one run."""
-        for block in blocks:
-            block.steps = {n: measured for n, measured in block.stages[-1][1].items() if n < len(schedule.steps)}
-        self.absorb(list(blocks), elapsed)
-        self.stages.append((schedule, self.steps))
-        self.steps = {}
-
-
-class Computed(NamedTuple):
-    storage: Storage
-    placement: tuple[int, ...]  # the level that holds each axis of the result
-    padded: bool  # it may store zeros that are no entries
-    borrowed: bool  # its tree may be an operand's
 
 
 class Call:
@@ -92,10 +65,11 @@ class Call:
         self.given = given
         last = schedule.steps[-1]
         self.sparse_result = has_sparse_result(query, [operand.sparse for operand in schedule.operands], request.output)
+        self._result = ResultForm(query, request, self.sparse_result)
         self._placement = tuple(map(last.output.index, query.output))
         self._padded = any(step.padded for step in schedule.steps)
         self._borrowed = last.assembly == "pattern"
-        self._exposed = _exposed_operands(schedule) if request.dtype.kind in "fc" and not request.strict else ()
+        self._exposed = exposed_operands(schedule) if request.dtype.kind in "fc" and not request.strict else ()
         adaptive = (
             not given and request.groups is None and request.scheduler != "default" and request.dtype != np.float16
         )
@@ -104,7 +78,7 @@ class Call:
         )
         self._fitted: tuple[tuple[float, bool], Call, float] | None = None
         self._planning_bytes = 0  # the layouts that statistics made for the run to come
-        self._pause = self._is_surprising if adaptive and len(schedule.steps) > 1 else None
+        self._pause = partial(is_surprising, schedule) if adaptive and len(schedule.steps) > 1 else None
         self.shown: Schedule | None = None  # the plan as a profile presents it
 
     @classmethod
@@ -139,7 +113,7 @@ class Call:
 
     def run(self, operands: Sequence[Operand], trace: Trace | None = None) -> Any:
         if self.request.semiring.domain == "nonnegative":
-            _refuse_negatives(operands, self.request)
+            refuse_negatives(operands, self.request)
         if self._plain:
             return self._run_freely(operands, trace)
         if self.settings.progress is None:
@@ -154,7 +128,7 @@ class Call:
     def _run_freely(self, operands: Sequence[Operand], trace: Trace | None) -> Any:
         """Only large allocations are checked, against the machine. If one is refused, the run starts again, sliced."""
         try:
-            return self._export(self._compute(operands, trace), operands, trace)
+            return self._result.export(self._compute(operands, trace), operands, trace)
         except MemoryLimitError as error:
             forget(error)
         if trace:
@@ -193,14 +167,15 @@ class Call:
             with allowing(allowance):
                 storage = call.executable.run_within(allowance, operands, call.settings, trace)
                 allowance.held = storage.nbytes - SLIGHT_BYTES
-                result = call._export(Computed(storage, call._placement, call._padded, call._borrowed), operands, trace)
+                result = call._result.export(
+                    Computed(storage, call._placement, call._padded, call._borrowed), operands, trace
+                )
         except MemoryLimitError as error:
             cause = str(error)
             forget(error)
         else:
             if trace:
-                trace.stages.append((call.shown or schedule, trace.steps))
-                trace.steps = {}
+                trace.end_stage(call.shown or schedule)
             return result
         storage = None  # type: ignore[assignment]  # the traceback would keep it alive
         raise refusal(schedule, limit, holdings, cause)
@@ -237,43 +212,13 @@ class Call:
             call.shown = described(self.query, summaries, request, decision, True)
         return call
 
-    def _export(self, computed: Computed, operands: Sequence[Operand], trace: Trace | None) -> Any:
-        storage, placement, padded, borrowed = computed
-        started = perf_counter() if trace else 0.0
-        zero = self.request.semiring.zero
-        if self.sparse_result:
-            if borrowed:
-                require_bytes(storage.nbytes - storage.values.nbytes, "the result's coordinates")
-                tree = tuple(
-                    [level and Level(level.size, level.pos.copy(), level.crd.copy()) for level in storage.tree]
-                )
-                storage = Storage(storage.shape, tree, storage.values, storage.ordered)
-            if not storage.tree and placement != tuple(sorted(placement)):
-                storage = Storage(self.query.shape(self.query.output), (), storage.values.transpose(placement))
-                placement = tuple(sorted(placement))
-            if padded or len(storage.tree) < len(placement):
-                storage = convert.sparsify(storage, zero if padded or not storage.tree else None)
-            result = export_sparse(storage, placement, zero, any([operand.pydata for operand in operands]))
-        else:
-            result = export_dense(storage, placement, zero)
-            if result.dtype != self.request.dtype:
-                require_bytes(result.size * self.request.dtype.itemsize, "the result")
-                with np.errstate(over="ignore"):
-                    result = result.astype(self.request.dtype)
-            if not placement:
-                result = result[()]
-        if trace:
-            trace.phases["conversion"] += perf_counter() - started
-        return result
-
     def _compute(self, operands: Sequence[Operand], trace: Trace | None) -> Computed:
         for number in self._exposed:
             if not operands[number].is_finite():
                 return self._strictly(operands, trace, self.settings)._compute(operands, trace)
         outcome = self.executable.run(operands, self.settings, trace, self._pause)
         if trace:
-            trace.stages.append((self.shown or self.executable.schedule, trace.steps))
-            trace.steps = {}
+            trace.end_stage(self.shown or self.executable.schedule)
         if isinstance(outcome, Paused):
             return self._finish_anew(outcome, trace)
         return Computed(outcome, self._placement, self._padded, self._borrowed)
@@ -284,31 +229,11 @@ class Call:
         groups = tuple(self.executable.schedule.groups) if self.given else self.request.groups
         return Call.prepare(self.query, operands, self.request._replace(strict=True, groups=groups), settings, trace)
 
-    def _is_surprising(self, number: int, storage: Storage) -> bool:
-        schedule = self.executable.schedule
-        low, high = sorted((schedule.steps[number].estimate.stored, storage.values.size))
-        unfinished = any(s.steps[0] < number < s.steps[-1] for s in schedule.slicings)
-        return high > _WORTH_REPLANNING and high > _SURPRISE * low and not unfinished
-
     def _finish_anew(self, paused: Paused, trace: Trace | None) -> Computed:
-        schedule, query = self.executable.schedule, self.query
-        axes = [*query.inputs, *(step.output for step in schedule.steps)]
-        old = list(dict.fromkeys(index for tensor in paused.tensors for index in axes[tensor]))
-        rest = Query(
-            tuple(tuple(map(old.index, axes[tensor])) for tensor in paused.tensors),
-            tuple(map(old.index, query.output)),
-            query.shape(old),
-            tuple(query.labels[index] for index in old),
-        )
-        operands = list(paused.tensors.values())
+        schedule = self.executable.schedule
         if trace:
-            trace.notes.append(
-                f"step {paused.step} stored {operands[-1].storage.values.size:,} values where "
-                f"{round(schedule.steps[paused.step].estimate.stored):,} were expected, so the rest was planned again"
-            )
-        # Statistics search the fibres, and a workspace leaves them unsorted.
-        sorted_operands = {o: o if o.storage.ordered else Operand(convert.sort_fibres(o.storage)) for o in operands}
-        operands = [sorted_operands[operand] for operand in operands]
+            trace.notes.append(surprise_note(schedule, paused))
+        rest, operands = remainder(self.query, schedule, paused)
         request = self.request._replace(output="sparse" if self.sparse_result else "dense")
         left = sum(step.estimate.seconds for step in schedule.steps[paused.step + 1 :]) / (schedule.seconds or 1)
         settings = self.settings._replace(gauge=self.settings.gauge and Portion(self.settings.gauge, left))
@@ -318,25 +243,3 @@ class Call:
 
 def _has_loops(schedule: Schedule) -> bool:
     return any(step.kernel == "loops" for step in schedule.steps)
-
-
-def _exposed_operands(schedule: Schedule) -> tuple[int, ...]:
-    """The operands that get multiplied by zeros which stand for missing entries, or that lose such a product."""
-    everything = frozenset(range(len(schedule.operands)))
-    sources = [frozenset([number]) for number in everything]
-    exposed: frozenset[int] = frozenset()
-    for step in schedule.steps:
-        sources.append(frozenset().union(*(sources[access.tensor] for access in step.inputs)))
-        if step.padded:
-            exposed |= everything - sources[-1]
-        if any(access.conversion == "nonzeros" for access in step.inputs):
-            exposed = everything
-    return tuple(sorted(exposed))
-
-
-def _refuse_negatives(operands: Sequence[Operand], request: Request) -> None:
-    for number, operand in enumerate(operands):
-        if any((chunk < 0).any() for chunk in operand.chunks()):
-            raise OperandError(
-                f"operand {number} has negative values, which the {request.semiring.name} semiring cannot take"
-            )

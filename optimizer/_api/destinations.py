@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from optimizer._api.call import Call, Trace
+from optimizer._api.call import Call
 from optimizer._api.distributing import ClusterCall
 from optimizer._api.options import Options
+from optimizer._api.trace import Trace
 from optimizer._api.writing import checked_path, write_result
 from optimizer._cluster.workers import is_client
 from optimizer._errors import OptionError

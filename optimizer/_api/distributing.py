@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._api.call import Call, Computed, Trace
+from optimizer._api.call import Call
 from optimizer._api.limits import ADVICE
+from optimizer._api.result import Computed
 from optimizer._api.tensor import Tensor, tensor_of
+from optimizer._api.trace import Trace
 from optimizer._cluster import tiles
 from optimizer._cluster.cutting import Cargo, Cutter, Machines
 from optimizer._cluster.graph import Graph, Reading, Recipe, slabs, window_of
@@ -126,7 +128,7 @@ class ClusterCall(Call):
                 joiner.add(box, part.storage)
             with allowing(allowance):
                 whole = Computed(joiner.result(1), tuple(range(len(shape))), False, False)
-                return self._export(whole, operands, trace)
+                return self._result.export(whole, operands, trace)
         except MemoryLimitError as error:
             if ADVICE in str(error):  # a worker's refusal, which is complete
                 raise

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._api.call import Call, Trace
+from optimizer._api.call import Call
 from optimizer._api.destinations import checked_out, placed, run_into
 from optimizer._api.options import Options, choice, parse_options
 from optimizer._api.profile import Profile, profile_of
 from optimizer._api.tensor import Tensor, as_operands, looks_at_zeros
+from optimizer._api.trace import Trace
 from optimizer._cache import Cache
 from optimizer._cluster.remote import client_of
 from optimizer._errors import ShapeError

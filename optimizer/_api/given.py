@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._api.call import Call, Trace
+from optimizer._api.call import Call
 from optimizer._api.destinations import checked_out, placed, run_into
 from optimizer._api.options import Options
 from optimizer._api.tensor import as_operands
+from optimizer._api.trace import Trace
 from optimizer._cluster.remote import client_of
 from optimizer._errors import ShapeError
 from optimizer._execution.executable import Executable

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer._api.call import Trace
 from optimizer._api.given import GivenPlan
 from optimizer._api.options import Options, parse_options
 from optimizer._api.planning import decide, described
 from optimizer._api.profile import Profile, profile_of
 from optimizer._api.tensor import summaries_of
+from optimizer._api.trace import Trace
 from optimizer._errors import PlanError, SubscriptError
 from optimizer._execution.executable import Executable
 from optimizer._execution.loops import loops_of

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from optimizer._api.call import Trace
+from optimizer._api.trace import Trace
 from optimizer._execution.task import Measured
 from optimizer._plan.explain import explain, format_count, format_seconds, formula
 

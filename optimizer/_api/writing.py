@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._api.call import Call, Trace
+from optimizer._api.call import Call
 from optimizer._api.limits import COMPILER_BYTES, compiler_is_loaded, holdings_of
+from optimizer._api.trace import Trace
 from optimizer._errors import DTypeError, MemoryLimitError
 from optimizer._execution.progress import Meter, Portion
 from optimizer._execution.ranges import Box, even_ranges

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._api.call import Call, Trace
+from optimizer._api.call import Call
 from optimizer._api.destinations import placed
 from optimizer._api.options import Options
+from optimizer._api.trace import Trace
 from optimizer._cluster.remote import RemoteOperand, client_of
 from optimizer._execution.executable import Executable
 from optimizer._plan.schedule import Schedule

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from optimizer._api.call import Trace
 from optimizer._api.options import Options
+from optimizer._api.trace import Trace
 from optimizer._errors import MemoryLimitError
 from optimizer._execution.progress import Meter, Portion
 from optimizer._machine import format_bytes, require_bytes
