@@ -12,22 +12,8 @@ from optimizer._api.tensor import Tensor, stats
 from optimizer._errors import EinplanError
 from optimizer._files import load, save
 from optimizer._programs.entry import analyze, compare, compute, einsum, load_operands, plan
-from optimizer._programs.lazy import (
-    abs,
-    any,
-    exp,
-    lazy,
-    log,
-    matmul,
-    max,
-    maximum,
-    min,
-    minimum,
-    permute_dims,
-    sqrt,
-    sum,
-    tensordot,
-)
+from optimizer._programs.functions import abs, any, exp, log, max, maximum, min, minimum, sqrt, sum, tensordot
+from optimizer._programs.lazy import lazy, matmul, permute_dims
 from optimizer._statistics.tensor_stats import TensorStats
 
 if _typing.TYPE_CHECKING:

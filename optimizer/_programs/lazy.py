@@ -1,6 +1,5 @@
-"""Lazy arrays, spelled as in the Python array API."""
+"""The lazy array, and the operations that its methods and operators stand for."""
 
-import builtins
 import math
 import operator
 import sys
@@ -30,11 +29,11 @@ _LOGICAL = {"and": "multiply", "or": "add", "xor": "not_equal"}
 
 
 def _forward(name: str) -> Callable[..., Any]:
-    return lambda *operands: _call(name, operands)
+    return lambda *operands: apply_ufunc(name, operands)
 
 
 def _backward(name: str) -> Callable[..., Any]:
-    return lambda self, other: _call(name, (other, self))
+    return lambda self, other: apply_ufunc(name, (other, self))
 
 
 def _refused(what: str) -> Callable[..., NoReturn]:
@@ -76,16 +75,16 @@ class Lazy:
         return permute_dims(self, (*range(self.ndim - 2), -1, -2))
 
     def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> "Lazy":
-        return sum(self, axis, dtype=dtype, keepdims=keepdims)
+        return fold("sum", self, axis, keepdims, dtype)
 
     def max(self, axis: Any = None, *, keepdims: bool = False) -> "Lazy":
-        return max(self, axis, keepdims=keepdims)
+        return fold("max", self, axis, keepdims)
 
     def min(self, axis: Any = None, *, keepdims: bool = False) -> "Lazy":
-        return min(self, axis, keepdims=keepdims)
+        return fold("min", self, axis, keepdims)
 
     def any(self, axis: Any = None, *, keepdims: bool = False) -> "Lazy":
-        return any(self, axis, keepdims=keepdims)
+        return fold("any", self, axis, keepdims)
 
     def astype(self, dtype: Any) -> "Lazy":
         return Lazy(nodes.cast(self._use, numeric_dtype(dtype, "dtype")), self.ndim)
@@ -129,7 +128,7 @@ class Lazy:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> "Lazy":
         if method != "__call__" or options:
             _refused(f"numpy.{ufunc.__name__} with {', '.join(options) or method}")()
-        return _call(ufunc.__name__, operands)
+        return apply_ufunc(ufunc.__name__, operands)
 
     def __array_function__(self, function: Any, _: Any, args: Any, options: dict[str, Any]) -> Any:
         name = {"transpose": "permute_dims", "amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
@@ -188,8 +187,7 @@ def _squeezed(use: Use, labels: Sequence[Any]) -> Use:
     return nodes.folded("sum", use, labels, use.node.dtype) if labels else use
 
 
-def _call(name: str, operands: Sequence[Any]) -> Lazy:
-    """The ufunc of this name."""
+def apply_ufunc(name: str, operands: Sequence[Any]) -> Lazy:
     if name == "matmul":
         return matmul(*operands)
     if name in ("power", "square", "positive"):
@@ -199,23 +197,17 @@ def _call(name: str, operands: Sequence[Any]) -> Lazy:
     family, _, connective = name.partition("_")
     if name in ("invert", "logical_not") or (family in ("logical", "bitwise") and connective in _LOGICAL):
         truths = [lazy(operand) for operand in operands]
-        if family != "logical" and builtins.any(truth.dtype != bool for truth in truths):
+        if family != "logical" and any(truth.dtype != bool for truth in truths):
             raise DTypeError("&, |, ^ and ~ take only lazy arrays of bools")
         truths = [truth.astype(bool) for truth in truths]
-        return _call(_LOGICAL[connective], truths) if len(truths) == 2 else _call("equal", [*truths, False])
+        return apply_ufunc(_LOGICAL[connective], truths) if len(truths) == 2 else apply_ufunc("equal", [*truths, False])
     if name not in nodes.FUNCTIONS:
         _refused(f"numpy.{name}")()
     if all([type(operand) in _NUMBERS for operand in operands]):
         operands = [np.asarray(operands[0]), *operands[1:]]
     items: list[Any] = [operand if type(operand) in _NUMBERS else lazy(operand) for operand in operands]
-    shapes = [item.shape for item in items if isinstance(item, Lazy)]
-    ndim = builtins.max(map(len, shapes))
-    sizes = [1] * ndim
-    for shape in shapes:
-        for axis, size in enumerate(shape, ndim - len(shape)):
-            if size != 1 and sizes[axis] not in (1, size):
-                raise ShapeError(f"the shapes {shapes[0]} and {shapes[1]} cannot be broadcast together")
-            sizes[axis] = sizes[axis] if size == 1 else size
+    sizes = _broadcast([item.shape for item in items if isinstance(item, Lazy)])
+    ndim = len(sizes)
     for number, item in enumerate(items):
         if isinstance(item, Lazy):
             use = item._use.renamed(range(ndim - item.ndim, ndim))
@@ -223,7 +215,18 @@ def _call(name: str, operands: Sequence[Any]) -> Lazy:
     return Lazy(nodes.pointwise(name, items), ndim)
 
 
-def _axes(axes: Any, ndim: int) -> list[int]:
+def _broadcast(shapes: Sequence[tuple[int, ...]]) -> list[int]:
+    ndim = max(map(len, shapes))
+    sizes = [1] * ndim
+    for shape in shapes:
+        for axis, size in enumerate(shape, ndim - len(shape)):
+            if size != 1 and sizes[axis] not in (1, size):
+                raise ShapeError(f"the shapes {shapes[0]} and {shapes[1]} cannot be broadcast together")
+            sizes[axis] = sizes[axis] if size == 1 else size
+    return sizes
+
+
+def checked_axes(axes: Any, ndim: int) -> list[int]:
     try:
         listed = [operator.index(axis) for axis in (axes if np.iterable(axes) else [axes])]
     except TypeError:
@@ -233,68 +236,20 @@ def _axes(axes: Any, ndim: int) -> list[int]:
     return [axis % ndim for axis in listed]
 
 
-def _fold(name: str, x: Any, axis: Any, keepdims: bool, dtype: np.dtype | None = None) -> Lazy:
+def fold(name: str, x: Any, axis: Any, keepdims: bool, dtype: Any = None) -> Lazy:
+    """The reduction of this name."""
+    dtype = None if dtype is None else numeric_dtype(dtype, "dtype")
     x = lazy(x)
-    over = range(x.ndim) if axis is None else _axes(axis, x.ndim)
+    over = range(x.ndim) if axis is None else checked_axes(axis, x.ndim)
     use = nodes.folded(name, x._use, [label for label in over if label in x._use.axes], dtype)
     kept = [label for label in range(x.ndim) if keepdims or label not in over]
     return Lazy(use.renamed({label: position for position, label in enumerate(kept)}), len(kept))
 
 
-def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Lazy:
-    """The lazy sum over these axes, or over all."""
-    return _fold("sum", x, axis, keepdims, None if dtype is None else numeric_dtype(dtype, "dtype"))
-
-
-def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
-    """The lazy maximum over these axes, unstored zeros included."""
-    return _fold("max", x, axis, keepdims)
-
-
-def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
-    """The lazy minimum over these axes, unstored zeros included."""
-    return _fold("min", x, axis, keepdims)
-
-
-def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
-    """Lazily, whether any value along these axes is nonzero."""
-    return _fold("any", x, axis, keepdims)
-
-
-def abs(x: Any, /) -> Lazy:
-    """The lazy absolute value."""
-    return _call("absolute", [x])
-
-
-def exp(x: Any, /) -> Lazy:
-    """The lazy exponential, which is 1 where `x` stores nothing."""
-    return _call("exp", [x])
-
-
-def log(x: Any, /) -> Lazy:
-    """The lazy natural logarithm, which is -inf where `x` stores nothing."""
-    return _call("log", [x])
-
-
-def sqrt(x: Any, /) -> Lazy:
-    """The lazy square root."""
-    return _call("sqrt", [x])
-
-
-def maximum(x1: Any, x2: Any, /) -> Lazy:
-    """The lazy larger of each pair of values."""
-    return _call("maximum", [x1, x2])
-
-
-def minimum(x1: Any, x2: Any, /) -> Lazy:
-    """The lazy smaller of each pair of values."""
-    return _call("minimum", [x1, x2])
-
-
 def permute_dims(x: Any, /, axes: Any = None) -> Lazy:
     """The lazy array whose axis `n` is axis `axes[n]` of `x`."""
     x = lazy(x)
-    order = _axes(range(x.ndim)[::-1] if axes is None else axes, x.ndim)
+    order = checked_axes(range(x.ndim)[::-1] if axes is None else axes, x.ndim)
     if len(order) != x.ndim:
         raise ShapeError(f"{axes!r} must name each of the array's {x.ndim} axes")
     return Lazy(x._use.renamed({axis: position for position, axis in enumerate(order)}), x.ndim)
@@ -311,28 +266,13 @@ def matmul(x1: Any, x2: Any, /) -> Lazy:
     )
 
 
-def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Lazy:
-    """The lazy sum of products over the last `axes` axes of `x1` and the first of `x2`, or over two lists of axes."""
-    left, right = lazy(x1), lazy(x2)
-    pair = list(axes) if np.iterable(axes) else [range(-axes, 0), range(axes)]
-    if len(pair) != 2 or (not np.iterable(axes) and axes < 0):
-        raise ShapeError(f"axes must be a count or a pair of lists of axes, not {axes!r}")
-    mine, theirs = _axes(pair[0], left.ndim), _axes(pair[1], right.ndim)
-    if [left.shape[axis] for axis in mine] != [right.shape[axis] for axis in theirs]:
-        raise ShapeError(f"axes {mine} of the shape {left.shape} do not match axes {theirs} of {right.shape}")
-    first = tuple(f"a{axis}" for axis in range(left.ndim))
-    second = tuple(first[mine[theirs.index(axis)]] if axis in theirs else f"b{axis}" for axis in range(right.ndim))
-    output = tuple(label for label in first + second if (label in first) != (label in second))
-    return contract(Subscripts((first, second), output), [left, right], {})
-
-
 def contract(subscripts: Subscripts, operands: Sequence[Any], given: dict[str, Any]) -> Lazy:
     """`einsum`, lazily."""
     arrays = [lazy(operand) for operand in operands]
     query = build_query(subscripts, [array.shape for array in arrays])
     request = _request(arrays, given)
     factors = [array._use.renamed(axes) for array, axes in zip(arrays, query.inputs, strict=True)]
-    positions = {index: n for n, index in enumerate(query.output) if builtins.any(index in f.axes for f in factors)}
+    positions = {index: n for n, index in enumerate(query.output) if any(index in f.axes for f in factors)}
     result = nodes.contracted(factors, tuple(positions), request.dtype, request.semiring.name)
     return Lazy(result.renamed(positions), len(query.output))
 
@@ -350,7 +290,7 @@ def substitute(text: str, operands: Sequence[Any], given: dict[str, Any]) -> Laz
 
 def _request(arrays: Sequence[Lazy], given: dict[str, Any]) -> Request:
     if others := given.keys() - EXPRESSION_OPTIONS:
-        raise OptionError(f"an einsum of lazy arrays runs later, so give {builtins.min(others)} to optimizer.compute")
+        raise OptionError(f"an einsum of lazy arrays runs later, so give {min(others)} to optimizer.compute")
     request = Options(**given).request([array.dtype for array in arrays])
     if request.groups is not None:
         raise OptionError("an einsum of lazy arrays is planned with the rest of its program, so it takes no path")
