@@ -45,7 +45,8 @@ from optimizer._query.query import Query
 from optimizer._search.fitting import fit
 from optimizer._search.footprint import Holding
 from optimizer._search.problem import Request
-from optimizer._tensors.operand import Operand, converted_bytes, pieces_of
+from optimizer._tensors.operand import Operand, converted_bytes
+from optimizer._tensors.pieces import pieces_of
 
 # Under a limit of more than this many bytes, freed memory may stay resident up to this share of it.
 _WORTH_TIDYING = 1e6

@@ -36,7 +36,8 @@ from optimizer._search.problem import Request
 from optimizer._statistics.summary import Summary
 from optimizer._statistics.tensor_stats import TensorStats
 from optimizer._tensors.export import export_dense, export_sparse
-from optimizer._tensors.operand import Operand, pieces_of
+from optimizer._tensors.operand import Operand
+from optimizer._tensors.pieces import pieces_of
 
 # Shares of the memory that a worker has for each thread. Dask starts to spill at 0.6.
 _RUNNING_SHARE = 0.4

@@ -18,7 +18,8 @@ from optimizer._cluster.workers import Workers
 from optimizer._errors import ClusterError
 from optimizer._execution.ranges import Box, Range, balanced_ranges
 from optimizer._query.query import Query
-from optimizer._tensors.operand import Operand, pieces_of
+from optimizer._tensors.operand import Operand
+from optimizer._tensors.pieces import pieces_of
 
 _FAN_IN = 4
 _ATTEMPTS = 6

@@ -16,7 +16,8 @@ from optimizer._execution.ranges import Box, Range, balanced_ranges, even_ranges
 from optimizer._query.semirings import numeric_dtype
 from optimizer._statistics.summary import Summary
 from optimizer._statistics.tensor_stats import TensorStats, detach, summary_of
-from optimizer._tensors.operand import Operand, pieces_of
+from optimizer._tensors.operand import Operand
+from optimizer._tensors.pieces import pieces_of
 
 Place = tuple[int, ...]  # of a tile in its grid
 _TILE_BYTES = 128e6

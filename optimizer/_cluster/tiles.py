@@ -14,8 +14,9 @@ from optimizer._fibres import Level
 from optimizer._query.semirings import PLUS_TIMES, SEMIRINGS
 from optimizer._tensors import convert
 from optimizer._tensors.ingest import ingest
-from optimizer._tensors.operand import Operand, pieces_of, with_ones_noted
-from optimizer._tensors.storage import Storage, from_coordinates
+from optimizer._tensors.operand import Operand
+from optimizer._tensors.pieces import pieces_of
+from optimizer._tensors.storage import Storage, from_coordinates, with_ones_noted
 
 
 class Part:

@@ -14,8 +14,8 @@ from optimizer._machine import require_bytes
 from optimizer._query.semirings import numeric_dtype
 from optimizer._statistics.summary import SKEWLESS_ENTRIES
 from optimizer._tensors.mapping import read_only_mapping
-from optimizer._tensors.operand import Operand, with_ones_noted
-from optimizer._tensors.storage import Storage, filled, from_coordinates
+from optimizer._tensors.operand import Operand
+from optimizer._tensors.storage import Storage, filled, from_coordinates, with_ones_noted
 
 _UNSIGNED = {np.dtype(np.int32): np.uint32, np.dtype(np.int64): np.uint64}
 # Checking and sorting a small array takes longer than its einsum, so that is remembered by the bytes of its indices.

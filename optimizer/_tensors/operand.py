@@ -11,7 +11,7 @@ from optimizer._query.semirings import working_dtype
 from optimizer._statistics.summary import SKEWLESS_ENTRIES, Summary
 from optimizer._tensors import convert
 from optimizer._tensors.mapping import release_pages
-from optimizer._tensors.storage import Storage
+from optimizer._tensors.storage import Storage, with_ones_noted
 
 _CHUNK = 1 << 18
 
@@ -133,14 +133,13 @@ class Operand:
         """The memory that its other layouts and types hold."""
         own = self.storage
         made = {id(s): s for s in (*self._layouts.values(), *self.views.values()) if s is not own}.values()
-        return sum(
-            [
-                s.nbytes
-                if s.tree and s.tree is not own.tree
-                else s.values.nbytes * (not np.may_share_memory(s.values, own.values))
-                for s in made
-            ]
-        )
+        total = 0
+        for storage in made:
+            if storage.tree and storage.tree is not own.tree:
+                total += storage.nbytes
+            elif not np.may_share_memory(storage.values, own.values):
+                total += storage.values.nbytes
+        return total
 
     def is_finite(self) -> bool:
         if self._finite is None:
@@ -208,29 +207,6 @@ def converted_bytes(operands: Sequence[Operand]) -> int:
     return sum([operand.converted_bytes() for operand in set(operands)])
 
 
-def pieces_of(operands: Sequence[Operand], windows: Sequence[dict[int, tuple[int, int]]]) -> list[Operand]:
-    """Equal pieces of one operand share their storage, so that equal steps on them are still recognised."""
-    made: dict[Hashable, Operand] = {}
-    pieces = []
-    for operand, own in zip(operands, windows, strict=True):
-        if not own:
-            if operand not in made:
-                made[operand] = Operand(operand.storage, operand.order) if operand.pydata else operand
-            pieces.append(made[operand])
-            continue
-        order = operand.cutting_order(own)
-        cuts = tuple([(level, *own[axis]) for level, axis in enumerate(order) if axis in own])
-        if (operand, cuts) not in made:
-            storage = operand.storage
-            for cut in cuts:
-                storage = convert.narrow(storage, *cut)
-            made[operand, cuts] = Operand(storage)
-        if (operand, cuts, order) not in made:
-            made[operand, cuts, order] = Operand(made[operand, cuts].storage, order)
-        pieces.append(made[operand, cuts] if order == tuple(sorted(order)) else made[operand, cuts, order])
-    return pieces
-
-
 class _Pattern:
     """What an operand's statistics may scan. It shares the layouts but not the operand, to avoid a cycle."""
 
@@ -254,9 +230,3 @@ class _Pattern:
 
     def is_symmetric(self) -> bool:
         return self._arranged((0, 1)) is self._arranged((1, 0))
-
-
-def with_ones_noted(storage: Storage) -> Storage:
-    values = storage.values
-    storage.ones = bool(len(values) and values[0] == 1 and values[-1] == 1 and (values == 1).all())
-    return storage

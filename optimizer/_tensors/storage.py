@@ -126,3 +126,9 @@ def empty(shape: tuple[int, ...], depth: int, dtype: np.dtype, zero: float) -> S
     if not depth:
         return Storage(shape, (), filled(shape, dtype, zero))
     return from_coordinates(shape, [np.zeros(0, np.int64)] * depth, np.zeros((0, *shape[depth:]), dtype))
+
+
+def with_ones_noted(storage: Storage) -> Storage:
+    values = storage.values
+    storage.ones = bool(len(values) and values[0] == 1 and values[-1] == 1 and (values == 1).all())
+    return storage
