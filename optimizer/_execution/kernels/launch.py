@@ -15,7 +15,7 @@ from optimizer._execution.progress import Gauge
 from optimizer._execution.ranges import Range, balanced_ranges, count_parts
 from optimizer._execution.task import Tally
 from optimizer._execution.threads import NEVER_HALTS, interruptibly, run_each
-from optimizer._fibres import Tree
+from optimizer._fibres import Array, Tree
 from optimizer._machine import ALLOWANCE, Allowance
 from optimizer._plan.nest import THREAD_SECONDS, useful_threads
 from optimizer._plan.schedule import Estimate
@@ -83,16 +83,11 @@ class Launch:
             inputs += bindings[source].words
         shape = tuple(map(sizes.__getitem__, spec.output))
         seconds = self.estimate.seconds * share
+        allowance = ALLOWANCE.get()
         threads = 1 if seconds < THREAD_SECONDS else useful_threads(seconds, self._copy_bytes(storages, shape), threads)
-        if (allowance := ALLOWANCE.get()) is not None:
+        if allowance is not None:
             threads = self._threads_within(allowance, threads, storages, shape, scratch)
-        parts = copies = 1 if seconds < THREAD_SECONDS else count_parts(seconds, threads)
-        free_cells = 1 if allowance else _SMALL_OUTPUT
-        if parts > threads and not self._disjoint and (spec.sparse_depth or math.prod(shape) > free_cells):
-            # Each thread adds into its own copy, in as many rounds as let an interrupt through.
-            parts = copies = threads
-            if self._grows or self._zero is not None:
-                parts *= math.ceil(min(seconds / _ROUND_SECONDS, 1000))
+        parts, copies = (1, 1) if seconds < THREAD_SECONDS else self._parts_and_copies(seconds, threads, shape)
         spans = [(0, sizes[0])] if parts == 1 else self._spans(storages, bindings, sizes[0], parts)
         if self._grows:
             if parts == 1 and self._csr and allowance is None and max(self.last_entries, *shape) < _SMALL_OUTPUT:
@@ -111,12 +106,35 @@ class Launch:
         if spec.mask >= 0:
             mask = storages[self.sources[spec.mask]]
             tree, ordered, cells = mask.tree, mask.ordered, (len(mask.values), *shape[spec.sparse_depth :])
-        dtype = spec.arithmetic.dtype
         if len(spans) == 1:
-            values = filled(cells, dtype, self._zero)
+            values = filled(cells, spec.arithmetic.dtype, self._zero)
             words = call(self.kernel, spans[0], 0, [address(values)], inputs, scratch)[1]
             return Storage(shape, tree, values, ordered), Tally(words[0], words[1], words[2])
+        values, tally = self._run_spans(spans, copies, cells, inputs, scratch, threads, gauge)
+        return Storage(shape, tree, values, ordered), tally
 
+    def _parts_and_copies(self, seconds: float, threads: int, shape: tuple[int, ...]) -> tuple[int, int]:
+        """How many slices to run, and how many copies of the output they may have if they add into the same cells."""
+        parts = count_parts(seconds, threads)
+        free_cells = 1 if ALLOWANCE.get() else _SMALL_OUTPUT
+        if parts <= threads or self._disjoint or not (self.spec.sparse_depth or math.prod(shape) > free_cells):
+            return parts, parts
+        # Each thread adds into its own copy, in as many rounds as let an interrupt through.
+        rounds = math.ceil(min(seconds / _ROUND_SECONDS, 1000)) if self._grows or self._zero is not None else 1
+        return threads * rounds, threads
+
+    def _run_spans(
+        self,
+        spans: Sequence[Range],
+        copies: int,
+        cells: tuple[int, ...],
+        inputs: list[int],
+        scratch: ScratchLayout | None,
+        threads: int,
+        gauge: Gauge | None,
+    ) -> tuple[Array, Tally]:
+        """The values of an output whose size is known, in the shape `cells`."""
+        semiring, dtype = self.spec.arithmetic
         copies = len(spans) if self._disjoint else min(copies, len(spans))
         shared = self._disjoint or copies == 1
         values = filled(cells if shared else (copies, *cells), dtype, self._zero)
@@ -133,8 +151,9 @@ class Launch:
             tallies += run_each(run_part, range(first, min(first + copies, len(spans))), threads)
         if not shared:
             with np.errstate(all="ignore"):
-                values = np.asarray(spec.arithmetic.semiring.add.reduce(values, axis=0, dtype=dtype))
-        return Storage(shape, tree, values, ordered), Tally(*list(map(sum, zip(*tallies, strict=True)))[:3])
+                values = np.asarray(semiring.add.reduce(values, axis=0, dtype=dtype))
+        flops, iterations, matches, *_ = map(sum, zip(*tallies, strict=True))
+        return values, Tally(flops, iterations, matches)
 
     def _copy_bytes(self, storages: Sequence[Storage], shape: tuple[int, ...]) -> int:
         """The size of each thread's own copy of an output that they all add into."""
