@@ -6,7 +6,7 @@ from typing import NamedTuple
 from optimizer._query.query import members
 from optimizer._search.candidate import Candidate
 from optimizer._search.choices import crowding_seconds, entries_of
-from optimizer._search.problem import Node, Problem
+from optimizer._search.problem import CALLS_PER_COMPILE, Node, Problem
 
 
 class Move(NamedTuple):
@@ -44,6 +44,7 @@ def rough_move(problem: Problem, group: tuple[Node, ...]) -> Move:
     seconds = (seconds + writing) / problem.request.threads + crowding_seconds(problem, size)
     if _may_be_row_power(candidate):
         seconds = -group[0].stored * constants.emit / problem.request.threads  # the rows are never listed
+    seconds += 0.0 if candidate.final else constants.handover + constants.compile / CALLS_PER_COMPILE
     likeness = None
     if problem.shares_operands:
         likeness = f"{seconds:.9g}", tuple(sorted([id(problem.summaries[leaf]) for leaf in members(candidate.leaves)]))

@@ -187,7 +187,7 @@ class Operand:
             self.order or tuple(range(len(self.shape))),
             "".join("d" if level is None else "c" for level in storage.tree),
             source=_Pattern(storage, self.order, self._layouts),
-            kept=self.kept,
+            kept=self.kept or self.numbering is not None,
             ones=storage.ones,
         )
 
