@@ -4,6 +4,7 @@ import json
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ class Tasks:
         for name, contender in comparison.schedulers.items():
             chosen = contender.plan
             answer["schedulers"][name] |= {
-                "steps": chosen and [step._asdict() for step in chosen.steps],
+                "steps": chosen and [asdict(step) for step in chosen.steps],
                 "explanation": chosen and chosen.explain(loops=True),
             }
             if contender.profile is not None:

@@ -43,6 +43,8 @@ class Contender:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
+    """What `optimizer.compare` found, by scheduler. Print it for a table."""
+
     schedulers: dict[str, Contender]
     agree: bool | None  # None unless at least two ran
 
@@ -56,7 +58,7 @@ class Comparison:
             speed = f"cost ran at {base.seconds / ours.seconds:.3g}x the speed of default"
         else:
             speed = f"cost is predicted to run at {base.plan.seconds / ours.plan.seconds:.3g}x the speed of default"
-        if [step[:6] for step in base.plan.steps] == [step[:6] for step in ours.plan.steps]:
+        if _choices(base.plan) == _choices(ours.plan):
             return f"{speed}; both chose the same steps, loops and formats"
         groups = [[sorted(step.inputs) for step in chosen.steps] for chosen in (base.plan, ours.plan)]
         reason = "groups the operands differently" if groups[0] != groups[1] else "uses other loops or formats"
@@ -68,6 +70,7 @@ class Comparison:
         return f"{speed}: it {reason}, for {flops}, and {intermediate}"
 
     def to_json(self) -> str:
+        """Each scheduler's plan and measurements, without the results."""
         schedulers = {
             name: {
                 "plan": entry.plan and json.loads(entry.plan.to_json()),
@@ -99,6 +102,11 @@ class Comparison:
                 lines.append(f"  {step.formula}   ({how}; {step.format}, {format_count(step.nnz)} nonzeros)")
         agreement = {None: [], True: ["The results agree."], False: ["THE RESULTS DIFFER."]}[self.agree]
         return "\n".join([*lines, "", self.verdict + ".", *agreement])
+
+
+def _choices(chosen: Plan) -> list[tuple[object, ...]]:
+    """What a plan decided, without its estimates."""
+    return [(step.formula, step.inputs, step.loops, step.output, step.format, step.kernel) for step in chosen.steps]
 
 
 def compare(subscripts: Any, /, *operands: Any, max_seconds: float = 30.0, **options: Any) -> Comparison:

@@ -1,7 +1,7 @@
 """`Plan` and `plan`."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,8 @@ from optimizer._query.query import build_query
 from optimizer._query.subscripts import parse, split_arguments
 
 
-class PlanStep(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class PlanStep:
     """One step of a plan. Indices are given by their labels, and `inputs` counts operands first, then steps."""
 
     formula: str
@@ -55,17 +56,21 @@ class Plan:
 
     @property
     def steps(self) -> tuple[PlanStep, ...]:
+        """In the order in which they run, each with its estimates."""
         schedule = self._schedule
         label = schedule.query.labels.__getitem__
         return tuple(
             PlanStep(
-                formula(schedule, number),
-                tuple(access.tensor for access in step.inputs),
-                tuple(map(label, step.loops)),
-                tuple(map(label, step.output)),
-                describe(step.levels),
-                step.kernel,
-                *(step.estimate.nnz, step.estimate.nnz_bound, step.estimate.flops, step.estimate.seconds),
+                formula=formula(schedule, number),
+                inputs=tuple(access.tensor for access in step.inputs),
+                loops=tuple(map(label, step.loops)),
+                output=tuple(map(label, step.output)),
+                format=describe(step.levels),
+                kernel=step.kernel,
+                nnz=step.estimate.nnz,
+                nnz_bound=step.estimate.nnz_bound,
+                flops=step.estimate.flops,
+                seconds=step.estimate.seconds,
             )
             for number, step in enumerate(schedule.steps)
         )
@@ -77,6 +82,7 @@ class Plan:
 
     @property
     def flops(self) -> float:
+        """The estimated multiplies and adds, so a multiply-add is two."""
         return self._schedule.flops
 
     @property
@@ -86,14 +92,17 @@ class Plan:
 
     @property
     def peak_bytes(self) -> float:
+        """The most memory that a run is predicted to hold beside its operands."""
         return self._schedule.peak_bytes
 
     @property
     def output_nnz(self) -> float:
+        """The result's estimated nonzeros."""
         return self._schedule.steps[-1].estimate.nnz
 
     @property
     def output_nnz_bound(self) -> float:
+        """Never below the result's nonzeros, for operands with the statistics that were planned for."""
         return self._schedule.steps[-1].estimate.nnz_bound
 
     def explain(self, *, loops: bool = False, timings: bool = True) -> str:
@@ -114,6 +123,7 @@ class Plan:
         return query == self._schedule.query
 
     def to_json(self) -> str:
+        """Versioned JSON, which `Plan.from_json` reads in this and every later release."""
         return serialize.to_json(self._schedule)
 
     @classmethod
@@ -130,7 +140,11 @@ class Plan:
         return cls(serialize.schedule_in(document))
 
     def __call__(self, *operands: Any, **options: Any) -> Any:
-        """Run on any operands of the planned shapes. `backend`, `threads` and `cache` may be given anew."""
+        """Run on any operands of the planned shapes.
+
+        `backend`, `threads`, `cache`, `memory_limit_bytes`, `progress` and `client` may be given anew, and `out` may
+        be a path or a client.
+        """
         return self._given.run(operands, options, None)
 
     def analyze(self, *operands: Any, **options: Any) -> Profile:

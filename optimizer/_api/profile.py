@@ -11,10 +11,13 @@ from optimizer._plan.explain import explain, format_count, format_seconds, formu
 
 @dataclass(frozen=True, slots=True)
 class StepProfile:
+    """What one step counted and took, beside its estimates.
+
+    `executor` is "compiled", "reference", "blas", "tblis", "numpy", "reused", "fused" (into an earlier step) or "none".
+    """
+
     formula: str
-    executor: (
-        str  # "compiled", "reference", "blas", "tblis", "numpy", "reused", "fused" (into an earlier step) or "none"
-    )
+    executor: str
     estimated_nnz: float
     nnz: int
     estimated_flops: float
@@ -26,7 +29,11 @@ class StepProfile:
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """`phases` holds the seconds in statistics, planning, compilation, conversion and execution."""
+    """A run's result and measurements. Get one from `optimizer.analyze` or `Plan.analyze`.
+
+    `phases` holds the seconds in statistics, planning, compilation, conversion and execution. `notes` says where the
+    run departed from its plan, and `replanned` whether it stopped midway to plan the rest again.
+    """
 
     result: Any
     steps: tuple[StepProfile, ...]
@@ -37,10 +44,12 @@ class Profile:
 
     @property
     def flops(self) -> int:
+        """The multiplies and adds that were counted, so a multiply-add is two."""
         return sum(step.flops for step in self.steps)
 
     @property
     def iterations(self) -> int:
+        """The turns of every loop, with the steps of searches and probes."""
         return sum(step.iterations for step in self.steps)
 
     def explain(self) -> str:

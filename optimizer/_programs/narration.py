@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from optimizer._api.plan import Plan, PlanStep
@@ -62,7 +63,7 @@ class Narrator:
             if self._loops:
                 lines += [f"| {line}" for line in loops_of(schedule, number, Executable(schedule).arithmetic)]
             inputs = tuple(found for tensor in step.inputs if (found := numbers[tensor]) is not None)
-            renamed = step._replace(formula=_LOCAL_NAME.sub(rename, step.formula), inputs=inputs)
+            renamed = replace(step, formula=_LOCAL_NAME.sub(rename, step.formula), inputs=inputs)
             told.append(Told(renamed, [_LOCAL_NAME.sub(rename, line) for line in lines]))
         return told
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from optimizer._errors import StatisticsError
 from optimizer._formats import sparse_levels
 from optimizer._query.semirings import numeric_dtype
@@ -64,7 +66,7 @@ class TensorStats:
         return self._summary.nnz
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self._summary.dtype
 
     @property
@@ -72,6 +74,7 @@ class TensorStats:
         return _layout_of(self._summary)
 
     def to_json(self) -> str:
+        """Versioned JSON, which `TensorStats.from_json` reads in this and every later release."""
         fields = {
             "version": FORMAT_VERSION,
             "shape": self.shape,
@@ -83,6 +86,7 @@ class TensorStats:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "TensorStats":
+        """Reads what `to_json` wrote, or an object with the constructor's arguments."""
         try:
             fields = json.loads(text)
         except (ValueError, RecursionError) as error:
