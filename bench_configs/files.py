@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ import scipy.io
 import scipy.sparse as sp
 
 import optimizer
+from optimizer._bench.timing import once
 
 ENTRIES = 10_000_000
 ENTRIES_A_ROW = 20
@@ -74,7 +74,7 @@ def _from_names(frame: pd.DataFrame) -> Any:
 def _race(file: File) -> dict[str, Any]:
     """In turns, so that a passing disturbance does not fall on one side alone."""
     calls = partial(optimizer.load, file.path), file.parse, lambda: file.build(file.parse())
-    ours, parsing, building = np.min([list(map(_seconds, calls)) for _ in range(REPEATS)], axis=0).tolist()
+    ours, parsing, building = np.min([list(map(once, calls)) for _ in range(REPEATS)], axis=0).tolist()
     loaded, built = calls[0](), calls[2]()
     if loaded.nnz != built.nnz or not np.allclose(loaded.data, built.data):
         raise RuntimeError(f"{file.name}: load and {file.library} disagree")
@@ -90,9 +90,3 @@ def _race(file: File) -> dict[str, Any]:
         "parse and build ms": 1e3 * building,
         "load/(parse and build)": ours / building,
     }
-
-
-def _seconds(call: Callable[[], Any]) -> float:
-    started = perf_counter()
-    call()
-    return perf_counter() - started

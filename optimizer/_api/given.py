@@ -9,7 +9,7 @@ import numpy as np
 
 from optimizer._api.call import Call
 from optimizer._api.destinations import checked_out, placed, run_into
-from optimizer._api.options import Options
+from optimizer._api.options import Options, check_run_options
 from optimizer._api.tensor import as_operands
 from optimizer._api.trace import Trace
 from optimizer._cluster.remote import client_of
@@ -19,8 +19,6 @@ from optimizer._plan.schedule import Schedule
 from optimizer._query.semirings import SEMIRINGS, result_dtype
 from optimizer._search.problem import Request
 from optimizer._tensors.operand import Operand
-
-_RUN_OPTIONS = ("backend", "threads", "cache", "memory_limit_bytes", "progress", "client", "out")
 
 
 class GivenPlan:
@@ -34,8 +32,7 @@ class GivenPlan:
         started = perf_counter()
         out, limit, options = None, self._limit, self._options
         if given:
-            if unknown := given.keys() - _RUN_OPTIONS:
-                raise TypeError(f"a plan's run takes only {', '.join(_RUN_OPTIONS)}, not {min(unknown)!r}")
+            check_run_options(given)
             out = given.get("out")
             given = {name: value for name, value in given.items() if name != "out"}
             options = checked_out(out, options._replace(**given))

@@ -20,6 +20,7 @@ from optimizer._statistics.estimators import ESTIMATORS
 
 # The names of NumPy's and opt_einsum's own path finders. Each is taken as a request to optimize.
 _PATH_FINDERS = ("greedy", "optimal", "auto", "auto-hq", "dp", "branch-all", "branch-2", "branch-1", "random-greedy")
+_RUN_OPTIONS = ("backend", "threads", "cache", "memory_limit_bytes", "progress", "client", "out")
 
 
 class Options(NamedTuple):
@@ -118,3 +119,9 @@ def _groups(optimize: Any, operands: int) -> tuple[tuple[int, ...], ...] | None:
     if len(live) > 1:
         raise OptionError(f"the path leaves {len(live)} tensors uncontracted")
     return tuple(groups)
+
+
+def check_run_options(given: dict[str, Any]) -> None:
+    """A plan has already settled the other options."""
+    if unknown := given.keys() - _RUN_OPTIONS:
+        raise TypeError(f"a plan's run takes only {', '.join(_RUN_OPTIONS)}, not {min(unknown)!r}")

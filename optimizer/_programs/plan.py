@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._api.options import Options
+from optimizer._api.options import Options, check_run_options
 from optimizer._api.plan import Plan, PlanStep
 from optimizer._api.profile import Profile
 from optimizer._api.tensor import as_operands
@@ -26,8 +26,6 @@ from optimizer._programs.profile import profile_of
 from optimizer._programs.program import Program, from_text
 from optimizer._programs.running import Runner
 from optimizer._programs.text import is_program
-
-_RUN_OPTIONS = ("backend", "threads", "cache", "memory_limit_bytes", "progress", "client", "out")
 
 
 class ProgramPlan(Plan, kind="program"):
@@ -120,8 +118,7 @@ class ProgramPlan(Plan, kind="program"):
         return profile_of(*self._run(operands, options, log), log)
 
     def _run(self, arrays: Sequence[Any], given: dict[str, Any], log: Log | None) -> tuple[Any, Program]:
-        if unknown := given.keys() - _RUN_OPTIONS:
-            raise TypeError(f"a plan's run takes only {', '.join(_RUN_OPTIONS)}, not {min(unknown)!r}")
+        check_run_options(given)
         destination = Destination(given.pop("out", None))
         options = self._options._replace(**given)
         program, prepared, started = self._design.program, self._prepared, perf_counter()

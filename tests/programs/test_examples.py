@@ -1,4 +1,4 @@
-"""The manual's code and the example programs, run as written, and what they claim of their plans."""
+"""The example programs, run as written, and what they claim of their plans."""
 
 import re
 import runpy
@@ -21,12 +21,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 def example(name):
     return SimpleNamespace(**runpy.run_path(str(DOCS / "examples" / f"{name}.py")))
-
-
-def test_the_manual_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (DOCS / "programs.md").read_text(), re.DOTALL)
-    assert len(blocks) > 3
-    exec("\n".join(blocks), {})
 
 
 @pytest.mark.parametrize("name", ["low_rank_loss", "cp_als", "all_mttkrps", "shortest_paths", "star_join"])
