@@ -7,7 +7,7 @@ import numpy as np
 
 from optimizer._cluster.remote import RemoteOperand, client_of, from_dask, is_dask_array, upload
 from optimizer._cluster.workers import check_client
-from optimizer._errors import DTypeError, MemoryLimitError
+from optimizer._errors import MemoryLimitError
 from optimizer._machine import SLIGHT_BYTES, Allowance, allowing, format_bytes
 from optimizer._statistics.summary import Summary
 from optimizer._statistics.tensor_stats import TensorStats, detach, summary_of
@@ -25,7 +25,7 @@ class Tensor:
 
     def __init__(self, array: Any, *, client: Any = None) -> None:
         if client is None:
-            operand = array._operand if isinstance(array, Tensor) else isolate(_ingest(array, "the array"))
+            operand = array._operand if isinstance(array, Tensor) else isolate(ingest(array, "the array"))
         else:
             check_client(client)
             (operand,) = as_operands([array], None, client)
@@ -69,12 +69,6 @@ def stats(array: Any) -> TensorStats:
     return detach(as_operands([array])[0].summary(count_zeros=True))
 
 
-def _ingest(array: Any, name: str) -> Operand:
-    if isinstance(array, TensorStats):
-        raise DTypeError(f"{name} is a TensorStats, which is enough to plan but not to run; pass the tensor itself")
-    return ingest(array, name)
-
-
 def as_operands(arrays: Sequence[Any], limit: float | None = None, client: Any = None) -> list[Operand]:
     """An array that is passed several times becomes one operand, and so shares its conversions."""
     if client is not None:
@@ -89,7 +83,7 @@ def as_operands(arrays: Sequence[Any], limit: float | None = None, client: Any =
         elif (found := seen.get(id(array))) is not None:
             operand = found
         else:
-            operand = seen[id(array)] = _ingest(array, f"operand {len(operands)}")
+            operand = seen[id(array)] = ingest(array, f"operand {len(operands)}")
         operands.append(operand)
     return operands
 
@@ -111,7 +105,7 @@ def _operands_within(arrays: Sequence[Any], limit: float) -> list[Operand]:
             allowance = Allowance(limit + SLIGHT_BYTES, held)
             try:
                 with allowing(allowance):
-                    operand = array._operand if isinstance(array, Tensor) else _ingest(array, f"operand {number}")
+                    operand = array._operand if isinstance(array, Tensor) else ingest(array, f"operand {number}")
             except MemoryLimitError as error:
                 raise MemoryLimitError(
                     f"operand {number} does not fit in {format_bytes(limit)} of memory: {error}; "

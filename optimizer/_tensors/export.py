@@ -15,7 +15,8 @@ from optimizer._tensors.storage import Storage
 
 def export_dense(storage: Storage, placement: tuple[int, ...], zero: float) -> np.ndarray:
     """`placement` is the level that holds each axis of the result."""
-    return convert.densify(storage, zero).transpose(placement)
+    values = convert.densify(storage, zero) if storage.tree else storage.values
+    return values.transpose(placement)
 
 
 def export_sparse(storage: Storage, placement: tuple[int, ...], zero: float, pydata: bool) -> Any:

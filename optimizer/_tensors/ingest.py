@@ -7,12 +7,13 @@ import numpy as np
 import scipy.sparse
 
 from optimizer._cache import Cache
-from optimizer._errors import OperandError
+from optimizer._errors import DTypeError, OperandError
 from optimizer._fibres import Array, Level
 from optimizer._formats import is_addressable
 from optimizer._machine import require_bytes
 from optimizer._query.semirings import numeric_dtype
 from optimizer._statistics.summary import SKEWLESS_ENTRIES
+from optimizer._statistics.tensor_stats import TensorStats
 from optimizer._tensors.mapping import read_only_mapping
 from optimizer._tensors.operand import Operand
 from optimizer._tensors.storage import Storage, filled, from_coordinates, with_ones_noted
@@ -31,6 +32,8 @@ def ingest(array: Any, name: str) -> Operand:
         operand = _scipy(array, name)
     elif (pydata := sys.modules.get("sparse")) and isinstance(array, getattr(pydata, "SparseArray", ())):
         operand = _pydata(array, name)
+    elif isinstance(array, TensorStats):
+        raise DTypeError(f"{name} is a TensorStats, which is enough to plan but not to run; pass the tensor itself")
     else:
         try:
             dense = np.asarray(array)
