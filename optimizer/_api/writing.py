@@ -25,6 +25,8 @@ from optimizer._tensors.operand import Operand
 _BLOCK_SHARE = 0.125
 _COMPUTING_SHARE = 0.9
 _LARGEST_BLOCK = 256e6
+_MOST_BLOCKS = 1 << 20
+# A block that does not fit is cut into this many.
 _FAN = 4
 
 
@@ -51,49 +53,69 @@ def write_result(call: Call, operands: Sequence[Operand], path: str | os.PathLik
     if not shape or 0 in query.sizes:
         save(path, call.run(operands, trace))
         return path
-    meter = Meter(call.settings.progress) if call.settings.progress else None
-    traces: list[Trace] = []
+    started = perf_counter()
+    maker = _BlockMaker(call, operands, sparse, traced=trace is not None)
+    block_bytes = min((call.settings.limit or spare_bytes()) * _BLOCK_SHARE, _LARGEST_BLOCK)
+    parts = int(np.clip(np.ceil(size / block_bytes), 1, _MOST_BLOCKS))
+    save_blocks(path, shape, maker.blocks({}, 1.0, parts))
+    if trace:
+        trace.absorb_blocks(call.shown or schedule, maker.traces, perf_counter() - started)
+        trace.notes.append(f"the result was written in {len(maker.traces)} block(s)")
+    if maker.meter:
+        maker.meter.finish()
+    return path
 
-    cold = not compiler_is_loaded()
 
-    def block_limit() -> float | None:
-        """The compiler that an earlier block loaded still counts, and the writer's buffers need a little."""
-        limit = call.settings.limit
-        if limit is None:
-            return None
-        return max(limit - COMPILER_BYTES * (cold and compiler_is_loaded()), limit / 16) * _COMPUTING_SHARE
+class _BlockMaker:
+    """Computes a call's result one block at a time, and cuts again any block that does not fit."""
 
-    def blocks(box: Box, share: float, parts: int) -> Iterator[Block]:
+    def __init__(self, call: Call, operands: Sequence[Operand], sparse: bool, traced: bool) -> None:
+        self._call = call
+        self._operands = operands
+        self._output = "sparse" if sparse else "dense"
+        self._traced = traced
+        self._cold = not compiler_is_loaded()
+        self.meter = Meter(call.settings.progress) if call.settings.progress else None
+        self.traces: list[Trace] = []
+
+    def blocks(self, box: Box, share: float, parts: int) -> Iterator[Block]:
         """Cuts the first axis that can be cut, so blocks come in row-major order."""
+        query = self._call.query
         spans = {index: box.get(index, (0, query.sizes[index])) for index in query.output}
         index = next((index for index, (start, stop) in spans.items() if stop - start > 1), None)
         if parts == 1 or index is None:
-            trim_heap()
-            own, report = trace and Trace(), Portion(meter, share).advance if meter else None
-            part = call.on_block(box, "sparse" if sparse else "dense", report, block_limit())
             try:
-                results = [part.run(call.pieces(operands, box), own)]
+                # Held in a list, so that this frame keeps no reference to a block that it has yielded.
+                results = [self._compute(box, share)]
             except MemoryLimitError:
                 if index is None:
                     raise
                 parts = _FAN
             else:
-                traces.extend([own] if own else [])
-                for operand in operands:
-                    release_pages(operand.storage)
                 yield tuple(start for start, _ in spans.values()), results.pop()
                 return
         start, stop = spans[index]
         ranges = even_ranges(stop - start, parts)
         for low, high in ranges:
-            yield from blocks(box | {index: (start + low, start + high)}, share / len(ranges), -(-parts // len(ranges)))
+            inner = box | {index: (start + low, start + high)}
+            yield from self.blocks(inner, share / len(ranges), math.ceil(parts / len(ranges)))
 
-    started = perf_counter()
-    block_bytes = min((call.settings.limit or spare_bytes()) * _BLOCK_SHARE, _LARGEST_BLOCK)
-    save_blocks(path, shape, blocks({}, 1.0, int(np.clip(np.ceil(size / block_bytes), 1, 1 << 20))))
-    if trace:
-        trace.absorb_blocks(call.shown or schedule, traces, perf_counter() - started)
-        trace.notes.append(f"the result was written in {len(traces)} block(s)")
-    if meter:
-        meter.finish()
-    return path
+    def _compute(self, box: Box, share: float) -> Any:
+        trim_heap()
+        trace = Trace() if self._traced else None
+        report = Portion(self.meter, share).advance if self.meter else None
+        part = self._call.on_block(box, self._output, report, self._limit())
+        result = part.run(self._call.pieces(self._operands, box), trace)
+        if trace:
+            self.traces.append(trace)
+        for operand in self._operands:
+            release_pages(operand.storage)
+        return result
+
+    def _limit(self) -> float | None:
+        """The compiler that an earlier block loaded still counts, and the writer's buffers need a little."""
+        limit = self._call.settings.limit
+        if limit is None:
+            return None
+        compiler = COMPILER_BYTES if self._cold and compiler_is_loaded() else 0
+        return max(limit - compiler, limit / 16) * _COMPUTING_SHARE

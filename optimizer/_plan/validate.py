@@ -22,7 +22,13 @@ def validate(schedule: Schedule) -> None:
             numeric_dtype(dtype, "a type in it")
         except TypeError as error:
             raise PlanError(f"the plan is invalid: {error}") from None
+    _check_steps(schedule)
+    _check_grids(schedule)
+    _check_estimates(schedule)
 
+
+def _check_steps(schedule: Schedule) -> None:
+    query = schedule.query
     # For each tensor not yet consumed: its axes, and those that are in its sparse part.
     live = {
         number: (axes, axes if operand.sparse else ())
@@ -43,6 +49,8 @@ def validate(schedule: Schedule) -> None:
     _require(len(live) == 1 and bool(schedule.steps), "its steps must use every tensor exactly once")
     _require(_same_set(schedule.steps[-1].output, query.output), "its last step must produce the output")
 
+
+def _check_grids(schedule: Schedule) -> None:
     grids = {slicing.steps for slicing in schedule.slicings}
     sliced = [number for steps in grids for number in steps]
     _require(len(sliced) == len(set(sliced)), "a step belongs to two slicings")
@@ -52,6 +60,9 @@ def validate(schedule: Schedule) -> None:
         _require(math.prod(cut.parts for cut in cuts) <= MOST_BLOCKS, f"a grid has over {MOST_BLOCKS} blocks")
     for slicing in schedule.slicings:
         _check_slicing(slicing, schedule)
+
+
+def _check_estimates(schedule: Schedule) -> None:
     figures = [schedule.seconds, schedule.peak_bytes, *(n for s in schedule.steps for n in astuple(s.estimate))]
     figures += [n for rejected in schedule.rejected for n in (rejected.flops, rejected.seconds)]
     figures += [slicing.bytes for slicing in schedule.slicings]

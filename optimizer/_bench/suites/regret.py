@@ -1,9 +1,11 @@
 """The chosen plan's time against the fastest alternative's, and predicted times against measured ones."""
 
+from collections.abc import Sequence
 from functools import partial
 from statistics import geometric_mean
 from typing import Any
 
+from optimizer._api.plan import Plan
 from optimizer._bench.alternatives import alternatives
 from optimizer._bench.fingerprint import fingerprint
 from optimizer._bench.report import Row
@@ -82,12 +84,17 @@ def _race(einsum: Einsum, options: dict[str, Any], budget: float) -> tuple[Row, 
         "fastest": found[best].names[0][:40],
         "default/cost": times[default] / times[0] if default in times else "not run",
     }
-    profiles = [found[0].plan.analyze(*tensors) for _ in range(3)]
+    return summary, rows, _long_steps(found[0].plan, tensors)
+
+
+def _long_steps(plan: Plan, tensors: Sequence[Any]) -> list[Row]:
+    """Each step's median time against its prediction."""
+    profiles = [plan.analyze(*tensors) for _ in range(3)]
     steps = []
-    for planned, *repeats in zip(found[0].plan.steps, *(profile.steps for profile in profiles), strict=True):
+    for planned, *repeats in zip(plan.steps, *(profile.steps for profile in profiles), strict=True):
         step = sorted(repeats, key=lambda repeat: repeat.seconds)[1]
         if step.seconds > _LONG_STEP_SECONDS and step.executor != "reused":
             ratio = max(step.estimated_seconds, 1e-9) / step.seconds
             where = {"step": step.formula[:60], "loops": "".join(planned.loops), "format": planned.format}
             steps.append(where | {"flops": float(step.flops), "ms": 1e3 * step.seconds, "predicted/measured": ratio})
-    return summary, rows, steps
+    return steps
