@@ -150,7 +150,9 @@ def test_unstored_entries_annihilate_inf_and_nan(case, scheduler, backend, seed)
 )
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
 def test_skewed_graphs_on_threads_agree_with_the_reference(subscripts, scheduler):
-    graph = skewed_graph(400, 3000, dtype=np.int64)
+    # The default order lists every 3-star before it closes a 4-clique, which is cubic in a hub's degree.
+    cubic = scheduler == "default" and subscripts.count(",") == 5
+    graph = skewed_graph(*((80, 500) if cubic else (400, 3000)), dtype=np.int64)
     weighted = graph.copy()
     weighted.data = np.random.default_rng(0).integers(1, 5, graph.nnz)
     for matrix in (graph, weighted):

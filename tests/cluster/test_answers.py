@@ -15,6 +15,8 @@ from tests.test_answers import SEMIRINGS, assert_like_numpy
 
 distributed = pytest.importorskip("distributed")
 da = pytest.importorskip("dask.array")
+# Dask's scheduler draws from `random` on a thread of this process, and Hypothesis blames the strategy then running.
+pytestmark = pytest.mark.filterwarnings("ignore:Do not use the `random` module inside strategies")
 GRAPH = skewed_graph(600, 4000)
 EXAMPLES = settings().max_examples // 4
 
@@ -83,13 +85,21 @@ def test_unstored_entries_stay_away_from_inf(client):
         assert result.tolist() == [4, np.inf]
 
 
-def test_sparse_chunks_of_a_dask_array(client):
+def test_scipy_chunks_of_a_dask_array(client):
+    chunked = da.from_array(GRAPH, chunks=(250, 400), asarray=False)
+    result = optimizer.einsum("ij,jk->ik", chunked, chunked, client=client)
+    assert isinstance(result, sp.csr_array)
+    np.testing.assert_array_equal(result.toarray(), (GRAPH @ GRAPH).toarray())
+
+
+def test_pydata_chunks_of_a_dask_array(client):
+    """SciPy does the slicing, since pydata's would be compiled by Numba on each worker."""
     sparse = pytest.importorskip("sparse")
-    for whole, kind in ((GRAPH, sp.csr_array), (sparse.COO.from_scipy_sparse(GRAPH), sparse.COO)):
-        chunked = da.from_array(whole, chunks=(250, 400), asarray=False)
-        result = optimizer.einsum("ij,jk->ik", chunked, chunked, client=client)
-        assert isinstance(result, kind)
-        np.testing.assert_array_equal(densified(result), (GRAPH @ GRAPH).toarray())
+    sliced = da.from_array(GRAPH, chunks=(250, 400), asarray=False)
+    chunked = sliced.map_blocks(sparse.COO.from_scipy_sparse, meta=sparse.zeros((0, 0)))
+    result = optimizer.einsum("ij,jk->ik", chunked, chunked, client=client)
+    assert isinstance(result, sparse.COO)
+    np.testing.assert_array_equal(densified(result), (GRAPH @ GRAPH).toarray())
 
 
 def test_a_given_client_is_used_even_for_a_tiny_einsum(client):
@@ -118,15 +128,18 @@ def test_a_profile_counts_the_work_of_every_block(client, finely):
     assert fractions == sorted(fractions) and fractions[-1] == 1
 
 
-@pytest.mark.parametrize("suffix", ["npy", "npz", "mtx"])
-def test_a_result_too_large_for_the_client_is_kept_or_written(client, suffix, tmp_path):
+def test_a_result_too_large_for_the_client_is_refused_or_kept(client):
     options = {"client": client, "memory_limit_bytes": 1e6}
     with pytest.raises(MemoryError, match="out=client"):
         optimizer.einsum("ij,jk->ik", GRAPH, GRAPH, **options)
-    square = GRAPH @ GRAPH
-    assert optimizer.einsum("ij,jk->ik", GRAPH, GRAPH, out=client, **options).nnz == square.nnz
-    path = optimizer.einsum("ij,jk->ik", GRAPH, GRAPH, out=tmp_path / f"square.{suffix}", **options)
-    np.testing.assert_array_equal(densified(optimizer.load(path)), square.toarray())
+    assert optimizer.einsum("ij,jk->ik", GRAPH, GRAPH, out=client, **options).nnz == (GRAPH @ GRAPH).nnz
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz", "mtx"])
+def test_a_result_too_large_for_the_client_is_written(client, suffix, tmp_path):
+    out = tmp_path / f"square.{suffix}"
+    path = optimizer.einsum("ij,jk->ik", GRAPH, GRAPH, out=out, client=client, memory_limit_bytes=1e6)
+    np.testing.assert_array_equal(densified(optimizer.load(path)), (GRAPH @ GRAPH).toarray())
 
 
 def test_errors_name_their_cause(client):
