@@ -57,6 +57,7 @@ def bench(tmp_path):
 
 
 def test_contenders_agree_on_synthetic_data_and_the_run_says_so(bench, tmp_path):
+    pytest.importorskip("matplotlib")
     saved = bench(TENSORS + TRIANGLES + PRODUCTS, "--only", "triangles")
     rows = saved["tables"]["Contenders"]
     assert [(row["contender"], row["agrees"]) for row in rows] == [

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import pyttb
 import tensorly
 from tensorly.decomposition import _cp
 
@@ -27,6 +26,7 @@ def start():
 
 
 def test_pyttb(monkeypatch):
+    pyttb = pytest.importorskip("pyttb")
     tensor = pyttb.tensor(ENTRIES.toarray()).to_sptensor()
 
     def decompose():

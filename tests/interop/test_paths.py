@@ -2,7 +2,6 @@ import cotengra
 import numpy as np
 import opt_einsum
 import pytest
-import sparse
 
 import optimizer
 from optimizer._interop import PathOptimizer
@@ -77,6 +76,7 @@ def test_statistics_change_the_order():
 
 
 def test_opt_einsum_runs_the_order_on_pydata_arrays():
+    sparse = pytest.importorskip("sparse")
     graph = sparse.COO.from_scipy_sparse(GRAPH)
     finder = PathOptimizer("ij,jk,kl->il", graph, graph, graph)
     result = opt_einsum.contract("ij,jk,kl->il", graph, graph, graph, optimize=finder)

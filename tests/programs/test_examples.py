@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import pyttb
 import scipy.sparse as sp
 from scipy.sparse import csgraph
 
@@ -39,6 +38,7 @@ def test_the_loss_costs_what_the_expanded_formula_does():
 
 
 def test_cp_als_fits_as_pyttb_does():
+    pyttb = pytest.importorskip("pyttb")
     entries = random_sparse((20, 9, 15), 400)
     start = [np.random.default_rng(size).random((size, 4)) for size in entries.shape]
     theirs = pyttb.sptensor(np.transpose(entries.coords), entries.data[:, None], entries.shape)

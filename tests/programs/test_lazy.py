@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import sparse
 
 import optimizer
 from optimizer import compute, lazy
@@ -55,6 +54,7 @@ def test_other_arrays_on_the_left_defer_to_a_lazy_one(other):
 
 
 def test_pydata_operands_give_pydata_results():
+    sparse = pytest.importorskip("sparse")
     result = compute(lazy(sparse.COO.from_numpy(D)) @ x + x)
     assert isinstance(result, sparse.COO)
     assert_same(result, D @ D + D)

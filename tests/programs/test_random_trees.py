@@ -20,7 +20,7 @@ def grown(forest):
     return [forest.tree(forest.shape(), forest.random.randint(1, 4)) for _ in range(forest.random.choice([1, 1, 2, 3]))]
 
 
-def check(pairs, results):
+def assert_all_same(pairs, results):
     for pair, result in zip(pairs, results, strict=True):
         assert_same(result, pair.dense)
 
@@ -29,7 +29,7 @@ def check(pairs, results):
 @given(seed=seeds, scheduler=st.sampled_from(SCHEDULERS))
 def test_trees_agree_with_numpy(seed, scheduler):
     pairs = grown(Forest(seed, DTYPES))
-    check(pairs, optimizer.compute([pair.lazy for pair in pairs], scheduler=scheduler))
+    assert_all_same(pairs, optimizer.compute([pair.lazy for pair in pairs], scheduler=scheduler))
 
 
 @quick
@@ -37,7 +37,7 @@ def test_trees_agree_with_numpy(seed, scheduler):
 def test_every_rewrite_keeps_the_answer(seed, exact):
     pairs = grown(Forest(seed, DTYPES if exact else ["float64"], exact))
     with whimsical_costs(seed):
-        check(pairs, optimizer.compute([pair.lazy for pair in pairs], cache=False))
+        assert_all_same(pairs, optimizer.compute([pair.lazy for pair in pairs], cache=False))
 
 
 @settings(max_examples=settings().max_examples // 4)
@@ -50,5 +50,5 @@ def test_plans_survive_json_and_bound_their_results(seed, whimsical, backend):
     assert stored == plan
     assert stored.explain(loops=True) == plan.explain(loops=True)
     profile = stored.analyze(*plan._arrays, backend=backend)
-    check(pairs, profile.result)
+    assert_all_same(pairs, profile.result)
     assert sum(int((pair.dense != 0).sum()) for pair in pairs) <= plan.output_nnz_bound + 1e-6
