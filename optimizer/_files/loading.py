@@ -74,7 +74,8 @@ def load_operands(
     for key, path, term in zip(keys, paths, parsed.inputs, strict=True):
         if key not in files:
             source = Source(Path(path), checked, None if ELLIPSIS in term else len(term))
-            files[key] = source, _read(source)
+            contents = _read(source)
+            files[key] = source, _as_vector(contents) if source.order == 1 else contents
         if ELLIPSIS not in term and (order := _order(files[key][1])) != len(term):
             raise SubscriptError(f"{path} has {order} axes, but its subscripts {spell(term)!r} name {len(term)}")
     if checked.simple_graph:
@@ -103,6 +104,19 @@ def _read(source: Source) -> Contents:
 
 def _order(contents: Contents) -> int:
     return len(contents.axes) if isinstance(contents, Entries) else contents.ndim
+
+
+def _as_vector(contents: Contents) -> Contents:
+    """Matrix Market and MATLAB keep a vector as a matrix of one column or one row. Other shapes stay as they are."""
+    shape = contents.shape
+    if shape is None or len(shape) != 2 or 1 not in shape:
+        return contents
+    if isinstance(contents, np.ndarray):
+        return contents.reshape(-1)
+    along = 0 if shape[1] == 1 else 1
+    if contents.axes[1 - along].extent > 1:  # an entry outside the stated shape, which must not be folded in
+        return contents
+    return Entries((contents.axes[along],), contents.values, (shape[along],), locate=contents.locate)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -59,6 +59,21 @@ def test_subscripts_say_which_columns_are_indices(file):
     assert load_operands("hrt->", file("kg.txt", "0 1 2\n"))[0][0].shape == (1, 2, 3)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "array real general\n3 1\n0\n5\n0\n",
+        "coordinate real general\n3 1 1\n2 1 5\n",
+        "coordinate real general\n1 3 1\n1 2 5\n",
+    ],
+)
+def test_one_column_or_row_is_a_vector_where_the_subscripts_want_one(file, body):
+    path = file("b.mtx", "%%MatrixMarket matrix " + body)
+    (vector,), _ = load_operands("i", path)
+    assert (vector if isinstance(vector, np.ndarray) else vector.toarray()).tolist() == [0, 5, 0]
+    assert load_operands("ij", path)[0][0].ndim == 2
+
+
 def test_different_guesses_of_the_base_are_reported(file):
     with pytest.warns(UserWarning, match="index_base"):
         load_operands("ij,jk", file("a.tns", "0 1 5\n"), file("b.tns", "1 1 5\n"))
