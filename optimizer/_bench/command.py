@@ -43,6 +43,9 @@ def run_configs(paths: list[Path], choices: Choices) -> bool:
         if local := [path for path, config in configs.items() if config.script or config.suite != "workloads"]:
             raise OptionError(f"--cluster applies to the suite `workloads`, which {local[0]} does not use")
         connect(choices.cluster).close()
+    for path, config in configs.items():
+        if any(case.workers for case in config.case) and not find_spec("distributed"):
+            raise OptionError(f"{path} starts a cluster, which needs Dask: install einplan with its `dask` extra")
     saved = choices.baseline
     baselines = {p: Baseline(saved / f"{p.stem}.json" if saved.is_dir() else saved) for p in configs} if saved else {}
     try:
