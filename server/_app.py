@@ -127,12 +127,16 @@ def serve(**fields: Any) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    uvicorn.run(
-        create_app(settings),
-        host=settings.host,
-        port=settings.port,
-        lifespan="on",
-        access_log=False,
-        headers=_HEADERS,
-        timeout_graceful_shutdown=settings.grace_seconds,
-    )
+    try:
+        uvicorn.run(
+            create_app(settings),
+            host=settings.host,
+            port=settings.port,
+            lifespan="on",
+            access_log=False,
+            headers=_HEADERS,
+            timeout_graceful_shutdown=settings.grace_seconds,
+        )
+    except SystemExit as stop:
+        if stop.code:  # uvicorn has logged the cause, such as a port that is in use
+            raise EinplanError(f"the server could not start on {settings.host}, port {settings.port}") from None

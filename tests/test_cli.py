@@ -1,6 +1,8 @@
 import json
+import socket
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -51,6 +53,23 @@ def test_names_label_the_result(einplan, tmp_path):
     assert json.loads((tmp_path / "d.npy.names.json").read_text())[0][:2] == ["ann", "bob"]
 
 
+def test_version(einplan):
+    assert einplan("--version").stdout == f"einplan {version('einplan')}\n"
+
+
+@pytest.mark.parametrize("size", ["1e9", "2GiB"])
+def test_sizes(einplan, size):
+    assert einplan("run", "i->", "x.npy", "--memory-limit", size).stdout == "6.0\n"
+
+
+def test_a_port_in_use_is_an_input_error(einplan):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        done = einplan("serve", "--port", port)
+    assert done.returncode == 2
+    assert f"error: the server could not start on 127.0.0.1, port {port}" in done.stderr
+
+
 def test_compare_on_the_example(einplan):
     report = json.loads(einplan("compare", "ij,jk,kl->", *["example:les-miserables"] * 3, "--json").stdout)
     assert report["agree"] is True
@@ -67,11 +86,15 @@ def test_compare_on_the_example(einplan):
         (("run", "ij,j", "example:karate", "x.npy"), "size 34 in operand 0 but 4 in operand 1"),
         (("run", "i", "x.npy", "-o", "out.xyz"), "xyz"),
         (("run", "i", "x.npy", "--plan", "bad.mtx"), "not valid JSON"),
+        (("plan", "i", "cut.json"), "cut.json: the statistics are not valid JSON"),
+        (("run", "i", "cut.json"), "cut.json holds statistics"),
+        (("run", "i", "x.npy", "--memory-limit", "inf"), "takes a size"),
         (("plan", "i", "x.npy", "--scheduler", "best"), "scheduler must be one of"),
     ],
 )
 def test_input_errors_exit_2_without_a_traceback(einplan, tmp_path, arguments, message):
     (tmp_path / "bad.mtx").write_text("%%MatrixMarket matrix coordinate real general\n3 3 2\n1 1 1\n")
+    (tmp_path / "cut.json").write_text('{"shape":')
     done = einplan(*arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr

@@ -1,7 +1,7 @@
 """The `einplan` command."""
 
 import warnings
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -25,6 +25,21 @@ for command in (
     serve.serve,
 ):
     app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"einplan {version('einplan')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    pass
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

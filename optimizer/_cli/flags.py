@@ -48,7 +48,7 @@ Format = Annotated[
 Shape = Annotated[str | None, Option(help="Such as 100,200, for files that state none.", rich_help_panel=_FILES)]
 IndexBase = Annotated[int | None, Option(help="The first index, 0 or 1.", rich_help_panel=_FILES)]
 Header = Annotated[bool | None, Option(help="Whether a table has a row of titles.", rich_help_panel=_FILES)]
-Values = Annotated[bool | None, Option(help="Whether a table's last column holds values.", rich_help_panel=_FILES)]
+Values = Annotated[bool | None, Option(help="Whether a table has a column of values.", rich_help_panel=_FILES)]
 Names = Annotated[bool, Option("--names", help="Read numeric ids as names.", rich_help_panel=_FILES)]
 
 
@@ -63,10 +63,10 @@ def query_options(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _bytes(size: str) -> int:
-    from pydantic import ByteSize, TypeAdapter, ValidationError
+    from pydantic import ByteSize, FiniteFloat, TypeAdapter, ValidationError
 
     try:
-        return int(TypeAdapter(ByteSize).validate_python(size))
+        return int(TypeAdapter(ByteSize | FiniteFloat).validate_python(size))
     except ValidationError:
         raise OptionError(f"--memory-limit takes a size such as 100MB or 2GiB, not {size!r}") from None
 

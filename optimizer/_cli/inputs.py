@@ -1,16 +1,17 @@
 """FILE arguments: tensor files, statistics and built-in examples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from optimizer._errors import FileAccessError, OptionError, SubscriptError
+from optimizer._errors import EinplanError, FileAccessError, FileFormatError, OptionError, SubscriptError
 from optimizer._files import load, load_operands
 from optimizer._programs.indices import indices_of
 from optimizer._programs.text import is_program, parse_program
 from optimizer._query.subscripts import parse
 from optimizer._statistics.tensor_stats import TensorStats
 
+_Value = TypeVar("_Value")
 _EXAMPLE = "example:"
 # Real graphs that ship with networkx.
 EXAMPLES = {"les-miserables": "les_miserables_graph", "karate": "karate_club_graph"}
@@ -41,7 +42,7 @@ def read_one(file: str, options: dict[str, Any]) -> Any:
     if _is_tensor_file(file):
         return load(file, **options)
     if not file.startswith(_EXAMPLE):
-        return TensorStats.from_json(read_json(file))
+        return read_json(file, TensorStats.from_json)
     if (name := file.removeprefix(_EXAMPLE)) not in EXAMPLES:
         raise OptionError(f"there is no {file}; the examples are {', '.join(_EXAMPLE + known for known in EXAMPLES)}")
     import networkx
@@ -49,12 +50,18 @@ def read_one(file: str, options: dict[str, Any]) -> Any:
     return networkx.to_scipy_sparse_array(getattr(networkx, EXAMPLES[name])(), weight=None, dtype="int64")
 
 
-def read_json(file: str | Path) -> bytes:
+def read_json(file: str | Path, from_json: Callable[[bytes], _Value]) -> _Value:
     try:
-        return Path(file).read_bytes()
+        return from_json(Path(file).read_bytes())
     except OSError as error:
         raise FileAccessError(f"{file}: {error.strerror}") from None
+    except EinplanError as error:
+        raise FileFormatError(f"{file}: {error}") from None
+
+
+def is_statistics(file: str) -> bool:
+    return file.lower().endswith(".json")
 
 
 def _is_tensor_file(file: str) -> bool:
-    return not file.startswith(_EXAMPLE) and not file.lower().endswith(".json")
+    return not file.startswith(_EXAMPLE) and not is_statistics(file)

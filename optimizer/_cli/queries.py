@@ -10,7 +10,7 @@ from typer import Argument, Context, Option
 
 import optimizer
 from optimizer._cli import flags
-from optimizer._cli.inputs import read_json, read_one, read_operands
+from optimizer._cli.inputs import is_statistics, read_json, read_one, read_operands
 from optimizer._cli.results import deliver, names_by_axis, save_names
 from optimizer._cli.watching import progress_bar
 from optimizer._cluster.workers import connect
@@ -76,10 +76,12 @@ def run(
     names: flags.Names = False,
 ) -> None:
     """Run an einsum on files. A scalar result is printed alone on stdout."""
+    if described := next(filter(is_statistics, files), None):
+        raise OptionError(f"{described} holds statistics, which are enough to plan but not to run; give a tensor file")
     if out is not None:
         check_savable(out)
     options = flags.query_options(context.params)
-    given = None if plan is None else optimizer.Plan.from_json(read_json(plan))
+    given = None if plan is None else read_json(plan, optimizer.Plan.from_json)
     operands, labels = read_operands(subscripts, files, flags.file_options(context.params))
     if given is not None:
         _check_plan(given, subscripts, operands, options)
@@ -119,7 +121,7 @@ def compare(
     subscripts: flags.Subscripts,
     files: flags.Files,
     json: flags.Json = False,
-    max_seconds: Annotated[float, Option(help="Skip running a plan predicted to take longer.")] = 30.0,
+    max_seconds: Annotated[float, Option(min=0, help="Skip running a plan predicted to take longer.")] = 30.0,
     estimator: flags.Estimator = None,
     backend: flags.Backend = None,
     semiring: flags.Semiring = None,
