@@ -7,6 +7,7 @@ from time import perf_counter
 from optimizer._errors import MemoryLimitError
 from optimizer._execution.groups import Group
 from optimizer._execution.joining import DenseJoiner, SparseJoiner
+from optimizer._execution.kernels.binding import WorkspaceTooLarge
 from optimizer._execution.progress import Gauge, Portion
 from optimizer._execution.ranges import Box
 from optimizer._execution.sliced import Blocks, Crowded, Source, grid_of, read_whole
@@ -122,6 +123,8 @@ def _run_block(
                 raise
             if gauge:
                 gauge.restart()
+            if isinstance(error, WorkspaceTooLarge) and sizes[index := runner.step.loops[error.depth]] > 1:
+                raise Crowded(str(error), index) from None
             raise Crowded(str(error), _roomiest_cut(steps, numbers, number, sizes, allowance.limit)) from None
         if number == numbers[-1]:
             return result.storage, tally

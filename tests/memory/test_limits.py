@@ -71,6 +71,14 @@ def test_no_pairwise_path_fits(convert, limit):
         assert optimizer.einsum(subscripts, *operands, memory_limit_bytes=limit) == 24
 
 
+def test_a_workspace_that_does_not_fit_is_cut_along_its_own_loop():
+    corner = skewed_graph(100, 200).tocoo()
+    graph = sp.csr_array((corner.data, (600 * corner.row, 600 * corner.col)), shape=(60_000, 60_000))
+    options = {"optimize": [(0, 1, 2, 3)], "backend": "compiled", "memory_limit_bytes": 1e6}
+    result = optimizer.einsum("ij,jk,il,lk->i", *[graph] * 4, **options)
+    np.testing.assert_array_equal(result, (graph @ graph).power(2).sum(axis=1))
+
+
 def test_a_plan_shows_its_slices_and_keeps_them_in_json():
     rng = np.random.default_rng(0)
     subscripts, operands = "abx,bcy,cdz,daw,xz,yw->", [*rng.random((4, 24, 24, 24)), *rng.random((2, 24, 24))]

@@ -2,17 +2,19 @@
 
 import ctypes
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from optimizer._errors import MemoryLimitError
 from optimizer._execution.kernels.compiler import Kernel
 from optimizer._execution.kernels.frame import HALTED, TALLY_WORDS
 from optimizer._execution.kernels.spec import Form, form_of
 from optimizer._execution.ranges import Range
 from optimizer._fibres import Array
-from optimizer._machine import ALLOWANCE, require_bytes
+from optimizer._machine import ALLOWANCE, Allowance, require_bytes
 from optimizer._tensors.storage import Storage
 
 _LINE = 64
@@ -48,6 +50,12 @@ def bind(storage: Storage) -> Binding:
     return binding
 
 
+class WorkspaceTooLarge(MemoryLimitError):
+    """Cutting the loop at `depth` shrinks it most."""
+
+    depth = 0
+
+
 class _Arenas(NamedTuple):
     blocks: tuple[Array, Array]
     addresses: list[int]
@@ -61,16 +69,29 @@ class ScratchLayout:
     def __init__(self, kernel: Kernel, sizes: Sequence[int], longest_fibre: int) -> None:
         self.totals = [0, 0]
         self.slots = []
+        self.by_loop: Counter[int] = Counter()  # the bytes that grow with each loop's size
         for buffer, length, loop, zeroed in kernel.lowered.scratch:
             if length in ("axis", "fibre"):
                 # Branchless writes touch one slot past the end.
                 length = 1 + (sizes[loop] if length == "axis" else min(sizes[loop], longest_fibre))
+                self.by_loop[loop] += length * np.dtype(buffer.dtype).itemsize
             arena = 0 if zeroed else 1
             self.slots.append((arena, self.totals[arena]))
             self.totals[arena] += -(-int(length) * np.dtype(buffer.dtype).itemsize // _LINE) * _LINE
         if ALLOWANCE.get() is None:  # otherwise each launch counts it
             require_bytes(self.totals[0], "a kernel's workspace")
         self.idle: list[_Arenas] = []
+
+    def count_against(self, allowance: Allowance, copies: int) -> None:
+        needed = copies * sum(self.totals)
+        try:
+            allowance.take(needed, "a kernel's workspace")
+        except MemoryLimitError as error:
+            if 2 * self.by_loop.total() < allowance.limit:  # other things take most of the room
+                raise
+            refusal = WorkspaceTooLarge(str(error))
+            [(refusal.depth, _)] = self.by_loop.most_common(1)
+            raise refusal from None
 
     def take(self) -> _Arenas:
         try:

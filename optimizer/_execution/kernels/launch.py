@@ -174,8 +174,8 @@ class Launch:
         """As many as have room for their own workspace, and their own copy of an output that they all add into."""
         workspace, copy = sum(scratch.totals) if scratch else 0, self._copy_bytes(storages, shape)
         threads = int(max(min(threads, allowance.room / (2 * (workspace + copy) + 1)), 1))
-        if workspace > _SLIGHT_WORKSPACE:
-            allowance.take(threads * workspace, "a kernel's workspace")
+        if scratch and workspace > _SLIGHT_WORKSPACE:
+            scratch.count_against(allowance, threads)
         return threads
 
     def _spans(self, storages: Sequence[Storage], bindings: Sequence[Binding], size: int, parts: int) -> list[Range]:
