@@ -142,6 +142,11 @@ def test_a_dense_network_is_as_cheap_as_cotengras_tree():
     assert math.log10(plan.flops / 2) < 10.19 + math.log10(1.25)
 
 
+def test_a_dense_network_of_more_flops_than_a_float_holds_is_planned():
+    subscripts = ",".join(map("".join, itertools.combinations("abcdefghijklmnopqrst", 2))) + "->"
+    assert optimizer.plan(subscripts, *[TensorStats((2**62, 2**62))] * 190).flops > 1e100
+
+
 def test_a_calibration_is_stored_and_then_used(tmp_path):
     code = """
 import dataclasses, optimizer

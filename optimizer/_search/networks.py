@@ -11,6 +11,8 @@ _SUBTREE = 8
 # Rough prices, which only scale the effort to the predicted run time.
 _SECONDS_PER_FLOP = 5e-11
 _SECONDS_PER_TRIAL_OPERAND = 1e-5
+# No tree of 10 to this power flops will ever run, and refining one can overflow cotengra's floats.
+_HOPELESS_LOG_FLOPS = 100
 
 
 def dense_tree(query: Query, thorough: bool) -> list[tuple[int, ...]]:
@@ -30,7 +32,7 @@ def dense_tree(query: Query, thorough: bool) -> list[tuple[int, ...]]:
 
     path, log_flops = sample(4 if thorough else 1, 0)
     affordable = 10 ** min(log_flops, 30) * _SECONDS_PER_FLOP / (len(inputs) * _SECONDS_PER_TRIAL_OPERAND)
-    if not thorough or affordable < 2 or len(inputs) > 2000:
+    if not thorough or affordable < 2 or len(inputs) > 2000 or not log_flops < _HOPELESS_LOG_FLOPS:
         return _groups(path, len(inputs))
 
     import cotengra

@@ -10,19 +10,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optimizer._query.query import mask_of
+from optimizer._query.query import Cells, mask_of
 from optimizer._statistics.degrees import NORM_POWERS
 from optimizer._statistics.estimators.chain import Chain
 from optimizer._statistics.estimators.subquery import Atom, SubqueryEstimator
 
 # The program has 2**variables columns. Larger subqueries keep the chain bound.
 _MOST_VARIABLES = 10
+# So do those met after programs with this many coefficients in all, which take a few seconds.
+_MOST_COEFFICIENTS = 10_000_000
+_COEFFICIENTS_PER_CALL = 10_000
 # Added to the logarithm, to stay above the solver's tolerance.
 _MARGIN = 1e-6
 
 
 class Norms(SubqueryEstimator):
     rough_type = Chain
+
+    def __init__(self, cells: Cells) -> None:
+        super().__init__(cells)
+        self._budget = _MOST_COEFFICIENTS
 
     def combine(self, rough: float, refined: float) -> float:
         return min(rough, refined)
@@ -31,7 +38,7 @@ class Norms(SubqueryEstimator):
         from scipy.optimize import linprog
 
         variables = 1 + max(variable for atom in atoms for variable in atom.variables)
-        if variables > _MOST_VARIABLES or not all(atom.summary.nnz for atom in atoms):
+        if variables > _MOST_VARIABLES or self._budget < 0 or not all(atom.summary.nnz for atom in atoms):
             return None
         steps = np.arange(1, 1 << variables)
 
@@ -52,5 +59,6 @@ class Norms(SubqueryEstimator):
             for (first, second), pair in summary.known_pairs.items():
                 limits.append((entropy([names[first], names[second]]), pair.distinct))
         rows, counts = zip(*limits, strict=True)
+        self._budget -= len(rows) * len(steps) + _COEFFICIENTS_PER_CALL
         solution = linprog(-entropy(kept), A_ub=np.array(rows), b_ub=[math.log(n) for n in counts])
         return math.exp(min(_MARGIN - solution.fun, 700)) if solution.success else None
