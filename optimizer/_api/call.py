@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,6 +53,14 @@ _WORTH_TIDYING = 1e6
 _UNTIDY_SHARE = 0.25
 
 
+class _Fitted(NamedTuple):
+    """The call that fits a room, kept for the next run under the same conditions."""
+
+    conditions: tuple[float, bool]  # the room, and whether the compiler was still to be loaded
+    call: "Call"
+    room: float  # what is left beside the compiler
+
+
 class Call:
     def __init__(
         self, executable: Executable, request: Request, settings: Settings, query: Query, given: bool = False
@@ -74,10 +82,9 @@ class Call:
         adaptive = (
             not given and request.groups is None and request.scheduler != "default" and request.dtype != np.float16
         )
-        self._plain = (
-            settings.limit is settings.progress is settings.client is None and schedule.peak_bytes <= UNCHECKED_BYTES
-        )
-        self._fitted: tuple[tuple[float, bool], Call, float] | None = None
+        unwatched = settings.limit is None and settings.progress is None and settings.client is None
+        self._plain = unwatched and schedule.peak_bytes <= UNCHECKED_BYTES
+        self._fitted: _Fitted | None = None
         self._planning_bytes = 0  # the layouts that statistics made for the run to come
         self._pause = partial(is_surprising, schedule) if adaptive and len(schedule.steps) > 1 else None
         self.shown: Schedule | None = None  # the plan as a profile presents it
@@ -154,8 +161,8 @@ class Call:
         planning, self._planning_bytes = min(self._planning_bytes, limit / 4), 0
         room = whole = max(limit - planning - sum([operand.copied_bytes for operand in set(operands)]), 1.0)
         cold = self.settings.backend != "reference" and not compiler_is_loaded()
-        if trace or self._fitted is None or self._fitted[0] != (room, cold):
-            self._fitted = (room, cold), *self._fit_beside_compiler(room, cold, operands, holdings, trace)
+        if trace or self._fitted is None or self._fitted.conditions != (room, cold):
+            self._fitted = _Fitted((room, cold), *self._fit_beside_compiler(room, cold, operands, holdings, trace))
         _, call, room = self._fitted
         if not all(operands[number].is_finite() for number in call._exposed):
             return call._strictly(operands, trace, self.settings)._run_within(limit, operands, trace)

@@ -29,7 +29,6 @@ class Paused(NamedTuple):
 class Executable:
     def __init__(self, schedule: Schedule, strict: bool = False) -> None:
         self.schedule = schedule
-        self.strict = strict
         self._steps = Steps(schedule, strict)
         self.arithmetic = self._steps.arithmetic
         self._runners = self._steps.runners
