@@ -13,6 +13,7 @@ import optimizer
 from tests.arrays import (
     BACKENDS,
     SCHEDULERS,
+    Case,
     densified,
     einsums,
     is_sparse,
@@ -215,3 +216,30 @@ def test_dense_rows_of_any_length_are_held_in_vectors(subscripts, rank, dtype):
     ]
     result = optimizer.einsum(subscripts, to_format(dense[0], "csr"), *dense[1:], backend="compiled")
     np.testing.assert_array_equal(densified(result), np.einsum(subscripts, *dense))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "uint8", "int64"])
+@pytest.mark.parametrize("subscripts", ["ij,j->i", "ij,ij,ji->", "ij,jk,j->ik", "j,j->"])
+def test_long_fibres_are_summed_in_groups(subscripts, dtype):
+    rng = np.random.default_rng(0)
+    sizes = {"i": 13, "j": 150, "k": 1}
+    first, *others = subscripts.split("->")[0].split(",")
+    for last_row in range(6):
+        sparse = small_values(rng, [sizes[x] for x in first], dtype, 0.3)
+        if sparse.ndim > 1:
+            sparse[-1] = np.arange(150) < last_row
+        dense = [small_values(rng, [sizes[x] for x in term], dtype, 1) for term in others]
+        result = optimizer.einsum(subscripts, to_format(sparse, "tensor"), *dense, backend="compiled")
+        np.testing.assert_array_equal(result, np.einsum(subscripts, sparse, *dense))
+
+
+@pytest.mark.parametrize("semiring", ["plus_times", "min_plus"])
+def test_a_group_takes_nothing_from_the_next_fibre(semiring):
+    dense = np.ones((6, 41))
+    dense[::2, 0], dense[1::2, 1] = 0, 0
+    dense[:, -1] = [0, 0, 2, 0, 0, 0]
+    vector = np.r_[np.nan, np.ones(40)]
+    case = Case("ij,j->i", [dense, vector], ["csr", "dense"])
+    result = optimizer.einsum(case.subscripts, *case.operands, backend="compiled", semiring=semiring)
+    np.testing.assert_array_equal(result, by_definition(case, *SEMIRINGS[semiring]))
+    assert np.isfinite(result[::2]).all()

@@ -42,15 +42,32 @@ def test_calls_from_many_threads():
             np.testing.assert_allclose(gram, expected[1])
 
 
+@pytest.mark.parametrize("threads", [2, 5])
+def test_short_kernels_in_quick_succession_and_from_several_threads(threads):
+    graph = skewed_graph(20_000, 200_000, dtype=np.int64)
+    tensor, vectors = optimizer.Tensor(graph), np.random.default_rng(0).integers(9, size=(8, 20_000))
+
+    def work(vector):
+        expected, options = graph @ vector, {"backend": "compiled", "threads": threads}
+        for _ in range(20):
+            np.testing.assert_array_equal(optimizer.einsum("ij,j->i", tensor, vector, **options), expected)
+            assert optimizer.einsum("ij,i,j->", tensor, vector, vector, **options) == expected @ vector
+
+    work(vectors[0])
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, vectors))
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 def test_a_forked_child_runs_threaded_kernels():
     code = """
 import os, optimizer
 from tests.arrays import skewed_graph
 graph = skewed_graph(3000, 60000)
-expected = optimizer.einsum("ij,jk,ki->", graph, graph, graph, threads=2)
+count = lambda output: optimizer.einsum("ij,jk,ki->" + output, graph, graph, graph, threads=2).sum()
+expected = min(count(""), count(""))
 if not os.fork():
-    same = optimizer.einsum("ij,jk,ki->i", graph, graph, graph, threads=2).sum() == expected
+    same = count("") == count("i") == expected
     os._exit(7 if same else 1)
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """

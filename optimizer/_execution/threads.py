@@ -5,7 +5,7 @@ import os
 import threading
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -36,6 +36,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_shared.reset)
 
 
+def submit(work: Callable[[], Result]) -> Future[Result]:
+    return _shared.pool.submit(work)
+
+
 def run_each(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """Threads, the caller among them, take items as they come free. After a failure no new item starts."""
     if threads == 1 or len(items) == 1:
@@ -54,7 +58,7 @@ def run_each(work: Callable[[Item], Result], items: Sequence[Item], threads: int
         finally:
             waiting.clear()
 
-    others = [_shared.pool.submit(drain) for _ in range(min(threads, len(items)) - 1)]
+    others = [submit(drain) for _ in range(min(threads, len(items)) - 1)]
     try:
         drain()
     finally:

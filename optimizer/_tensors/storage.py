@@ -17,7 +17,8 @@ _WORTH_ALIGNING = 1 << 17
 class Storage:
     """Axes are in level order. `values` has the shape `(entries, *tail)`, or `shape` if the tree is empty.
 
-    Fibres hold no duplicates. All are sorted, except the last level's when `ordered` is false.
+    Fibres hold no duplicates. All are sorted, except the last level's when `ordered` is false. Every entry
+    belongs to a fibre, so a kernel may read on past the end of one.
     """
 
     __slots__ = ("binding", "ones", "ordered", "shape", "tree", "values")

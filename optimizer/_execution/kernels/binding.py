@@ -12,6 +12,7 @@ from optimizer._errors import MemoryLimitError
 from optimizer._execution.kernels.compiler import Kernel
 from optimizer._execution.kernels.frame import HALTED, TALLY_WORDS
 from optimizer._execution.kernels.spec import Form, form_of
+from optimizer._execution.kernels.team import run_parts
 from optimizer._execution.ranges import Range
 from optimizer._fibres import Array
 from optimizer._machine import ALLOWANCE, Allowance, require_bytes
@@ -125,3 +126,23 @@ def call(
     if scratch and arenas:
         scratch.idle.append(arenas)
     return status, tally
+
+
+def call_together(
+    kernel: Kernel,
+    spans: Sequence[Range],
+    outputs: Sequence[int],
+    inputs: list[int],
+    scratch: ScratchLayout | None,
+    threads: int,
+) -> list[array] | None:
+    """The tallies of a short kernel with one array as each span's output. None if the team cannot take it."""
+    tallies = [_BLANK_TALLY[:] for _ in spans]
+    parts: list[int] = []
+    for span, tally, output in zip(spans, tallies, outputs, strict=True):
+        parts += *span, 0, tally.buffer_info()[0], output
+    arenas = [scratch.take() for _ in range(threads)] if scratch else []
+    ran = run_parts(kernel.address, parts, [inputs + each.addresses for each in arenas] or [inputs] * threads)
+    if scratch:
+        scratch.idle += arenas
+    return tallies if ran else None

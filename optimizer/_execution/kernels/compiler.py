@@ -17,6 +17,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 class Kernel(NamedTuple):
     call: Callable[[int], int]  # takes the frame's address, and returns 0, FULL or HALTED
+    address: int
     lowered: Lowered
     owners: tuple[Any, ...]  # keep the machine code alive
 
@@ -40,5 +41,5 @@ def compile_kernel(spec: Spec, cache: bool) -> Kernel:
     only_joins = spec.lanes == 1 and lowered.intersects
     effort: Effort = "vectorise" if lowered.vectorises else "light" if only_joins else "full"
     code = compile_assembly(assembly(function, address_of, True), effort)
-    kernel = Kernel(_SIGNATURE(code.address), lowered, (code, routines))
+    kernel = Kernel(_SIGNATURE(code.address), code.address, lowered, (code, routines))
     return KERNELS.put(spec, kernel) if cache else kernel

@@ -126,13 +126,13 @@ class _Emitter:
             case ir.Prefetch(target):
                 self._declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
                 lines.append(f"call void @llvm.prefetch.p0(ptr {self._pointer(target)}, i32 0, i32 3, i32 1)")
-            case ir.For(variable, start, stop, body, hint):
+            case ir.For(variable, start, stop, body, hint, step):
                 self._assign(variable, self._expr(start))
                 end = self._expr(stop)
                 lines += [f"br label %{label}", f"{label}:"]
                 self._branch(self._value(f"icmp slt i64 {self._expr(variable)}, {end}"), label)
                 self._block(body)
-                self._assign(variable, self._value(f"add nsw i64 {self._expr(variable)}, 1"))
+                self._assign(variable, self._value(f"add nsw i64 {self._expr(variable)}, {step}"))
                 lines += [f"br label %{label}, !llvm.loop !{_LOOP_HINTS[hint]}", f"{label}.end:"]
             case ir.While(condition, body):
                 lines += [f"br label %{label}", f"{label}:"]
@@ -184,6 +184,14 @@ class _Emitter:
                 kind = _llvm(type_of(then))
                 parts = self._expr(condition), self._expr(then), self._expr(otherwise)
                 return self._value(f"select i1 {parts[0]}, {kind} {parts[1]}, {kind} {parts[2]}")
+            case ir.Pack(lanes):
+                packed, kind = "poison", _llvm(type_of(expr))
+                for lane, scalar in enumerate(lanes):
+                    element = f"{_llvm(type_of(scalar))} {self._expr(scalar)}"
+                    packed = self._value(f"insertelement {kind} {packed}, {element}, i64 {lane}")
+                return packed
+            case ir.Leading(count, vector, rest):
+                return self._leading(count, self._expr(vector), self._expr(rest), type_of(vector))
             case ir.Reduce(op, vector):
                 return self._reduce(op, self._expr(vector), type_of(vector))
             case ir.Convert(operand, type_):
@@ -194,6 +202,12 @@ class _Emitter:
                 ]
                 return self._value(f"call i64 inttoptr (i64 {self._address_of(function)} to ptr)({', '.join(passed)})")
         raise TypeError(expr)
+
+    def _leading(self, count: ir.Expr, vector: str, rest: str, type_: Type) -> str:
+        indices, kind = INDEX._replace(lanes=type_.lanes), _llvm(type_)
+        numbers = ", ".join(f"i64 {lane}" for lane in range(type_.lanes))
+        mask = self._value(f"icmp slt {_llvm(indices)} <{numbers}>, {self._spread(count, indices)}")
+        return self._value(f"select <{type_.lanes} x i1> {mask}, {kind} {vector}, {kind} {rest}")
 
     def _arithmetic(self, op: str, left: str, right: str, type_: Type) -> str:
         kind, llvm = _kind(type_), _llvm(type_)

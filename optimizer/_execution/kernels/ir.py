@@ -97,6 +97,22 @@ class Select(Expr):
 
 
 @dataclass(frozen=True, slots=True)
+class Pack(Expr):
+    """A vector of scalars."""
+
+    lanes: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Leading(Expr):
+    """The first `count` lanes of one vector, and the rest of another."""
+
+    count: Expr
+    vector: Expr
+    rest: Expr
+
+
+@dataclass(frozen=True, slots=True)
 class Reduce(Expr):
     op: str
     vector: Expr
@@ -148,6 +164,7 @@ class For:
     stop: Expr
     body: "Block"
     hint: str = ""  # "vectorise" or "unroll". Other loops are left as written, which compiles faster.
+    step: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,8 +213,10 @@ def type_of(expr: Expr) -> Type:
             return Type(buffer.dtype, lanes) if buffer.holds_values else INDEX
         case Binary(op, left, right):
             return FLAG if op in COMPARISONS else max(type_of(left), type_of(right), key=lambda t: t.lanes)
-        case Select(then=then):
+        case Select(then=then) | Leading(vector=then):
             return type_of(then)
+        case Pack(lanes):
+            return Type(type_of(lanes[0]).name, len(lanes))
         case Reduce(vector=vector):
             return Type(type_of(vector).name)
     return INDEX
@@ -239,12 +258,13 @@ class Builder:
         self._blocks.pop()
 
     @contextmanager
-    def loop(self, name: str, start: Operand, stop: Operand, hint: str = "") -> Iterator[Var]:
+    def loop(self, name: str, start: Operand, stop: Operand, hint: str = "", step: int = 1) -> Iterator[Var]:
+        """A constant count in the body is made for every number in the range, whatever the step."""
         variable = self.fresh(name)
         with self._nested() as body:
             yield variable
         self._blocks[-1] += _hoist_counts(body, lift(stop) - start)
-        self.emit(For(variable, lift(start), lift(stop), tuple(body), hint))
+        self.emit(For(variable, lift(start), lift(stop), tuple(body), hint, step))
 
     @contextmanager
     def scan(self, name: str, start: Expr, condition: Expr) -> Iterator[Var]:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from optimizer._execution.kernels.binding import Binding, ScratchLayout, address, call
+from optimizer._execution.kernels.binding import Binding, ScratchLayout, address, call, call_together
 from optimizer._execution.kernels.compiler import Kernel
 from optimizer._execution.kernels.growing import GrowingOutput, small_csr
 from optimizer._execution.kernels.spec import Spec
@@ -45,6 +45,7 @@ class Launch:
         self._grows = spec.assembly not in ("dense", "pattern")
         self._csr = spec.counts_rows and len(spec.output) == 2
         self._scratch: tuple[Sequence[int], ScratchLayout | None] = (), None
+        self._repeated = False
         self.last_entries = 0  # a hint for the next call's capacity
 
     def run(
@@ -110,7 +111,9 @@ class Launch:
             values = filled(cells, spec.arithmetic.dtype, self._zero)
             words = call(self.kernel, spans[0], 0, [address(values)], inputs, scratch)[1]
             return Storage(shape, tree, values, ordered), Tally(words[0], words[1], words[2])
-        values, tally = self._run_spans(spans, copies, cells, inputs, scratch, threads, gauge)
+        # The team's own code has to be compiled, which only a kernel that comes round again repays.
+        brisk, self._repeated = self._repeated and halt == NEVER_HALTS and threads > 1, True
+        values, tally = self._run_spans(spans, copies, cells, inputs, scratch, threads, gauge, brisk)
         return Storage(shape, tree, values, ordered), tally
 
     def _parts_and_copies(self, seconds: float, threads: int, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -132,6 +135,7 @@ class Launch:
         scratch: ScratchLayout | None,
         threads: int,
         gauge: Gauge | None,
+        brisk: bool,
     ) -> tuple[Array, Tally]:
         """The values of an output whose size is known, in the shape `cells`."""
         semiring, dtype = self.spec.arithmetic
@@ -139,16 +143,20 @@ class Launch:
         shared = self._disjoint or copies == 1
         values = filled(cells if shared else (copies, *cells), dtype, self._zero)
         base, stride = address(values), 0 if shared else values.strides[0]
+        outputs = [base + part % copies * stride for part in range(len(spans))]
 
         def run_part(part: int) -> array:
-            words = call(self.kernel, spans[part], 0, [base + part % copies * stride], inputs, scratch)[1]
+            words = call(self.kernel, spans[part], 0, [outputs[part]], inputs, scratch)[1]
             if gauge:
                 gauge.advance(1 / len(spans))
             return words
 
-        tallies: list[array] = []
-        for first in range(0, len(spans), copies):
-            tallies += run_each(run_part, range(first, min(first + copies, len(spans))), threads)
+        tallies = None
+        if brisk and copies == len(spans) and gauge is None:
+            tallies = call_together(self.kernel, spans, outputs, inputs, scratch, min(threads, copies))
+        if tallies is None:
+            rounds = [range(first, min(first + copies, len(spans))) for first in range(0, len(spans), copies)]
+            tallies = [tally for parts in rounds for tally in run_each(run_part, parts, threads)]
         if not shared:
             with np.errstate(all="ignore"):
                 values = np.asarray(semiring.add.reduce(values, axis=0, dtype=dtype))

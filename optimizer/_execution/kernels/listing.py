@@ -20,9 +20,10 @@ def _block(block: ir.Block, indent: str) -> Iterator[str]:
         match statement:
             case ir.Assign(target, value) | ir.Store(target, value) if not _is_bookkeeping(target):
                 yield f"{indent}{_expr(target)} = {_expr(value)}"
-            case ir.For(variable, start, stop, body, hint):
+            case ir.For(variable, start, stop, body, hint, step):
                 note = "  # vectorised" if hint == "vectorise" else ""
-                yield f"{indent}for {variable.name} in range({_expr(start)}, {_expr(stop)}):{note}"
+                stride = f", {step}" if step > 1 else ""
+                yield f"{indent}for {variable.name} in range({_expr(start)}, {_expr(stop)}{stride}):{note}"
                 yield from _block(body, indent + "    ")
             case ir.If(ir.Binary(left=ir.Load(ir.Buffer(volatile=True)))):
                 pass
@@ -54,6 +55,10 @@ def _expr(expr: ir.Expr | ir.Buffer, outer: int = 0) -> str:
             return f"{op}({_expr(left)}, {_expr(right)})"
         case ir.Select(condition, then, otherwise):
             return f"({_expr(then)} if {_expr(condition)} else {_expr(otherwise)})"
+        case ir.Pack(lanes):
+            return f"[{', '.join(map(_expr, lanes))}]"
+        case ir.Leading(count, vector, _):
+            return f"({_expr(vector)})[:{_expr(count)}]"
         case ir.Reduce(op, vector):
             return f"{op}.reduce({_expr(vector)})"
         case ir.Convert(operand):

@@ -4,6 +4,8 @@ Each factor is multiplied at the shallowest loop that binds it. Down to the last
 product is carried inwards; below it, each loop sums into a register and hands the sum outwards.
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +13,23 @@ import numpy as np
 from optimizer._execution.kernels import frame as words
 from optimizer._execution.kernels.frame import Frame, Scratch
 from optimizer._execution.kernels.intersect import STEPS
-from optimizer._execution.kernels.ir import Binary, Const, Convert, Count, Expr, Function, Load, Reduce, Type, type_of
+from optimizer._execution.kernels.ir import (
+    Binary,
+    Const,
+    Convert,
+    Count,
+    Expr,
+    Function,
+    Leading,
+    Load,
+    Pack,
+    Reduce,
+    Type,
+    type_of,
+)
 from optimizer._execution.kernels.outputs import OUTPUTS
 from optimizer._execution.kernels.row_power import RowPower
-from optimizer._execution.kernels.spec import Spec
+from optimizer._execution.kernels.spec import GROUP, Spec
 from optimizer._execution.kernels.traversal import Traversal
 from optimizer._plan.nest import operations
 
@@ -160,9 +175,8 @@ class _Lowering:
             code.emit(Count(frame.flops, terms * self.operations[depth]))
             return Convert(terms, Type(frame.dtype)), matched
 
-        total = code.let(
-            "total", frame.constant(frame.semiring.zero, self.spec.lanes if depth <= self.deepest_wide else 1)
-        )
+        zero = frame.constant(frame.semiring.zero, self.spec.lanes if depth <= self.deepest_wide else 1)
+        total = code.let("total", self._sum_in_groups(depth) if self.spec.grouped and depth == self.last else zero)
         with traversal.loop(depth, self._hint(depth)), code.when(traversal.advance(depth)):
             inner, has_terms = self._sum(depth + 1, False, multiplied_above) if depth < self.last else (None, None)
             with code.when(has_terms):
@@ -170,6 +184,22 @@ class _Lowering:
                 term = self._flatten(self._joined(self._times(_Product(), depth), inner))
                 code.set(total, Binary(self.add, total, term))
         return total, matched
+
+    def _sum_in_groups(self, depth: int) -> Expr:
+        frame, driver = self.frame, self.traversal.candidates[depth].factor
+        zero, one = (frame.constant(value, GROUP) for value in (frame.semiring.zero, frame.semiring.one))
+        totals = self.code.let("totals", zero)
+        with self.traversal.groups(depth) as (coordinates, remaining):
+            self._count(depth)
+            product = _Product()
+            for number in self._multiplied(depth):
+                reads = []
+                for frame.coordinates[depth] in coordinates:
+                    reads.append(self._read(number))
+                vector = replace(reads[0], lanes=GROUP) if number == driver else Pack(tuple(reads))
+                product = self._joined(product, vector)
+            self.code.set(totals, Binary(self.add, totals, Leading(remaining, product.vector or one, zero)))
+        return Reduce(self.add, totals)
 
     def _hint(self, depth: int) -> str:
         if depth < self.last or self.frame.lane is not None:
@@ -187,11 +217,15 @@ class _Lowering:
             self.code.emit(Count(self.frame.flops, Const(self.operations[depth])))
 
     def _times(self, product: _Product, depth: int) -> _Product:
+        for number in self._multiplied(depth):
+            product = self._joined(product, self._read(number))
+        return product
+
+    def _multiplied(self, depth: int) -> Iterator[int]:
+        """The factors that this loop multiplies, each as often as its power."""
         for number, factor in enumerate(self.spec.factors):
             if self.bound_at[number] == depth and not factor.form.ones:
-                for _ in range(factor.power):
-                    product = self._joined(product, self._read(number))
-        return product
+                yield from [number] * factor.power
 
     def _read(self, number: int) -> Load:
         frame, factor, arrays = self.frame, self.spec.factors[number], self.frame.factors[number]

@@ -13,6 +13,8 @@ from optimizer._tensors.storage import Storage
 # Marks are allocated lazily, so an axis may be this much longer than a dense level is allowed to be.
 _SPARE_MARKS = 8
 _CACHED_BYTES = 1 << 20
+# A long fibre is summed this many entries at a time.
+GROUP = 4
 _ROW_BY_ROW = [((0, 1), 2, True), ((1, 2), 2, True)]
 _INDEX_TYPES = {(pos, crd): (f"int{8 * pos}", f"int{8 * crd}") for pos in (4, 8) for crd in (4, 8)}
 
@@ -25,6 +27,7 @@ class Form(NamedTuple):
     ordered: bool
     ones: bool
     large: bool = False  # so that its rows are worth prefetching
+    long: bool = False  # its last fibres, on average, so that they are worth summing in groups
 
 
 class Factor(NamedTuple):
@@ -45,6 +48,7 @@ class Spec(NamedTuple):
     counts_rows: bool  # the output is CSR, so a row is recorded as its length alone
     index_type: str
     arithmetic: Arithmetic
+    grouped: bool  # the innermost loop sums over a single long fibre
     # If `row` is not empty, the product is summed to these loops, raised to `power`, and only then summed to `output`.
     row: tuple[int, ...] = ()
     power: int = 1
@@ -66,7 +70,9 @@ def form_of(storage: Storage) -> Form:
     levels = tuple([level and _INDEX_TYPES[level.pos.itemsize, level.crd.itemsize] for level in tree])
     if len(storage.shape) > len(tree):
         return _form(levels, values.strides[-1] == values.itemsize, storage.ordered, False, False)
-    return _form(levels, False, storage.ordered, storage.ones, 2 * len(values) > _CACHED_BYTES)
+    entries, last = len(values), tree[-1]
+    long = last is not None and entries >= 2 * GROUP * len(last.pos)
+    return _form(levels, False, storage.ordered, storage.ones, 2 * entries > _CACHED_BYTES, long)
 
 
 # Equal forms are then one object, which makes the keys that hold them quick to compare.
@@ -89,7 +95,10 @@ def specify(
     skips_ones = arithmetic.semiring.one == 1
     pairs = sorted(
         (
-            (Factor(loops, forms[first]._replace(ones=forms[first].ones and skips_ones), len(inputs)), first)
+            (
+                Factor(loops, forms[first]._replace(ones=forms[first].ones and skips_ones, long=False), len(inputs)),
+                first,
+            )
             for (first, loops), inputs in groups.items()
         ),
         key=lambda pair: (pair[0].loops, len(pair[0].form.levels)),
@@ -108,6 +117,7 @@ def specify(
     if step.assembly == "pattern":
         mask = next(n for n, f in enumerate(factors) if f.loops[: len(f.form.levels)] == output[:sparse_depth])
     unsorted = {f.loops[len(f.form.levels) - 1] for f in factors if not f.form.ordered}
+    drivers = [forms[first] for factor, first in pairs if last in factor.loops[: len(factor.form.levels)]]
     spec = Spec(
         factors,
         len(step.loops),
@@ -120,5 +130,6 @@ def specify(
         step.levels.rstrip("d") == "dc" and step.assembly in ("append", "workspace"),
         "int32" if all(sizes[index] < 2**31 for index in step.sparse_part) else "int64",
         arithmetic,
+        len(drivers) == 1 and drivers[0].long and last not in output and arithmetic.dtype.kind in "iuf",
     )
     return spec, [first for _, first in pairs]

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from optimizer._execution.kernels.frame import HALTED, Frame
 from optimizer._execution.kernels.intersect import STATE_WORDS, intersect, lower_bound, restart
-from optimizer._execution.kernels.ir import Buffer, Call, Const, Count, Expr, Return, Var
+from optimizer._execution.kernels.ir import Buffer, Call, Const, Count, Expr, Return, Var, binary
 from optimizer._execution.kernels.prefetch import prefetch
+from optimizer._execution.kernels.spec import GROUP
 
 
 class _Meeting(NamedTuple):
@@ -145,6 +146,24 @@ class Traversal:
                 at, candidates = code.let(f"at_x{depth}", in_earlier[at]), earlier
             frame.positions[candidates.factor] = at
             yield
+
+    @contextmanager
+    def groups(self, depth: int) -> Iterator[tuple[list[Var], Expr]]:
+        """A loop over one fibre, a group at a time. Yields their coordinates, and the number of entries still to come.
+
+        The last group reads on into the next fibre, which spares a loop over the remainder and its mispredicted
+        branch. Only at the end of the tensor are entries left over. They remain as the loop's candidates.
+        """
+        frame, code, fibre = self.frame, self.frame.code, self.candidates[depth]
+        entries = frame.factors[fibre.factor].entries
+        assert entries is not None
+        stop = code.let("grouped", binary("minimum", fibre.stop, entries - (entries - fibre.start & GROUP - 1)))
+        with code.loop(f"at_x{depth}", fibre.start, stop, step=GROUP) as at:
+            coordinates = [code.let(f"x{depth}", fibre.crd[at + lane]) for lane in range(GROUP)]
+            self._enter(depth, coordinates[0])
+            frame.positions[fibre.factor] = at
+            yield coordinates, stop - at
+        self.candidates[depth] = fibre._replace(start=stop)
 
     def _enter(self, depth: int, coordinate: Var) -> None:
         frame = self.frame
