@@ -43,7 +43,7 @@ def realise(chooser: Chooser, steps: Sequence[int], width: int, bound: float = m
             return partial.seconds
         unread = [node for node in partial.nodes if node.summary is None]
         reading = sum([n.stored * (constants.emit if n.depth else constants.value) for n in unread if not n.saving])
-        return partial.seconds + reading - sum({n.saving for n in unread})
+        return partial.seconds + reading - sum({n.signature: n.saving for n in unread}.values())
 
     partials = [Partial(0.0, problem.leaves)]
     for leaves in steps:
