@@ -22,7 +22,7 @@ _CROWDING = 20
 # A dense output is not priced once clearing it alone costs this many times the best way found.
 _HOPELESS = 10
 # Fused sums multiply the estimates' errors, and leave no point at which to plan again. Each further one adds this.
-_RISK = 0.04
+_RISK = 0.08
 
 
 class Chooser:

@@ -75,7 +75,18 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
             distinct = promising and not math.isclose(order.seconds, orders[0].seconds, rel_tol=_MIRROR)
             plans += realise(chooser if distinct else Chooser(problem, orders=1, beam=1), order.steps, 1)[:1]
         plans.sort(key=lambda plan: plan.seconds)
-    return plans
+    if operands > 4 and _is_live(problem) and not any(_takes(plan, greedy) for plan in plans):
+        # The budget can run out on near ties before greedy's order has had its turn.
+        plans += realise(chooser, greedy.steps, 1, 3 * plans[0].seconds)
+    return sorted(plans, key=lambda plan: plan.seconds)
+
+
+def _takes(plan: Partial, order: Order) -> bool:
+    return {choice.result.leaves for choice in plan.choices} == set(order.steps)
+
+
+def _is_live(problem: Problem) -> bool:
+    return any([summary.source is not None for summary in problem.summaries])
 
 
 def _by_promise(orders: list[Order], greedy: Order) -> list[Order]:
@@ -90,7 +101,7 @@ def _by_promise(orders: list[Order], greedy: Order) -> list[Order]:
 
 def _budget(problem: Problem, seconds: float) -> float:
     operands = len(problem.leaves)
-    live = any([summary.source is not None for summary in problem.summaries])
+    live = _is_live(problem)
     if operands <= 4 and not live:
         return _SMALL_QUERY_WORK
     least = 2 * _SMALL_QUERY_WORK if operands <= 4 else min(operands * _WORK_PER_OPERAND, _MOST_WORK_FROM_STATISTICS)
