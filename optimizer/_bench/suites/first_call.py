@@ -12,6 +12,8 @@ from optimizer._bench.report import Row
 from optimizer._bench.run import Run
 from optimizer._bench.store import Einsum
 
+_PROCESSES = 5
+
 
 def measure(run: Run) -> None:
     found = run.each_query(_time, run.config.timing_seconds)
@@ -26,6 +28,12 @@ def measure(run: Run) -> None:
 
 
 def _time(einsum: Einsum, options: dict[str, Any], budget: float) -> Row:
+    """Of the process whose first call is the median."""
+    rows = [_in_new_process(einsum, options, budget / _PROCESSES) for _ in range(_PROCESSES)]
+    return sorted(rows, key=lambda row: row["extra ms"])[_PROCESSES // 2]
+
+
+def _in_new_process(einsum: Einsum, options: dict[str, Any], budget: float) -> Row:
     paths = [str(operand.path) for operand in einsum.operands]
     job = json.dumps({"subscripts": einsum.subscripts, "paths": paths, "options": options, "budget": budget})
     with tempfile.TemporaryDirectory() as empty:

@@ -28,7 +28,7 @@ def measure(run: Run) -> None:
             raise OptionError(f"case {case.name!r} must have at most {_MOST_OPERANDS} operands, all matrices")
         if not case.peers or len(case.peers) > 1 or case.peers[0] not in PEERS:
             raise OptionError(f"case {case.name!r} must name one peer of {', '.join(PEERS)}")
-        peer = contend(run, case, case.peers[0], [einsum])
+        peer = contend(run, case, [case.peers[0]], [einsum]).get(case.peers[0])
         run.announce(f"{name}: every layout")
         with run.worker() as worker:
             found = run.attempt(worker, case, _time, einsum, case.options, run.config.timing_seconds)

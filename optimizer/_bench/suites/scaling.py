@@ -9,6 +9,7 @@ from optimizer._bench.report import Row
 from optimizer._bench.run import Run
 from optimizer._bench.store import Einsum
 from optimizer._bench.timing import warm
+from optimizer._execution.kernels.binding import ScratchLayout
 
 # Below this, a peak is bookkeeping and its growth means nothing.
 _LEAST_MB = 1.0
@@ -41,6 +42,7 @@ def _time(einsum: Einsum, options: dict[str, Any], budget: float) -> Row:
     call = partial(optimizer.einsum, *arguments, **options)
     seconds = warm(call, budget)
     # Every array that a kernel uses is NumPy's, and NumPy reports its allocations to tracemalloc.
+    ScratchLayout.drop_latest()
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]

@@ -1,7 +1,8 @@
 """einplan against its own baselines and against the peers, each in a process of its own."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from optimizer._bench import trial
 from optimizer._bench.config import Case
@@ -16,10 +17,12 @@ from optimizer._errors import OptionError
 
 _PREPARING_SECONDS = 120.0
 _COMPILING_SECONDS = 20.0
-# A baseline that takes longer is not run again for its phases.
+# A contender that takes longer has only one round, and such a baseline is not run again for its phases.
 _QUICK_SECONDS = 0.25
 # A baseline is not started if it is predicted to take this many times its cap.
 _FAR_OVER = 10
+# Quick contenders are timed so many times, in turns, so that a passing disturbance does not fall on one alone.
+_ROUNDS = 5
 
 
 @dataclass(slots=True)
@@ -34,6 +37,7 @@ class Outcome:
     stopped: bool = False
     wrong: bool = False
     note: str = ""
+    waiting: Worker | None = None  # its process, if it is to be timed again
 
 
 def measure(run: Run) -> None:
@@ -44,7 +48,7 @@ def measure(run: Run) -> None:
     gains: list[tuple[float, bool]] = []
     for case in run.cases():
         einsums = run.einsums(case)
-        outcomes = {name: found for name in _contenders(run, case) if (found := contend(run, case, name, einsums))}
+        outcomes = contend(run, case, _contenders(run, case), einsums)
         _tabulate(run, case, outcomes)
         gain = _summarise(run, case, einsums, outcomes)
         if gain and len(einsums[0].operands) >= 3 and any(o.nnz is not None for o in einsums[0].operands):
@@ -63,13 +67,35 @@ def _contenders(run: Run, case: Case) -> list[str]:
     return [name for name in ("cost", *case.baselines, *peers) if not run.contenders or name in wanted]
 
 
-def contend(run: Run, case: Case, name: str, einsums: list[Einsum]) -> Outcome | None:
-    """None for a peer that the case does not name and that cannot run it."""
+def contend(run: Run, case: Case, names: list[str], einsums: list[Einsum]) -> dict[str, Outcome]:
+    """A peer that the case does not name, and that cannot run it, is left out."""
+    with ExitStack() as workers:
+        outcomes = {name: found for name in names if (found := _enter(run, case, name, einsums, workers))}
+        rounds = {name: [outcome.seconds or 0.0] for name, outcome in outcomes.items() if outcome.waiting}
+        for name in [*rounds] * (_ROUNDS - 1):
+            outcome = outcomes[name]
+            if outcome.waiting and not outcome.note:
+                run.announce(f"{case.name}: {name}")
+                try:
+                    rounds[name].append(outcome.waiting.call(run.cap(case), trial.warm, _round_seconds(run)))
+                except Stopped as stop:
+                    outcome.note = f"while repeating: {stop}"
+                outcome.seconds = median(rounds[name])
+    return outcomes
+
+
+def _round_seconds(run: Run) -> float:
+    return run.config.timing_seconds / _ROUNDS
+
+
+def _enter(run: Run, case: Case, name: str, einsums: list[Einsum], workers: ExitStack) -> Outcome | None:
+    """A contender's first call and first round. A process that has more rounds to come is left in `workers`."""
     if name in PEERS and not PEERS[name].installed:
         return Outcome(note="not installed") if case.peers else None
     run.announce(f"{case.name}: {name}")
     outcome = Outcome()
-    with run.worker() as worker:
+    with ExitStack() as own:
+        worker = own.enter_context(run.worker())
         try:
             if not worker.call(_PREPARING_SECONDS, trial.prepare, name, case, einsums, run.cache, run.cluster):
                 return Outcome(note="has no way to write it") if case.peers else None
@@ -84,6 +110,11 @@ def contend(run: Run, case: Case, name: str, einsums: list[Einsum]) -> Outcome |
                     outcome.seconds, outcome.stopped = stop.seconds, True
                 if stop.capped and name != "cost":
                     return outcome
+            else:
+                alone = case.workers or run.cluster  # an idle cluster is not quiet
+                if name != "reference" and not alone and (outcome.seconds or 0.0) < _QUICK_SECONDS:
+                    outcome.waiting = worker
+                    workers.push(own.pop_all())
     if name in OURS and outcome.stopped:
         run.report.failures.append(f"{case.name}: {name}: {outcome.note}")
     return outcome
@@ -99,7 +130,7 @@ def _time(run: Run, case: Case, name: str, einsums: list[Einsum], worker: Worker
     outcome.first, outcome.peak_bytes, outcome.results = worker.call(allowed, trial.first)
     repeating = 6 * cap + 20 * budget
     try:
-        outcome.seconds = worker.call(repeating, trial.warm, budget if name != "reference" else budget / 3)
+        outcome.seconds = worker.call(repeating, trial.warm, _round_seconds(run))
     except Stopped as stop:
         raise Stopped(f"while repeating: {stop}", capped=stop.capped) from None
     if name == "cost":

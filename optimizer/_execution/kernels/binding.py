@@ -106,10 +106,14 @@ class ScratchLayout:
         size = self.totals[0] + self.totals[1]
         if size * len(self.idle) > _LATEST_SCRATCH:
             self.idle.clear()
-        elif size > _KEPT_SCRATCH and (earlier := ScratchLayout._latest) is not self:
+        elif size > _KEPT_SCRATCH and ScratchLayout._latest is not self:
+            ScratchLayout.drop_latest()
             ScratchLayout._latest = self
-            if earlier is not None:
-                earlier.idle.clear()
+
+    @staticmethod
+    def drop_latest() -> None:
+        if latest := ScratchLayout._latest:
+            latest.idle.clear()
 
 
 def call(
