@@ -243,3 +243,15 @@ def test_a_group_takes_nothing_from_the_next_fibre(semiring):
     result = optimizer.einsum(case.subscripts, *case.operands, backend="compiled", semiring=semiring)
     np.testing.assert_array_equal(result, by_definition(case, *SEMIRINGS[semiring]))
     assert np.isfinite(result[::2]).all()
+
+
+@pytest.mark.parametrize("moved", [False, True])
+@pytest.mark.parametrize("subscripts", ["ij,ik->jk", "ij,ij->j", "ij,jk->ik", "ij,jk,ik->", "ij,kj->ik"])
+def test_matrices_with_one_entry_in_each_row(subscripts, moved):
+    rng = np.random.default_rng(0)
+    rows = np.arange(150)
+    rows[7] += moved  # as many entries as rows, but not one in each
+    keys = [sp.csr_array((rng.integers(1, 4, 150), (rows, rng.integers(150, size=150))), (150, 150)) for _ in "abc"]
+    keys = keys[: subscripts.count(",") + 1]
+    result = optimizer.einsum(subscripts, *keys, backend="compiled")
+    np.testing.assert_array_equal(densified(result), np.einsum(subscripts, *[key.toarray() for key in keys]))

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from optimizer._cache import Cache
 from optimizer._errors import DTypeError, OperandError
-from optimizer._fibres import Array, Level
+from optimizer._fibres import Array, Level, index_type
 from optimizer._formats import is_addressable
 from optimizer._machine import require_bytes
 from optimizer._query.semirings import numeric_dtype
@@ -168,20 +168,24 @@ def _check_range(column: Array, size: int, name: str) -> None:
 
 
 def isolate(operand: Operand) -> Operand:
-    """A copy that later changes to the user's array cannot reach. Read-only file mappings are not copied."""
+    """A copy that later changes to the user's array cannot reach. Read-only file mappings are not copied.
 
-    def own(array: Array) -> Array:
+    Indices are narrowed to 32 bits where they fit, since kernels spend much of their time reading them.
+    """
+    storage = operand.storage
+    narrow = np.dtype(index_type(max((storage.values.size, *storage.shape))))
+
+    def own(array: Array, dtype: np.dtype) -> Array:
         if read_only_mapping(array) is None:
             axes = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
-            copy = filled(array.transpose(axes).shape, array.dtype, None, "a Tensor").transpose(np.argsort(axes))
+            copy = filled(array.transpose(axes).shape, dtype, None, "a Tensor").transpose(np.argsort(axes))
             copy[...] = array
             copy.flags.writeable = False
             return copy
         return array
 
-    storage = operand.storage
-    tree = tuple(level and Level(level.size, own(level.pos), own(level.crd)) for level in storage.tree)
-    copy = Storage(storage.shape, tree, own(storage.values), storage.ordered, storage.ones)
+    tree = tuple(level and Level(level.size, own(level.pos, narrow), own(level.crd, narrow)) for level in storage.tree)
+    copy = Storage(storage.shape, tree, own(storage.values, storage.values.dtype), storage.ordered, storage.ones)
     isolated = Operand(with_ones_noted(copy) if tree else copy, operand.order, operand.pydata)
     isolated.kept = True
     return isolated

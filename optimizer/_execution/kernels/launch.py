@@ -140,10 +140,13 @@ class Launch:
         """The values of an output whose size is known, in the shape `cells`."""
         semiring, dtype = self.spec.arithmetic
         copies = len(spans) if self._disjoint else min(copies, len(spans))
-        shared = self._disjoint or copies == 1
-        values = filled(cells if shared else (copies, *cells), dtype, self._zero)
-        base, stride = address(values), 0 if shared else values.strides[0]
-        outputs = [base + part % copies * stride for part in range(len(spans))]
+        values, others = filled(cells, dtype, self._zero), None
+        outputs = [address(values)]
+        if not self._disjoint and copies > 1:
+            others = filled((copies - 1, *cells), dtype, self._zero)
+            base = address(others)
+            outputs += [base + copy * values.nbytes for copy in range(copies - 1)]
+        outputs = [outputs[part % len(outputs)] for part in range(len(spans))]
 
         def run_part(part: int) -> array:
             words = call(self.kernel, spans[part], 0, [outputs[part]], inputs, scratch)[1]
@@ -157,9 +160,9 @@ class Launch:
         if tallies is None:
             rounds = [range(first, min(first + copies, len(spans))) for first in range(0, len(spans), copies)]
             tallies = [tally for parts in rounds for tally in run_each(run_part, parts, threads)]
-        if not shared:
+        if others is not None:
             with np.errstate(all="ignore"):
-                values = np.asarray(semiring.add.reduce(values, axis=0, dtype=dtype))
+                semiring.add(values, others[0] if copies == 2 else semiring.add.reduce(others, 0, dtype), out=values)
         flops, iterations, matches, *_ = map(sum, zip(*tallies, strict=True))
         return values, Tally(flops, iterations, matches)
 

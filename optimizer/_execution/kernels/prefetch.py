@@ -48,7 +48,10 @@ def _prefetch_fibre(frame: Frame, factor: Factor, own: Arrays, near: Expr, far: 
     """Where a fibre starts is itself a gather, so it is asked for earlier still."""
     assert own.levels[1] is not None
     pos, crd = own.levels[1]
-    start = frame.code.let("ahead", pos[near])
-    wanted = [pos[far], crd[start], crd[start + _LINE // np.dtype(crd.dtype).itemsize]]
+    if factor.form.single:
+        start, wanted = far, [crd[far]]
+    else:
+        start = frame.code.let("ahead", pos[near])
+        wanted = [pos[far], crd[start], crd[start + _LINE // np.dtype(crd.dtype).itemsize]]
     for load in wanted if factor.form.ones else [*wanted, own.values[start]]:
         frame.code.emit(Prefetch(load))

@@ -13,6 +13,8 @@ from optimizer._tensors.storage import Storage
 # Marks are allocated lazily, so an axis may be this much longer than a dense level is allowed to be.
 _SPARE_MARKS = 8
 _CACHED_BYTES = 1 << 20
+# With no more than this, a tensor is not worth a kernel of its own for its pattern.
+_FEW_ENTRIES = 100
 # A long fibre is summed this many entries at a time.
 GROUP = 4
 _ROW_BY_ROW = [((0, 1), 2, True), ((1, 2), 2, True)]
@@ -28,6 +30,7 @@ class Form(NamedTuple):
     ones: bool
     large: bool = False  # so that its rows are worth prefetching
     long: bool = False  # its last fibres, on average, so that they are worth summing in groups
+    single: bool = False  # each of those has exactly one entry, as in a key or a permutation matrix
 
 
 class Factor(NamedTuple):
@@ -70,9 +73,12 @@ def form_of(storage: Storage) -> Form:
     levels = tuple([level and _INDEX_TYPES[level.pos.itemsize, level.crd.itemsize] for level in tree])
     if len(storage.shape) > len(tree):
         return _form(levels, values.strides[-1] == values.itemsize, storage.ordered, False, False)
-    entries, last = len(values), tree[-1]
-    long = last is not None and entries >= 2 * GROUP * len(last.pos)
-    return _form(levels, False, storage.ordered, storage.ones, 2 * entries > _CACHED_BYTES, long)
+    last = tree[-1]
+    assert last is not None
+    large = last.pos.nbytes + last.crd.nbytes > 2 * _CACHED_BYTES
+    entries, pos = len(values), last.pos
+    single = len(pos) - 1 == entries > _FEW_ENTRIES and bool((pos[:-1] < pos[1:]).all())
+    return _form(levels, False, storage.ordered, storage.ones, large, entries >= 2 * GROUP * len(pos), single)
 
 
 # Equal forms are then one object, which makes the keys that hold them quick to compare.

@@ -84,8 +84,9 @@ class Traversal:
         assert arrays is not None
         pos, crd = arrays
         parent = frame.positions[number]
-        start = frame.code.let(f"a{number}_lo", pos[parent])
-        stop = frame.code.let(f"a{number}_hi", pos[parent + 1])
+        single = factor.form.single and level == len(factor.form.levels) - 1
+        start = frame.code.let(f"a{number}_lo", parent if single else pos[parent])
+        stop = frame.code.let(f"a{number}_hi", parent + 1 if single else pos[parent + 1])
         if factor.loops[level] == 0:
             start, stop = (lower_bound(frame.code, crd, start, stop, end) for end in (frame.start, frame.stop))
         ordered = factor.form.ordered or level < len(factor.form.levels) - 1
