@@ -43,7 +43,9 @@ def _compress(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: 
     threads = threads_for(len(values))
     if threads > 1 and (rows[1:] >= rows[:-1]).all():
         pointers = rows.searchsorted(np.arange(shape[0] + 1, dtype=rows.dtype)).astype(rows.dtype)
-        matrix = sparse.csr_array((values, columns, pointers), shape=shape)
+        matrix = sparse.csr_array((_owned(values), _owned(columns), pointers), shape=shape)
+        if matrix.has_canonical_format:
+            return matrix
         # Copies, as one file's entries may become several operands, and sorting is done in place.
         matrix.data, matrix.indices = spread(np.copy, (matrix.data, matrix.indices), len(values))
         matrix.sum_duplicates()

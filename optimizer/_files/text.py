@@ -185,7 +185,10 @@ def _read_csv(file: Path | BinaryIO, **options: Any) -> list[np.ndarray]:
     if _is_old_pandas():
         options["float_precision"] = "round_trip"
     frame = pd.read_csv(file, header=None, na_filter=False, compression=None, **options)
-    return [frame[column].to_numpy() for column in frame]
+    columns = [frame[column].to_numpy() for column in frame]
+    for column in columns:
+        column.flags.writeable = True  # pandas guards a frame that nothing will read again
+    return columns
 
 
 def write_rows(stream: BinaryIO, head: str, columns: Sequence[np.ndarray], delimiter: str) -> None:
