@@ -1,5 +1,7 @@
 """Times on clusters of one-thread workers on loopback. Operands start on the client, and results end there."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,9 +22,9 @@ REPEATS = 3
 WORKER_BYTES = 500e6
 
 
-def best_seconds(call: Callable[[], Any]) -> float:
+def best_seconds(call: Callable[[], Any], repeats: int = REPEATS) -> float:
     """The first call, in which the workers load and compile, is one of the repeats."""
-    return min(timing.once(call) for _ in range(REPEATS))
+    return min(timing.once(call) for _ in range(repeats))
 
 
 def jobs(data: Path | None) -> dict[str, tuple[str, list[Any]]]:
@@ -33,12 +35,14 @@ def jobs(data: Path | None) -> dict[str, tuple[str, list[Any]]]:
 
 
 def scaling(data: Path | None) -> list[Row]:
-    seconds, chosen = {}, jobs(data)
-    for workers in (1, 2):
+    """In turns, so that a passing disturbance does not fall on one side alone."""
+    seconds: dict[tuple[str, int], float] = defaultdict(lambda: math.inf)
+    chosen = jobs(data)
+    for workers in (1, 2, 1, 2):
         with loopback_client(workers) as client:
             for name, (subscripts, operands) in chosen.items():
                 call = partial(optimizer.einsum, subscripts, *operands, client=client, memory_limit_bytes=WORKER_BYTES)
-                seconds[name, workers] = best_seconds(call)
+                seconds[name, workers] = min(seconds[name, workers], best_seconds(call, 2))
     return [row(name, "one worker", seconds[name, 1], seconds[name, 2], LEAST_SPEEDUP) for name in chosen]
 
 

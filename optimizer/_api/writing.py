@@ -16,7 +16,7 @@ from optimizer._execution.progress import Meter, Portion
 from optimizer._execution.ranges import Box, even_ranges
 from optimizer._files import check_savable, save
 from optimizer._files.blockwise import Block, check_disk, is_dense_format, save_blocks
-from optimizer._machine import spare_bytes, trim_heap
+from optimizer._machine import resident_bytes, spare_bytes, trim_heap
 from optimizer._search.footprint import Footprint
 from optimizer._tensors.mapping import release_pages
 from optimizer._tensors.operand import Operand
@@ -24,6 +24,8 @@ from optimizer._tensors.operand import Operand
 # A block takes this share of the limit, which leaves the rest to the steps that make it.
 _BLOCK_SHARE = 0.125
 _COMPUTING_SHARE = 0.9
+# Under a smaller limit, the interpreter's own use hides what a block leaves behind.
+_WORTH_MEASURING = 16e6
 _LARGEST_BLOCK = 256e6
 _MOST_BLOCKS = 1 << 20
 # A block that does not fit is cut into this many.
@@ -75,6 +77,7 @@ class _BlockMaker:
         self._output = "sparse" if sparse else "dense"
         self._traced = traced
         self._cold = not compiler_is_loaded()
+        self._resident = resident_bytes()
         self.meter = Meter(call.settings.progress) if call.settings.progress else None
         self.traces: list[Trace] = []
 
@@ -113,9 +116,13 @@ class _BlockMaker:
         return result
 
     def _limit(self) -> float | None:
-        """The compiler that an earlier block loaded still counts, and the writer's buffers need a little."""
+        """The writer's buffers need a little, and what earlier blocks left resident still counts.
+
+        That is the compiler, and freed memory at the top of the pool threads' heaps, which glibc does not trim.
+        """
         limit = self._call.settings.limit
         if limit is None:
             return None
         compiler = COMPILER_BYTES if self._cold and compiler_is_loaded() else 0
-        return max(limit - compiler, limit / 16) * _COMPUTING_SHARE
+        retained = min(max(resident_bytes() - self._resident - compiler, 0), limit / 4) * (limit > _WORTH_MEASURING)
+        return max(limit - compiler - retained, limit / 16) * _COMPUTING_SHARE
