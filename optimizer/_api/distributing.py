@@ -161,7 +161,7 @@ class ClusterCall(Call):
         workers, axes = Workers(result.client), tuple(range(len(result.shape)))
         room = min((self.settings.limit or spare_bytes()) * _PART_SHARE, _LARGEST_PART)
         for window in slabs(result.shape, max(room / result.dtype.itemsize, 1)):
-            slab = tiles.operand_of(window_of(workers, result, window, None).result())
+            slab = tiles.operand_of(workers.fetch(window_of(workers, result, window, None)))
             yield _corner(window, len(axes)), export_dense(slab.storage, axes, 0)
 
     def _kept(self, operands: Sequence[Operand], sparse: bool, trace: Trace | None) -> RemoteOperand:

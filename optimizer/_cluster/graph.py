@@ -116,7 +116,7 @@ class Graph:
         future.add_done_callback(lambda _: finished.set())
         while not finished.wait(_POLL_SECONDS):
             report(len(self._done) / self.blocks)
-        return future.result()
+        return self._workers.fetch(future)
 
     def _recover(self, error: BaseException, losses: int) -> None:
         time.sleep(losses * _POLL_SECONDS)  # for the scheduler to hear of the death

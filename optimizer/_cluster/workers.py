@@ -85,7 +85,12 @@ class Workers:
 
     def send(self, value: object, owner: str) -> Any:
         """Fails with a closed connection or a timeout if the owner has just died."""
-        (future,) = self.client.scatter([value], workers=[owner], hash=False, timeout=2)
+        from distributed.comm import CommClosedError
+
+        try:
+            (future,) = self.client.scatter([value], workers=[owner], hash=False, timeout=2)
+        except KeyError:  # the scheduler has already forgotten it
+            raise CommClosedError(f"the worker {owner} is gone") from None
         self._made.add(future)
         return future
 
@@ -95,6 +100,15 @@ class Workers:
         future = self.client.submit(task, *inputs, key=f"einplan_{name}-{uuid.uuid4().hex}", **where)
         self._made.add(future)
         return future
+
+    def fetch(self, future: Any) -> Any:
+        """Going round the scheduler saves copies, but only a local cluster's workers are sure to be within reach."""
+        from distributed import LocalCluster
+
+        direct = self.client.direct_to_workers
+        if direct is None and isinstance(self.client.cluster, LocalCluster):
+            direct = True
+        return self.client.gather(future, direct=direct)
 
     def abandon(self) -> None:
         """Dask drops what no future refers to, but a traceback can keep futures alive for ever."""

@@ -10,6 +10,7 @@ import pytest
 
 import optimizer
 from optimizer._cluster.cutting import Cutter
+from optimizer._cluster.workers import Workers
 from tests.arrays import skewed_graph
 
 GRAPH = skewed_graph(1500, 10_000)
@@ -44,6 +45,22 @@ def test_a_worker_is_killed_midway(client, subscripts):
         result = optimizer.einsum(subscripts, *operands, client=client, progress=kill_midway)
     assert killed and killed[0] not in client.nthreads()
     assert abs(result - optimizer.einsum(subscripts, *operands)).max() == 0
+
+
+def test_a_worker_is_gone_before_its_piece_is_sent(client):
+    send, killed = Workers.send, []
+
+    def send_too_late(workers, value, owner):
+        if not killed and owner == max(client.nthreads()):
+            killed.append(kill_a_worker(client))
+            wait_until(lambda: owner not in client.nthreads())
+        return send(workers, value, owner)
+
+    client.wait_for_workers(2)
+    with mock.patch.object(Cutter, "choose", return_value={0: 2}), mock.patch.object(Workers, "send", send_too_late):
+        result = optimizer.einsum("ij->i", GRAPH, client=client)
+    assert killed
+    np.testing.assert_array_equal(result, GRAPH.sum(1))
 
 
 def test_a_kept_tensor_that_is_lost_says_so(client):
