@@ -13,7 +13,7 @@ from optimizer._files.threads import spread, threads_for
 from optimizer._machine import require_bytes
 
 _CSR_ROWS = 2**27
-_SAMPLE_ROWS = 10_000
+_IN_CACHE = 1 << 15  # entries
 
 
 def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> Any:
@@ -40,30 +40,52 @@ def _owned(array: np.ndarray) -> np.ndarray:
 def _compress(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, ...]) -> Any:
     from scipy import sparse
 
-    threads = threads_for(len(values))
-    if threads > 1 and (rows[1:] >= rows[:-1]).all():
+    if threads_for(len(values)) == 1:
+        return sparse.coo_array((values, (rows, columns)), shape=shape).tocsr()
+    if (rows[1:] >= rows[:-1]).all():
         pointers = rows.searchsorted(np.arange(shape[0] + 1, dtype=rows.dtype)).astype(rows.dtype)
         matrix = sparse.csr_array((_owned(values), _owned(columns), pointers), shape=shape)
         if matrix.has_canonical_format:
             return matrix
         # Copies, as one file's entries may become several operands, and sorting is done in place.
         matrix.data, matrix.indices = spread(np.copy, (matrix.data, matrix.indices), len(values))
-        matrix.sum_duplicates()
-        return matrix
-    if threads == 1:
-        return sparse.coo_array((values, (rows, columns)), shape=shape).tocsr()
-
-    def band(limits: tuple[int, int]) -> Any:
-        low, high = limits
-        inside = np.flatnonzero((rows >= low) & (rows < high))
-        coords = rows.take(inside) - low, columns.take(inside)
-        return sparse.coo_array((values.take(inside), coords), shape=(high - low, shape[1])).tocsr()
-
-    sample = np.sort(rows[:: len(rows) // _SAMPLE_ROWS + 1])
-    cuts = sorted({0, shape[0], *(int(sample[len(sample) * n // threads]) for n in range(1, threads))})
-    matrix = sparse.vstack(spread(band, pairwise(cuts), len(values)), format="csr")
-    matrix.has_canonical_format = True
+    else:
+        matrix = sparse.csr_array(_sorted_by_rows(rows, columns, values, shape), shape=shape)
+    matrix.sum_duplicates()
     return matrix
+
+
+def _sorted_by_rows(
+    rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """CSR's three arrays. One key holds an entry's row, as many of its column's top bits as fit, and its position."""
+    count, threads = len(values), threads_for(len(values))
+    position_bits, row_shift = count.bit_length(), 63 - shape[0].bit_length()
+    dropped = max(shape[1].bit_length() - (row_shift - position_bits), 0)
+    keys, data, indices = np.empty(count, np.int64), np.empty(count, values.dtype), np.empty(count, columns.dtype)
+    cuts = [count * n // threads for n in range(threads + 1)]
+
+    def blocks(span: tuple[int, int]) -> list[slice]:
+        return [slice(start, min(start + _IN_CACHE, span[1])) for start in range(*span, _IN_CACHE)]
+
+    def pack(span: tuple[int, int]) -> None:
+        for block in blocks(span):
+            key = np.left_shift(rows[block], row_shift, out=keys[block], dtype=np.int64)
+            key |= np.left_shift(columns[block] >> dropped, position_bits, dtype=np.int64)
+            key |= np.arange(block.start, block.stop)
+
+    def sort(span: tuple[int, int]) -> None:
+        keys[slice(*span)].sort()
+        for block in blocks(span):
+            positions = keys[block] & ((1 << position_bits) - 1)
+            data[block], indices[block] = values[positions], columns[positions]
+
+    spread(pack, pairwise(cuts), count)
+    for start, cut in pairwise(cuts[:-1]):
+        keys[start:].partition(cut - start)  # NumPy vectorises this for one cut, but not for several
+    spread(sort, pairwise(cuts), count)
+    firsts = np.array_split(np.arange(shape[0] + 1, dtype=np.int64) << row_shift, threads)
+    return data, indices, np.concatenate(spread(keys.searchsorted, firsts, count), dtype=indices.dtype)
 
 
 def _may_repeat(coords: Sequence[np.ndarray], shape: tuple[int, ...]) -> bool:

@@ -129,7 +129,12 @@ def read_all_ids(table: Table, columns: Sequence[np.ndarray], base: int) -> tupl
 def read_names(table: Table, column: np.ndarray) -> Axis:
     import pandas as pd
 
-    ids, spellings = pd.factorize(column)
+    # The parser makes one object for each spelling, and addresses are much quicker to hash than strings.
+    # Were a spelling to have several objects, its name would only be listed several times.
+    ids, distinct = pd.factorize(np.frombuffer(column.tobytes(), np.intp) if column.dtype.kind == "O" else column)
+    rows = np.empty(len(distinct), np.intp)
+    rows[ids] = np.arange(len(ids))
+    spellings = column[rows]
     names: Sequence[str] = [unicodedata.normalize("NFC", str(name).strip()) for name in spellings]
     for number, name in enumerate(names):
         if not name or "\ufffd" in name or "\n" in name:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from optimizer._errors import FileFormatError, MissingFileError, OptionError, ShapeError, SubscriptError
+from optimizer._fibres import index_type
 from optimizer._files import assembly
 from optimizer._files.agreement import Operand, agree
 from optimizer._files.entries import Axis, Contents, Entries
@@ -163,10 +164,13 @@ def _build_all(operands: Sequence[Operand]) -> tuple[list[Any], dict[str, list[s
 
 def _build(source: Source, entries: Entries, shape: tuple[int, ...], labels: Sequence[list[str] | None]) -> Any:
     coords = []
+    positions: dict[int, dict[str, int]] = {}  # tied axes share one list of names
     for number, (axis, size, names) in enumerate(zip(entries.axes, shape, labels, strict=True)):
         if axis.names is not None and names is not None:
-            position = {name: n for n, name in enumerate(names)}
-            coords.append(np.array([position[name] for name in axis.names], np.int64)[axis.ids])
+            if id(names) not in positions:
+                positions[id(names)] = {name: n for n, name in enumerate(names)}
+            numbers = map(positions[id(names)].__getitem__, axis.names)
+            coords.append(np.fromiter(numbers, index_type(size))[axis.ids])
             continue
         if axis.extent > size:
             place = f"{source.path}, {entries.locate(int(axis.ids.argmax()))}"
