@@ -18,13 +18,13 @@ from optimizer._cluster.workers import loopback_client
 
 LEAST_SPEEDUP = 1.6
 LADDER, LADDER_SIZE = "abef,efij->abij", 56
-REPEATS = 3
+REPEATS = 4
 WORKER_BYTES = 500e6
 
 
-def best_seconds(call: Callable[[], Any], repeats: int = REPEATS) -> float:
-    """The first call, in which the workers load and compile, is one of the repeats."""
-    return min(timing.once(call) for _ in range(repeats))
+def best_seconds(*calls: Callable[[], Any], repeats: int = REPEATS) -> list[float]:
+    """In turns. The first call, in which the workers load and compile, is one of the repeats."""
+    return np.min([list(map(timing.once, calls)) for _ in range(repeats)], axis=0).tolist()
 
 
 def jobs(data: Path | None) -> dict[str, tuple[str, list[Any]]]:
@@ -42,13 +42,13 @@ def scaling(data: Path | None) -> list[Row]:
         with loopback_client(workers) as client:
             for name, (subscripts, operands) in chosen.items():
                 call = partial(optimizer.einsum, subscripts, *operands, client=client, memory_limit_bytes=WORKER_BYTES)
-                seconds[name, workers] = min(seconds[name, workers], best_seconds(call, 2))
+                seconds[name, workers] = min(seconds[name, workers], *best_seconds(call, repeats=2))
     return [row(name, "one worker", seconds[name, 1], seconds[name, 2], LEAST_SPEEDUP) for name in chosen]
 
 
 def ladder() -> list[Row]:
     """Dask is given the best of several chunkings, and BLAS through `optimize=True`."""
-    size, rows = LADDER_SIZE, []
+    size = LADDER_SIZE
     arrays = list(np.random.default_rng(0).random((2, *[size] * 4)))
     with loopback_client(2) as client:
 
@@ -58,19 +58,19 @@ def ladder() -> list[Row]:
         def by_dask(operands: list[Any]) -> Any:
             return client.compute(da.einsum(LADDER, *operands, optimize=True)).result()
 
-        from_client, resident, ours = [], [], []
+        ours = partial(optimizer.einsum, LADDER, client=client)
+        sent, resident = [], []
         for left, right in ((2, 1), (4, 1), (2, 2)):
             operands = [chunked(left, arrays[0], 0), chunked(right, arrays[1], 2)]
-            from_client.append(best_seconds(partial(by_dask, operands)))
+            sent.append(best_seconds(partial(by_dask, operands), partial(ours, *arrays)))
             operands = client.persist(operands)
             client.gather(client.map(np.shape, futures_of(operands)))  # waits until the chunks are in place
-            resident.append(best_seconds(partial(by_dask, operands)))
-            ours.append(best_seconds(partial(optimizer.einsum, LADDER, *operands, client=client)))
-        np.testing.assert_allclose(optimizer.einsum(LADDER, *arrays, client=client), by_dask(operands))
-        sent = best_seconds(partial(optimizer.einsum, LADDER, *arrays, client=client))
-    rows.append(row("ladder, operands on the client", "dask.array.einsum", min(from_client), sent, 1.0))
-    rows.append(row("ladder, operands on the cluster", "dask.array.einsum", min(resident), min(ours), 1.0))
-    return rows
+            resident.append(best_seconds(partial(by_dask, operands), partial(ours, *operands)))
+        np.testing.assert_allclose(ours(*arrays), by_dask(operands))
+    return [
+        row(f"ladder, operands on the {place}", "dask.array.einsum", *np.min(seconds, axis=0).tolist(), target=1.0)
+        for place, seconds in (("client", sent), ("cluster", resident))
+    ]
 
 
 def row(job: str, rival: str, theirs: float, ours: float, target: float) -> Row:

@@ -3,6 +3,7 @@
 import json
 import pickle
 import sys
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -17,14 +18,16 @@ def main() -> None:
     optimizer.einsum(*arguments, **job["options"])
     first = perf_counter() - started
 
-    from optimizer._bench.timing import warm
+    from optimizer._bench.timing import once, warm
     from optimizer._execution.kernels.compiler import KERNELS
 
     kernels = len(KERNELS)
-    later = warm(lambda: optimizer.einsum(*arguments, **job["options"]), job["budget"])
+    call = partial(optimizer.einsum, *arguments, **job["options"])
+    second, later = once(call), warm(call, job["budget"])
     profile = optimizer.analyze(*arguments, **job["options"] | {"backend": "compiled", "cache": False})
     compiled = sum(step.executor == "compiled" for step in profile.steps)
-    row = {"first ms": 1e3 * first, "warm ms": 1e3 * later, "extra ms": 1e3 * (first - later), "kernels": kernels}
+    row = {"first ms": 1e3 * first, "second ms": 1e3 * second, "warm ms": 1e3 * later}
+    row |= {"extra ms": 1e3 * (first - later), "kernels": kernels}
     print(json.dumps(row | {"ms to compile one": 1e3 * profile.phases["compilation"] / compiled if compiled else None}))
 
 

@@ -1,10 +1,11 @@
 """Timing a call within a budget."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
+ROUNDS = 5
 _MOST_REPEATS = 20_000
 
 
@@ -25,3 +26,9 @@ def warm(call: Callable[[], Any], budget: float) -> float:
         times.append(once(call))
         fastest = min(fastest, times[-1])
     return statistics.median_low(times[len(times) // 4 :])
+
+
+def in_turns(calls: Sequence[Callable[[], Any]], budget: float) -> list[float]:
+    """Each call's warm time in its median round, so that a passing disturbance does not fall on one alone."""
+    rounds = [[warm(call, budget / ROUNDS) for call in calls] for _ in range(ROUNDS)]
+    return list(map(statistics.median, zip(*rounds, strict=True)))

@@ -15,7 +15,7 @@ from optimizer._bench.report import Row
 from optimizer._bench.run import Run
 from optimizer._bench.store import Einsum
 from optimizer._bench.suites.workloads import contend
-from optimizer._bench.timing import warm
+from optimizer._bench.timing import in_turns
 from optimizer._errors import OptionError
 
 _SPARSE = [f"{form} {index}" for form in ("csr", "csc", "coo") for index in ("int32", "int64")]
@@ -73,12 +73,12 @@ def _time(einsum: Einsum, options: dict[str, Any], budget: float) -> tuple[list[
     call = partial(optimizer.einsum, einsum.subscripts, **options)
     forms = [{n: _laid_out(a, n) for n in (_SPARSE if sp.issparse(a) else "CF")} for a in einsum.arrays()]
     inputs = {names: [form[n] for form, n in zip(forms, names, strict=True)] for names in itertools.product(*forms)}
-    raw = {names: warm(partial(call, *arrays), budget) for names, arrays in inputs.items()}
-    best = min(raw, key=raw.__getitem__)
+    _, best = min(zip(in_turns([partial(call, *arrays) for arrays in inputs.values()], budget), inputs, strict=True))
     rows = []
     for names, arrays in inputs.items():
-        converting = raw[best] if names == best else warm(partial(_converting, call, arrays, best), budget)
-        held = warm(partial(call, *map(optimizer.Tensor, arrays)), budget)
-        times = {"Tensor ms": 1e3 * held, "raw ms": 1e3 * raw[names], "converting ms": 1e3 * converting}
-        rows.append({"layouts": ", ".join(names)} | times | {"raw/converting": raw[names] / converting})
+        tensors = map(optimizer.Tensor, arrays)
+        ways = partial(call, *tensors), partial(call, *arrays), partial(_converting, call, arrays, best)
+        held, raw, converting = in_turns(ways, budget)
+        times = {"Tensor ms": 1e3 * held, "raw ms": 1e3 * raw, "converting ms": 1e3 * converting}
+        rows.append({"layouts": ", ".join(names)} | times | {"raw/converting": raw / converting})
     return rows, [fingerprint(call(*arrays)) for arrays in inputs.values()]

@@ -11,7 +11,7 @@ from optimizer._bench.fingerprint import fingerprint
 from optimizer._bench.report import Row
 from optimizer._bench.run import Run
 from optimizer._bench.store import Einsum
-from optimizer._bench.timing import once, warm
+from optimizer._bench.timing import ROUNDS, in_turns, once, warm
 
 # An alternative is not run if it is predicted to be this much slower than the chosen plan.
 _HOPELESS = 30
@@ -67,14 +67,14 @@ def _race(einsum: Einsum, options: dict[str, Any], budget: float) -> tuple[Row, 
                 times[number] = warm(calls[number], budget)
 
     # The least of many noisy times is too low, so the apparent winner meets the chosen plan again, in turns.
-    best = min(times, key=times.__getitem__)
-    if best:
-        rounds = [(warm(calls[0], budget / 2), warm(calls[best], budget / 2)) for _ in range(2)]
-        times[0], times[best] = map(min, zip(*rounds, strict=True))
-        best = best if times[best] < times[0] else 0
+    default = next((n for n, alternative in enumerate(found) if "default" in alternative.names), None)
+    close = {n for n in times if n == default and times[n] < 2 * times[0]}
+    finalists = sorted({0, min(times, key=times.__getitem__), *close})
+    if len(finalists) > 1:
+        times.update(zip(finalists, in_turns([calls[n] for n in finalists], ROUNDS * budget), strict=True))
+    best = min(finalists, key=times.__getitem__)
     for number, seconds in times.items():
         rows[number]["ms"] = 1e3 * seconds
-    default = next((n for n, alternative in enumerate(found) if "default" in alternative.names), None)
     summary = {
         "timed": f"{len(times)}/{len(found)}",
         "predicted ms": 1e3 * found[0].plan.seconds,
@@ -89,10 +89,10 @@ def _race(einsum: Einsum, options: dict[str, Any], budget: float) -> tuple[Row, 
 
 def _long_steps(plan: Plan, tensors: Sequence[Any]) -> list[Row]:
     """Each step's median time against its prediction."""
-    profiles = [plan.analyze(*tensors) for _ in range(3)]
+    runs = [plan.analyze(*tensors).steps for _ in range(ROUNDS)]
     steps = []
-    for planned, *repeats in zip(plan.steps, *(profile.steps for profile in profiles), strict=True):
-        step = sorted(repeats, key=lambda repeat: repeat.seconds)[1]
+    for planned, *repeats in zip(plan.steps, *runs, strict=True):
+        step = sorted(repeats, key=lambda repeat: repeat.seconds)[ROUNDS // 2]
         if step.seconds > _LONG_STEP_SECONDS and step.executor != "reused":
             ratio = max(step.estimated_seconds, 1e-9) / step.seconds
             where = {"step": step.formula[:60], "loops": "".join(planned.loops), "format": planned.format}

@@ -6,7 +6,7 @@ from typing import Any
 import optimizer
 from optimizer._bench.run import Run
 from optimizer._bench.store import Einsum
-from optimizer._bench.timing import warm
+from optimizer._bench.timing import in_turns
 
 
 def measure(run: Run) -> None:
@@ -17,10 +17,5 @@ def measure(run: Run) -> None:
 
 
 def _time(einsum: Einsum, options: dict[str, Any], budget: float) -> list[float]:
-    """In turns, so that a passing disturbance does not fall on one side alone."""
     einsum_call = partial(optimizer.einsum, einsum.subscripts, *einsum.tensors(), **options)
-    calls = [partial(einsum_call, threads=threads) for threads in (1, 2)]
-    for call in calls:
-        call()
-    rounds = [[warm(call, budget / 2) for call in calls] for _ in range(2)]
-    return list(map(min, *rounds))
+    return in_turns([partial(einsum_call, threads=threads) for threads in (1, 2)], budget)

@@ -11,6 +11,7 @@ from optimizer._bench.peers import PEERS
 from optimizer._bench.report import Figure, Row
 from optimizer._bench.run import Run
 from optimizer._bench.store import Einsum, origin_of
+from optimizer._bench.timing import ROUNDS
 from optimizer._bench.trial import OURS
 from optimizer._bench.worker import Stopped, Worker
 from optimizer._errors import OptionError
@@ -21,8 +22,6 @@ _COMPILING_SECONDS = 20.0
 _QUICK_SECONDS = 0.25
 # A baseline is not started if it is predicted to take this many times its cap.
 _FAR_OVER = 10
-# Quick contenders are timed so many times, in turns, so that a passing disturbance does not fall on one alone.
-_ROUNDS = 5
 
 
 @dataclass(slots=True)
@@ -68,11 +67,11 @@ def _contenders(run: Run, case: Case) -> list[str]:
 
 
 def contend(run: Run, case: Case, names: list[str], einsums: list[Einsum]) -> dict[str, Outcome]:
-    """A peer that the case does not name, and that cannot run it, is left out."""
+    """Quick contenders are timed in turns. A peer that the case does not name, and cannot run it, is left out."""
     with ExitStack() as workers:
         outcomes = {name: found for name in names if (found := _enter(run, case, name, einsums, workers))}
         rounds = {name: [outcome.seconds or 0.0] for name, outcome in outcomes.items() if outcome.waiting}
-        for name in [*rounds] * (_ROUNDS - 1):
+        for name in [*rounds] * (ROUNDS - 1):
             outcome = outcomes[name]
             if outcome.waiting and not outcome.note:
                 run.announce(f"{case.name}: {name}")
@@ -85,7 +84,7 @@ def contend(run: Run, case: Case, names: list[str], einsums: list[Einsum]) -> di
 
 
 def _round_seconds(run: Run) -> float:
-    return run.config.timing_seconds / _ROUNDS
+    return run.config.timing_seconds / ROUNDS
 
 
 def _enter(run: Run, case: Case, name: str, einsums: list[Einsum], workers: ExitStack) -> Outcome | None:
