@@ -13,7 +13,7 @@ from optimizer._files.threads import spread, threads_for
 from optimizer._machine import require_bytes
 
 _CSR_ROWS = 2**27
-_IN_CACHE = 1 << 15  # entries
+_IN_CACHE = 1 << 16  # entries
 
 
 def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> Any:
@@ -78,7 +78,11 @@ def _sorted_by_rows(
         keys[slice(*span)].sort()
         for block in blocks(span):
             positions = keys[block] & ((1 << position_bits) - 1)
-            data[block], indices[block] = values[positions], columns[positions]
+            values.take(positions, out=data[block], mode="clip")  # the default mode would buffer `out`
+            if dropped:
+                indices[block] = columns[positions]
+            else:
+                indices[block] = (keys[block] >> position_bits) & ((1 << (row_shift - position_bits)) - 1)
 
     spread(pack, pairwise(cuts), count)
     for start, cut in pairwise(cuts[:-1]):
