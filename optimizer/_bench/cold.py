@@ -18,12 +18,12 @@ def main() -> None:
     optimizer.einsum(*arguments, **job["options"])
     first = perf_counter() - started
 
-    from optimizer._bench.timing import once, warm
+    from optimizer._bench.timing import in_turns, once
     from optimizer._execution.kernels.compiler import KERNELS
 
     kernels = len(KERNELS)
     call = partial(optimizer.einsum, *arguments, **job["options"])
-    second, later = once(call), warm(call, job["budget"])
+    second, later = once(call), in_turns([call], job["budget"])[0]
     profile = optimizer.analyze(*arguments, **job["options"] | {"backend": "compiled", "cache": False})
     compiled = sum(step.executor == "compiled" for step in profile.steps)
     row = {"first ms": 1e3 * first, "second ms": 1e3 * second, "warm ms": 1e3 * later}
