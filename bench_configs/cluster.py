@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 from distributed import futures_of
 from memory import Row, enron, tetrahedron
+from threadpoolctl import threadpool_limits
 
 import optimizer
 from optimizer._bench import timing
@@ -18,7 +19,7 @@ from optimizer._cluster.workers import loopback_client
 
 LEAST_SPEEDUP = 1.6
 LADDER, LADDER_SIZE = "abef,efij->abij", 56
-REPEATS = 4
+REPEATS, ROUNDS = 4, 3
 WORKER_BYTES = 500e6
 
 
@@ -34,16 +35,29 @@ def jobs(data: Path | None) -> dict[str, tuple[str, list[Any]]]:
     }
 
 
+def independent_products(client: Any) -> None:
+    """Work that needs no transfer and no einplan. Its speed-up is the most that the machine's cores give just then."""
+
+    def products(seed: int) -> float:
+        matrix, out = np.random.default_rng(seed).random((2, 1000, 1000))
+        with threadpool_limits(1):
+            return sum(np.matmul(matrix, matrix, out=out)[0, 0] for _ in range(20))
+
+    client.gather(client.map(products, range(8), pure=False))
+
+
 def scaling(data: Path | None) -> list[Row]:
     """In turns, so that a passing disturbance does not fall on one side alone."""
     seconds: dict[tuple[str, int], float] = defaultdict(lambda: math.inf)
     chosen = jobs(data)
-    for workers in (1, 2, 1, 2):
+    for workers in (1, 2) * ROUNDS:
         with loopback_client(workers) as client:
-            for name, (subscripts, operands) in chosen.items():
-                call = partial(optimizer.einsum, subscripts, *operands, client=client, memory_limit_bytes=WORKER_BYTES)
-                seconds[name, workers] = min(seconds[name, workers], *best_seconds(call, repeats=2))
-    return [row(name, "one worker", seconds[name, 1], seconds[name, 2], LEAST_SPEEDUP) for name in chosen]
+            einsum = partial(optimizer.einsum, client=client, memory_limit_bytes=WORKER_BYTES)
+            calls = {name: partial(einsum, subscripts, *operands) for name, (subscripts, operands) in chosen.items()}
+            calls["control: independent NumPy products"] = partial(independent_products, client)
+            for name, best in zip(calls, best_seconds(*calls.values(), repeats=2), strict=True):
+                seconds[name, workers] = min(seconds[name, workers], best)
+    return [row(name, "one worker", seconds[name, 1], seconds[name, 2], LEAST_SPEEDUP) for name in calls]
 
 
 def ladder() -> list[Row]:
