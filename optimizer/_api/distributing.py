@@ -17,6 +17,7 @@ from optimizer._api.trace import Trace
 from optimizer._cluster import tiles
 from optimizer._cluster.cutting import Cargo, Cutter, Machines
 from optimizer._cluster.graph import Graph, Reading, Recipe, slabs, window_of
+from optimizer._cluster.heap import reusing_freed_memory
 from optimizer._cluster.remote import RemoteOperand
 from optimizer._cluster.workers import Workers
 from optimizer._errors import MemoryLimitError
@@ -72,7 +73,9 @@ class _BlockTask:
         if settings.limit is None and schedule.peak_bytes > self.room:
             settings = settings._replace(limit=self.room)
         trace = Trace() if self.traced else None
-        result = Call(Executable(schedule, self.strict), request, settings, schedule.query, True).run(operands, trace)
+        call = Call(Executable(schedule, self.strict), request, settings, schedule.query, True)
+        with reusing_freed_memory():
+            result = call.run(operands, trace)
         return tiles.part_of(result, [trace] if trace else [])
 
 
