@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from optimizer._fibres import index_type
 from optimizer._files.options import MAX_SIZE
 from optimizer._files.threads import spread, threads_for
 from optimizer._machine import require_bytes
@@ -20,12 +21,12 @@ def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int,
     """Repeated coordinates are added; stored zeros are kept."""
     from scipy import sparse
 
-    index_type = np.int32 if max(*shape, len(values)) < 2**31 else np.int64
+    index = index_type(max(*shape, len(values)))
     if values.dtype == np.float16:  # SciPy has none
         values = values.astype(np.float32)
-    coords = tuple(ids.astype(index_type, copy=False) for ids in coords)
+    coords = tuple(ids.astype(index, copy=False) for ids in coords)
     if len(shape) == 2 and shape[0] < _CSR_ROWS:
-        require_bytes(shape[0] * np.dtype(index_type).itemsize, f"a matrix of {shape[0]} rows")
+        require_bytes(shape[0] * np.dtype(index).itemsize, f"a matrix of {shape[0]} rows")
         return _compress(coords[0], coords[1], values, shape)
     coo = sparse.coo_array((_owned(values), tuple(map(_owned, coords))), shape=shape)
     if _may_repeat(coo.coords, shape):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from optimizer._fibres import index_type
 from optimizer._files.entries import Axis
 from optimizer._files.options import MAX_SIZE, is_shape
 from optimizer._files.text import Line, Table, Text
@@ -119,7 +120,7 @@ def read_ids(table: Table, column: np.ndarray, base: int, may_be_names: bool = F
     largest = ids.max(initial=0)
     if largest - base == MAX_SIZE:
         raise table.error(int(ids.argmax()), f"the index {largest} is too large{advice}")
-    return Axis(np.subtract(ids, base, dtype=np.int32 if largest < 2**31 else np.int64, casting="unsafe"))
+    return Axis(np.subtract(ids, base, dtype=index_type(largest), casting="unsafe"))
 
 
 def read_all_ids(table: Table, columns: Sequence[np.ndarray], base: int) -> tuple[Axis, ...]:

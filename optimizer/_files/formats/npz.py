@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from optimizer._errors import EinplanError
+from optimizer._fibres import index_type
 from optimizer._files.entries import Axis, Contents, Entries
 from optimizer._files.formats.npy import numeric, read_array
 from optimizer._files.options import is_shape
@@ -86,7 +87,7 @@ def _expand(pointers: np.ndarray, slices: int, count: int) -> np.ndarray:
     pointers = _integers(pointers)
     if pointers.shape != (slices + 1,) or pointers[0] or pointers[-1] != count or (pointers[1:] < pointers[:-1]).any():
         raise ValueError(f"the index pointers must rise from 0 to {count} over {slices} slices")
-    return np.repeat(np.arange(slices, dtype=np.int32 if slices < 2**31 else np.int64), np.diff(pointers))
+    return np.repeat(np.arange(slices, dtype=index_type(slices)), np.diff(pointers))
 
 
 def _listing(arrays: _Arrays, shape: tuple[int, ...]) -> _Listing:
