@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,18 +13,13 @@ from memory import Row, enron, tetrahedron
 from threadpoolctl import threadpool_limits
 
 import optimizer
-from optimizer._bench import timing
+from optimizer._bench.timing import least_in_turns
 from optimizer._cluster.workers import loopback_client
 
 LEAST_SPEEDUP = 1.6
 LADDER, LADDER_SIZE = "abef,efij->abij", 56
 REPEATS, ROUNDS = 4, 3
 WORKER_BYTES = 500e6
-
-
-def best_seconds(*calls: Callable[[], Any], repeats: int = REPEATS) -> list[float]:
-    """In turns. The first call, in which the workers load and compile, is one of the repeats."""
-    return np.min([list(map(timing.once, calls)) for _ in range(repeats)], axis=0).tolist()
 
 
 def jobs(data: Path | None) -> dict[str, tuple[str, list[Any]]]:
@@ -55,7 +49,7 @@ def scaling(data: Path | None) -> list[Row]:
             einsum = partial(optimizer.einsum, client=client, memory_limit_bytes=WORKER_BYTES)
             calls = {name: partial(einsum, subscripts, *operands) for name, (subscripts, operands) in chosen.items()}
             calls["control: independent NumPy products"] = partial(independent_products, client)
-            for name, best in zip(calls, best_seconds(*calls.values(), repeats=2), strict=True):
+            for name, best in zip(calls, least_in_turns([*calls.values()], repeats=2), strict=True):
                 seconds[name, workers] = min(seconds[name, workers], best)
     return [row(name, "one worker", seconds[name, 1], seconds[name, 2], LEAST_SPEEDUP) for name in calls]
 
@@ -76,10 +70,10 @@ def ladder() -> list[Row]:
         sent, resident = [], []
         for left, right in ((2, 1), (4, 1), (2, 2)):
             operands = [chunked(left, arrays[0], 0), chunked(right, arrays[1], 2)]
-            sent.append(best_seconds(partial(by_dask, operands), partial(ours, *arrays)))
+            sent.append(least_in_turns([partial(by_dask, operands), partial(ours, *arrays)], REPEATS))
             operands = client.persist(operands)
             client.gather(client.map(np.shape, futures_of(operands)))  # waits until the chunks are in place
-            resident.append(best_seconds(partial(by_dask, operands), partial(ours, *operands)))
+            resident.append(least_in_turns([partial(by_dask, operands), partial(ours, *operands)], REPEATS))
         np.testing.assert_allclose(ours(*arrays), by_dask(operands))
     return [
         row(f"ladder, operands on the {place}", "dask.array.einsum", *np.min(seconds, axis=0).tolist(), target=1.0)

@@ -16,7 +16,7 @@ import scipy.io
 import scipy.sparse as sp
 
 import optimizer
-from optimizer._bench.timing import once
+from optimizer._bench.timing import least_in_turns
 
 ENTRIES = 10_000_000
 ENTRIES_A_ROW = 20
@@ -72,9 +72,8 @@ def _from_names(frame: pd.DataFrame) -> Any:
 
 
 def _race(file: File) -> dict[str, Any]:
-    """In turns, so that a passing disturbance does not fall on one side alone."""
     calls = partial(optimizer.load, file.path), file.parse, lambda: file.build(file.parse())
-    ours, parsing, building = np.min([list(map(once, calls)) for _ in range(REPEATS)], axis=0).tolist()
+    ours, parsing, building = least_in_turns(calls, REPEATS)
     loaded, built = calls[0](), calls[2]()
     if loaded.nnz != built.nnz or not np.allclose(loaded.data, built.data):
         raise RuntimeError(f"{file.name}: load and {file.library} disagree")

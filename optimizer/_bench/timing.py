@@ -32,3 +32,9 @@ def in_turns(calls: Sequence[Callable[[], Any]], budget: float) -> list[float]:
     """Each call's warm time in its median round, so that a passing disturbance does not fall on one alone."""
     rounds = [[warm(call, budget / ROUNDS) for call in calls] for _ in range(ROUNDS)]
     return list(map(statistics.median, zip(*rounds, strict=True)))
+
+
+def least_in_turns(calls: Sequence[Callable[[], Any]], repeats: int) -> list[float]:
+    """Each call's least time, for calls too long to repeat within a round. The first call is one of the repeats."""
+    rounds = [list(map(once, calls)) for _ in range(repeats)]
+    return list(map(min, zip(*rounds, strict=True)))
