@@ -124,5 +124,7 @@ class _BlockMaker:
         if limit is None:
             return None
         compiler = COMPILER_BYTES if self._cold and compiler_is_loaded() else 0
-        retained = min(max(resident_bytes() - self._resident - compiler, 0), limit / 4) * (limit > _WORTH_MEASURING)
+        retained = 0.0
+        if limit > _WORTH_MEASURING:
+            retained = min(max(resident_bytes() - self._resident - compiler, 0), limit / 4)
         return max(limit - compiler - retained, limit / 16) * _COMPUTING_SHARE
