@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import optimizer
 from optimizer._bench.timing import least_in_turns
-from optimizer._cluster.workers import loopback_client
+from optimizer._runtime.cluster.workers import loopback_client
 
 LEAST_SPEEDUP = 1.6
 LADDER, LADDER_SIZE = "abef,efij->abij", 56

@@ -6,7 +6,7 @@ from typing import Any
 import optimizer
 from optimizer._api.distributing import cutter_for
 from optimizer._api.tensor import summaries_of
-from optimizer._cluster.cutting import Machines
+from optimizer._planner.cluster_grid import Machines
 
 WORKERS = (1, 2, 4, 8, 16, 32, 64)
 stats = optimizer.TensorStats

@@ -14,7 +14,7 @@ from optimizer._files import load, save
 from optimizer._programs.entry import analyze, compare, compute, einsum, load_operands, plan
 from optimizer._programs.functions import abs, any, exp, log, max, maximum, min, minimum, sqrt, sum, tensordot
 from optimizer._programs.lazy import lazy, matmul, permute_dims
-from optimizer._statistics.tensor_stats import TensorStats
+from optimizer._stats.tensor_stats import TensorStats
 
 if _typing.TYPE_CHECKING:
     from optimizer._interop import PathOptimizer

@@ -151,7 +151,7 @@ def test_a_calibration_is_stored_and_then_used(tmp_path):
     code = """
 import dataclasses, optimizer
 from optimizer._api import calibration
-from optimizer._search import constants
+from optimizer._planner import constants
 seconds = lambda: optimizer.plan("ij,jk", *[optimizer.TensorStats((2000, 2000))] * 2).seconds
 before = seconds()
 observed = [o for probe in calibration.probes() if probe.subscripts == "ij,jk->ik" and probe.arrays[0].shape[0] == 600

@@ -15,7 +15,7 @@ import optimizer
 from optimizer._api.planning import DECISIONS
 from optimizer._bench.report import Row
 from optimizer._bench.timing import once, warm
-from optimizer._execution.kernels.compiler import KERNELS
+from optimizer._codegen.compiler import KERNELS
 
 GRID = 200
 paths = example("shortest_paths")

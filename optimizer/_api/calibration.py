@@ -13,15 +13,15 @@ from optimizer._api.call import Call
 from optimizer._api.options import Options
 from optimizer._api.tensor import Tensor, as_operands
 from optimizer._api.trace import Trace
-from optimizer._execution.executable import Executable
+from optimizer._frontend.subscripts import parse
+from optimizer._logical.query import build_query
 from optimizer._plan.schedule import Schedule
-from optimizer._query.query import build_query
-from optimizer._query.subscripts import parse
-from optimizer._search.constants import Constants
-from optimizer._search.planner import make_plan
-from optimizer._search.pricing import price
-from optimizer._search.problem import Problem
-from optimizer._statistics.estimators import Sampled
+from optimizer._planner.constants import Constants
+from optimizer._planner.contraction.planner import make_plan
+from optimizer._planner.contraction.pricing import price
+from optimizer._planner.contraction.problem import Problem
+from optimizer._runtime.executable import Executable
+from optimizer._stats.estimators import Sampled
 
 # The probes cannot tell every constant apart, so each is also pulled, with this weight, towards its default.
 _PRIOR = 0.2

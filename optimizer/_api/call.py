@@ -25,10 +25,7 @@ from optimizer._api.result import Computed, ResultForm
 from optimizer._api.tensor import looks_at_zeros
 from optimizer._api.trace import Trace
 from optimizer._errors import MemoryLimitError
-from optimizer._execution.executable import Executable, Paused
-from optimizer._execution.progress import Meter, Portion
-from optimizer._execution.ranges import Box
-from optimizer._execution.step_runner import Settings
+from optimizer._logical.query import Query
 from optimizer._machine import (
     SLIGHT_BYTES,
     UNCHECKED_BYTES,
@@ -41,10 +38,13 @@ from optimizer._machine import (
 )
 from optimizer._plan.blocks import on_block
 from optimizer._plan.schedule import Schedule, has_sparse_result
-from optimizer._query.query import Query
-from optimizer._search.fitting import fit
-from optimizer._search.footprint import Holding
-from optimizer._search.problem import Request
+from optimizer._planner.contraction.problem import Request
+from optimizer._planner.fitting import fit
+from optimizer._planner.footprint import Holding
+from optimizer._runtime.executable import Executable, Paused
+from optimizer._runtime.progress import Meter, Portion
+from optimizer._runtime.ranges import Box
+from optimizer._runtime.step_runner import Settings
 from optimizer._tensors.operand import Operand, converted_bytes
 from optimizer._tensors.pieces import pieces_of
 

@@ -15,11 +15,11 @@ from optimizer._api.plan import Plan, plan
 from optimizer._api.profile import Profile
 from optimizer._api.tensor import Tensor
 from optimizer._errors import MemoryLimitError, OptionError, PlanError
-from optimizer._fibres import pack
+from optimizer._formats.fibres import pack
+from optimizer._frontend.subscripts import split_arguments
 from optimizer._machine import format_bytes
 from optimizer._plan.explain import format_count, format_seconds
-from optimizer._query.subscripts import split_arguments
-from optimizer._statistics.tensor_stats import TensorStats
+from optimizer._stats.tensor_stats import TensorStats
 
 # Timed runs are repeated until they add up to this long.
 _TIMING_SECONDS = 0.3

@@ -8,8 +8,8 @@ from optimizer._api.distributing import ClusterCall
 from optimizer._api.options import Options
 from optimizer._api.trace import Trace
 from optimizer._api.writing import checked_path, write_result
-from optimizer._cluster.workers import is_client
 from optimizer._errors import OptionError
+from optimizer._runtime.cluster.workers import is_client
 from optimizer._tensors.operand import Operand
 
 

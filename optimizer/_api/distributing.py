@@ -14,29 +14,29 @@ from optimizer._api.limits import ADVICE
 from optimizer._api.result import Computed
 from optimizer._api.tensor import Tensor, tensor_of
 from optimizer._api.trace import Trace
-from optimizer._cluster import tiles
-from optimizer._cluster.cutting import Cargo, Cutter, Machines
-from optimizer._cluster.graph import Graph, Reading, Recipe, slabs, window_of
-from optimizer._cluster.heap import reusing_freed_memory
-from optimizer._cluster.remote import RemoteOperand
-from optimizer._cluster.workers import Workers
 from optimizer._errors import MemoryLimitError
-from optimizer._execution.executable import Executable
-from optimizer._execution.progress import Meter
-from optimizer._execution.ranges import Box
-from optimizer._execution.step_runner import Settings
 from optimizer._files import save
 from optimizer._files.blockwise import Block, check_disk, is_dense_format, save_blocks
+from optimizer._formats.export import export_dense, export_sparse
+from optimizer._logical.semirings import SEMIRINGS, working_dtype
 from optimizer._machine import SLIGHT_BYTES, Allowance, allowing, format_bytes, spare_bytes
 from optimizer._plan.blocks import on_block
 from optimizer._plan.explain import format_seconds
 from optimizer._plan.schedule import Schedule
-from optimizer._query.semirings import SEMIRINGS, working_dtype
-from optimizer._search.footprint import Footprint, Holding
-from optimizer._search.problem import Request
-from optimizer._statistics.summary import Summary
-from optimizer._statistics.tensor_stats import TensorStats
-from optimizer._tensors.export import export_dense, export_sparse
+from optimizer._planner.cluster_grid import Cargo, Cutter, Machines
+from optimizer._planner.contraction.problem import Request
+from optimizer._planner.footprint import Footprint, Holding
+from optimizer._runtime.cluster import tiles
+from optimizer._runtime.cluster.graph import Graph, Reading, Recipe, slabs, window_of
+from optimizer._runtime.cluster.heap import reusing_freed_memory
+from optimizer._runtime.cluster.remote import RemoteOperand
+from optimizer._runtime.cluster.workers import Workers
+from optimizer._runtime.executable import Executable
+from optimizer._runtime.progress import Meter
+from optimizer._runtime.ranges import Box
+from optimizer._runtime.step_runner import Settings
+from optimizer._stats.summary import Summary
+from optimizer._stats.tensor_stats import TensorStats
 from optimizer._tensors.operand import Operand
 from optimizer._tensors.pieces import pieces_of
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from optimizer._errors import OperandError
 from optimizer._plan.schedule import Schedule
-from optimizer._search.problem import Request
+from optimizer._planner.contraction.problem import Request
 from optimizer._tensors.operand import Operand
 
 

@@ -13,11 +13,11 @@ from optimizer._api.profile import Profile, profile_of
 from optimizer._api.tensor import Tensor, as_operands, looks_at_zeros
 from optimizer._api.trace import Trace
 from optimizer._cache import Cache
-from optimizer._cluster.remote import client_of
 from optimizer._errors import ShapeError
-from optimizer._query.query import build_query
-from optimizer._query.semirings import numeric_dtype
-from optimizer._query.subscripts import Subscripts, parse, split_arguments
+from optimizer._frontend.subscripts import Subscripts, parse, split_arguments
+from optimizer._logical.query import build_query
+from optimizer._logical.semirings import numeric_dtype
+from optimizer._runtime.cluster.remote import client_of
 from optimizer._tensors.operand import Operand
 
 # In front of the plan cache: a repeated call finds everything with one lookup, and parses nothing.

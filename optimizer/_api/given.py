@@ -12,12 +12,12 @@ from optimizer._api.destinations import checked_out, placed, run_into
 from optimizer._api.options import Options, check_run_options
 from optimizer._api.tensor import as_operands
 from optimizer._api.trace import Trace
-from optimizer._cluster.remote import client_of
 from optimizer._errors import ShapeError
-from optimizer._execution.executable import Executable
+from optimizer._logical.semirings import SEMIRINGS, result_dtype
 from optimizer._plan.schedule import Schedule
-from optimizer._query.semirings import SEMIRINGS, result_dtype
-from optimizer._search.problem import Request
+from optimizer._planner.contraction.problem import Request
+from optimizer._runtime.cluster.remote import client_of
+from optimizer._runtime.executable import Executable
 from optimizer._tensors.operand import Operand
 
 

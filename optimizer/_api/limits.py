@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from optimizer._errors import MemoryLimitError
+from optimizer._formats.mapping import read_only_mapping
 from optimizer._machine import format_bytes
 from optimizer._plan.schedule import Schedule
-from optimizer._search.footprint import Footprint, Holding
-from optimizer._tensors.mapping import read_only_mapping
+from optimizer._planner.footprint import Footprint, Holding
 from optimizer._tensors.operand import Operand
 
 # The resident memory that loading LLVM and compiling a first kernel take.

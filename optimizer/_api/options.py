@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer._cluster.workers import check_client
 from optimizer._errors import OptionError
-from optimizer._execution.step_runner import BACKENDS, Settings
-from optimizer._execution.threads import MOST_THREADS
+from optimizer._logical.semirings import SEMIRINGS, result_dtype
 from optimizer._machine import cores
-from optimizer._query.semirings import SEMIRINGS, result_dtype
-from optimizer._search.fitting import Limit
-from optimizer._search.planner import SCHEDULERS
-from optimizer._search.problem import Request
-from optimizer._statistics.estimators import ESTIMATORS
+from optimizer._planner.contraction.planner import SCHEDULERS
+from optimizer._planner.contraction.problem import Request
+from optimizer._planner.fitting import Limit
+from optimizer._runtime.cluster.workers import check_client
+from optimizer._runtime.step_runner import BACKENDS, Settings
+from optimizer._runtime.threads import MOST_THREADS
+from optimizer._stats.estimators import ESTIMATORS
 
 # The names of NumPy's and opt_einsum's own path finders. Each is taken as a request to optimize.
 _PATH_FINDERS = ("greedy", "optimal", "auto", "auto-hq", "dp", "branch-all", "branch-2", "branch-1", "random-greedy")

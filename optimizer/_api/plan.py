@@ -12,15 +12,15 @@ from optimizer._api.profile import Profile, profile_of
 from optimizer._api.tensor import summaries_of
 from optimizer._api.trace import Trace
 from optimizer._errors import PlanError, SubscriptError
-from optimizer._execution.executable import Executable
-from optimizer._execution.loops import loops_of
-from optimizer._formats import describe
+from optimizer._formats.levels import describe
+from optimizer._frontend.subscripts import parse, split_arguments
+from optimizer._logical.query import build_query
 from optimizer._plan import serialize
 from optimizer._plan.drawing import svg
 from optimizer._plan.explain import explain, formula
 from optimizer._plan.schedule import Schedule
-from optimizer._query.query import build_query
-from optimizer._query.subscripts import parse, split_arguments
+from optimizer._runtime.executable import Executable
+from optimizer._runtime.loops import loops_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from optimizer._api.limits import refusal
 from optimizer._cache import Cache
-from optimizer._execution.executable import Executable
-from optimizer._execution.task import Recorder
+from optimizer._logical.query import HUGE, Query
 from optimizer._plan.schedule import Schedule, Step
-from optimizer._query.query import HUGE, Query
-from optimizer._search import constants
-from optimizer._search.fitting import Limit, fit, patience_seconds
-from optimizer._search.footprint import Footprint, Holding
-from optimizer._search.planner import describe, estimator_name, make_plan
-from optimizer._search.problem import Request
-from optimizer._statistics.summary import Summary
+from optimizer._planner import constants
+from optimizer._planner.contraction.planner import describe, estimator_name, make_plan
+from optimizer._planner.contraction.problem import Request
+from optimizer._planner.fitting import Limit, fit, patience_seconds
+from optimizer._planner.footprint import Footprint, Holding
+from optimizer._runtime.executable import Executable
+from optimizer._runtime.task import Recorder
+from optimizer._stats.summary import Summary
 
 
 class Decision(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from optimizer._api.trace import Trace
-from optimizer._execution.task import Measured
 from optimizer._plan.explain import explain, format_count, format_seconds, formula
+from optimizer._runtime.task import Measured
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,11 @@
 """When to stop a plan whose estimates have proved wrong, and the query that is then left."""
 
-from optimizer._execution.executable import Paused
+from optimizer._formats import convert
+from optimizer._formats.storage import Storage
+from optimizer._logical.query import Query
 from optimizer._plan.schedule import Schedule
-from optimizer._query.query import Query
-from optimizer._tensors import convert
+from optimizer._runtime.executable import Paused
 from optimizer._tensors.operand import Operand
-from optimizer._tensors.storage import Storage
 
 # The rest of a query is planned again when an intermediate is this far from its estimate, and not tiny.
 _SURPRISE = 8

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optimizer._api.trace import Trace
-from optimizer._fibres import Level
+from optimizer._formats import convert
+from optimizer._formats.export import export_dense, export_sparse
+from optimizer._formats.fibres import Level
+from optimizer._formats.storage import Storage
+from optimizer._logical.query import Query
 from optimizer._machine import (
     require_bytes,
 )
-from optimizer._query.query import Query
-from optimizer._search.problem import Request
-from optimizer._tensors import convert
-from optimizer._tensors.export import export_dense, export_sparse
+from optimizer._planner.contraction.problem import Request
 from optimizer._tensors.operand import Operand
-from optimizer._tensors.storage import Storage
 
 
 class Computed(NamedTuple):

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._cluster.remote import RemoteOperand, client_of, from_dask, is_dask_array, upload
-from optimizer._cluster.workers import check_client
 from optimizer._errors import MemoryLimitError
 from optimizer._machine import SLIGHT_BYTES, Allowance, allowing, format_bytes
-from optimizer._statistics.summary import Summary
-from optimizer._statistics.tensor_stats import TensorStats, detach, summary_of
+from optimizer._runtime.cluster.remote import RemoteOperand, client_of, from_dask, is_dask_array, upload
+from optimizer._runtime.cluster.workers import check_client
+from optimizer._stats.summary import Summary
+from optimizer._stats.tensor_stats import TensorStats, detach, summary_of
 from optimizer._tensors.ingest import ingest, isolate
 from optimizer._tensors.operand import Operand
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from optimizer._execution.task import Measured, Recorder
 from optimizer._plan.schedule import Schedule
+from optimizer._runtime.task import Measured, Recorder
 
 
 @dataclass(slots=True)

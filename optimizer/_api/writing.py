@@ -12,13 +12,13 @@ from optimizer._api.call import Call
 from optimizer._api.limits import COMPILER_BYTES, compiler_is_loaded, holdings_of
 from optimizer._api.trace import Trace
 from optimizer._errors import DTypeError, MemoryLimitError
-from optimizer._execution.progress import Meter, Portion
-from optimizer._execution.ranges import Box, even_ranges
 from optimizer._files import check_savable, save
 from optimizer._files.blockwise import Block, check_disk, is_dense_format, save_blocks
+from optimizer._formats.mapping import release_pages
 from optimizer._machine import resident_bytes, spare_bytes, trim_heap
-from optimizer._search.footprint import Footprint
-from optimizer._tensors.mapping import release_pages
+from optimizer._planner.footprint import Footprint
+from optimizer._runtime.progress import Meter, Portion
+from optimizer._runtime.ranges import Box, even_ranges
 from optimizer._tensors.operand import Operand
 
 # A block takes this share of the limit, which leaves the rest to the steps that make it.

@@ -10,11 +10,11 @@ from optimizer._api.options import Options
 from optimizer._api.planning import decide
 from optimizer._api.tensor import summaries_of
 from optimizer._errors import PlanError
-from optimizer._search import constants
-from optimizer._search.planner import bare
-from optimizer._search.pricing import price
-from optimizer._search.problem import Problem
-from optimizer._statistics.estimators import ESTIMATORS
+from optimizer._planner import constants
+from optimizer._planner.contraction.planner import bare
+from optimizer._planner.contraction.pricing import price
+from optimizer._planner.contraction.problem import Problem
+from optimizer._stats.estimators import ESTIMATORS
 
 _MOST_PATHS = 5
 

@@ -19,7 +19,7 @@ def main() -> None:
     first = perf_counter() - started
 
     from optimizer._bench.timing import in_turns, once
-    from optimizer._execution.kernels.compiler import KERNELS
+    from optimizer._codegen.compiler import KERNELS
 
     kernels = len(KERNELS)
     call = partial(optimizer.einsum, *arguments, **job["options"])

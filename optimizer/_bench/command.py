@@ -15,8 +15,8 @@ from optimizer._bench.run import Run
 from optimizer._bench.saved import Baseline, to_json
 from optimizer._bench.store import Store
 from optimizer._bench.suites import SUITES, script
-from optimizer._cluster.workers import connect
 from optimizer._errors import FileAccessError, OptionError
+from optimizer._runtime.cluster.workers import connect
 
 _WIDE = 240
 

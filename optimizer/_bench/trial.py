@@ -18,7 +18,7 @@ from optimizer._bench.fingerprint import Fingerprint, fingerprint
 from optimizer._bench.peers import PEERS
 from optimizer._bench.peers.task import Prepared, Task
 from optimizer._bench.store import Einsum
-from optimizer._cluster.workers import connect, loopback_client
+from optimizer._runtime.cluster.workers import connect, loopback_client
 
 OURS: dict[str, dict[str, Any]] = {
     "cost": {},

@@ -6,7 +6,7 @@ from rich.progress import track
 
 from optimizer._api import calibration
 from optimizer._errors import FileAccessError
-from optimizer._search import constants
+from optimizer._planner import constants
 
 
 def calibrate() -> None:

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from optimizer._errors import EinplanError, FileAccessError, FileFormatError, OptionError, SubscriptError
 from optimizer._files import load, load_operands
+from optimizer._frontend.subscripts import parse
 from optimizer._programs.indices import indices_of
 from optimizer._programs.text import is_program, parse_program
-from optimizer._query.subscripts import parse
-from optimizer._statistics.tensor_stats import TensorStats
+from optimizer._stats.tensor_stats import TensorStats
 
 _Value = TypeVar("_Value")
 _EXAMPLE = "example:"

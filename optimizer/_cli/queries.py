@@ -13,12 +13,12 @@ from optimizer._cli import flags
 from optimizer._cli.inputs import is_statistics, read_json, read_one, read_operands
 from optimizer._cli.results import deliver, names_by_axis, save_names
 from optimizer._cli.watching import progress_bar
-from optimizer._cluster.workers import connect
 from optimizer._errors import OptionError
 from optimizer._files import check_savable
+from optimizer._frontend.subscripts import parse
+from optimizer._logical.query import build_query
 from optimizer._programs.text import is_program
-from optimizer._query.query import build_query
-from optimizer._query.subscripts import parse
+from optimizer._runtime.cluster.workers import connect
 
 
 def plan(

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._fibres import index_type
 from optimizer._files.options import MAX_SIZE
 from optimizer._files.threads import spread, threads_for
+from optimizer._formats.fibres import index_type
 from optimizer._machine import require_bytes
 
 _CSR_ROWS = 2**27

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from optimizer._errors import FileAccessError
-from optimizer._fibres import index_type
 from optimizer._files.entries import needed_shape, widened
 from optimizer._files.formats import delimited, edge_list, find_format, frostt, matrix_market
 from optimizer._files.saving import checked_format, drafted, save
 from optimizer._files.text import write_rows
+from optimizer._formats.fibres import index_type
 from optimizer._machine import format_bytes
 
 # An ndarray or a SciPy sparse array, after the coordinates of its first cell.

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._fibres import index_type
 from optimizer._files.entries import Axis
 from optimizer._files.options import MAX_SIZE, is_shape
 from optimizer._files.text import Line, Table, Text
 from optimizer._files.threads import spread
+from optimizer._formats.fibres import index_type
 
 # Wider than what `read_values` takes, so that "$5" or "1 200" is refused as a number, not taken for a name.
 _NUMERIC = re.compile(

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from optimizer._errors import FileFormatError, MissingFileError, OptionError, ShapeError, SubscriptError
-from optimizer._fibres import index_type
 from optimizer._files import assembly
 from optimizer._files.agreement import Operand, agree
 from optimizer._files.entries import Axis, Contents, Entries
 from optimizer._files.formats import find_format
 from optimizer._files.options import Options
 from optimizer._files.source import Source
-from optimizer._query.subscripts import ELLIPSIS, expand, parse, spell
+from optimizer._formats.fibres import index_type
+from optimizer._frontend.subscripts import ELLIPSIS, expand, parse, spell
 
 
 def load(

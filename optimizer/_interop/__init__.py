@@ -8,7 +8,7 @@ import opt_einsum.paths
 
 from optimizer._api.plan import plan
 from optimizer._errors import OptionError, ShapeError
-from optimizer._query.subscripts import expand, split_arguments
+from optimizer._frontend.subscripts import expand, split_arguments
 
 
 class PathOptimizer(opt_einsum.paths.PathOptimizer):

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from optimizer._logical.query import Indices
 from optimizer._plan.schedule import Schedule, Step
-from optimizer._query.query import Indices
 
 
 def on_block(schedule: Schedule, box: Mapping[int, tuple[int, int]]) -> Schedule:

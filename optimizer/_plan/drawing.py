@@ -2,7 +2,7 @@
 
 from html import escape
 
-from optimizer._formats import describe
+from optimizer._formats.levels import describe
 from optimizer._plan.explain import format_count, format_seconds, formula, tensor_name
 from optimizer._plan.schedule import Schedule
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from optimizer._formats import describe
+from optimizer._formats.levels import describe
+from optimizer._logical.semirings import SEMIRINGS
 from optimizer._machine import format_bytes
 from optimizer._plan.powers import predicted_powers
 from optimizer._plan.schedule import Access, Schedule, Step
-from optimizer._query.semirings import SEMIRINGS
 
 _AGGREGATES = {"add": "sum", "minimum": "min", "maximum": "max", "logical_or": "any"}
 _PRODUCTS = {"multiply": " * ", "add": " + ", "logical_and": " & "}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer._query.query import Indices
+from optimizer._logical.query import Indices
 
 # Leaving an operand in place is worth extra batches only if each matrix keeps this many rows.
 _FEWEST_ROWS = 24

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._plan.schedule import Schedule, Step
-from optimizer._query.semirings import PLUS_TIMES
 
 # A row is swept whole once it has received a term for every so many cells.
 SWEEP_RATIO = 5

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from optimizer._formats import sparse_depth
-from optimizer._query.query import Indices, Query
+from optimizer._formats.levels import sparse_depth
+from optimizer._logical.query import Indices, Query
 
 # A "tblis" step runs as "matmul" where TBLIS is not installed.
 Kernel = Literal["loops", "matmul", "tblis"]

@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import astuple
 
 from optimizer._errors import PlanError
-from optimizer._formats import is_valid
+from optimizer._formats.levels import is_valid
+from optimizer._logical.query import Indices, Query
+from optimizer._logical.semirings import PLUS_TIMES, SEMIRINGS, numeric_dtype
 from optimizer._plan.nest import MOST_LOOPS
 from optimizer._plan.schedule import MOST_BLOCKS, Access, Schedule, Slicing, Step
-from optimizer._query.query import Indices, Query
-from optimizer._query.semirings import PLUS_TIMES, SEMIRINGS, numeric_dtype
 
 
 def validate(schedule: Schedule) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from optimizer._errors import EinplanError, PlanError
+from optimizer._logical.semirings import SEMIRINGS, numeric_dtype
 from optimizer._plan.validate import validate
+from optimizer._planner.contraction.planner import SCHEDULERS
 from optimizer._programs.costs import options_of, query_of
 from optimizer._programs.design import Design, Stage
 from optimizer._programs.listing import Listing, Record, Reference, fill_in, nodes_of
@@ -21,8 +23,6 @@ from optimizer._programs.nodes import (
     loop_dtypes,
 )
 from optimizer._programs.program import Program, Signature
-from optimizer._query.semirings import SEMIRINGS, numeric_dtype
-from optimizer._search.planner import SCHEDULERS
 
 
 def check(design: Design) -> None:

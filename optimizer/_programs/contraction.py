@@ -9,13 +9,13 @@ from optimizer._api.call import Call
 from optimizer._api.destinations import placed
 from optimizer._api.options import Options
 from optimizer._api.trace import Trace
-from optimizer._cluster.remote import RemoteOperand, client_of
-from optimizer._execution.executable import Executable
+from optimizer._formats import convert
+from optimizer._logical.semirings import SEMIRINGS
 from optimizer._plan.schedule import Schedule
 from optimizer._programs.costs import options_of, query_of
 from optimizer._programs.nodes import Node
-from optimizer._query.semirings import SEMIRINGS
-from optimizer._tensors import convert
+from optimizer._runtime.cluster.remote import RemoteOperand, client_of
+from optimizer._runtime.executable import Executable
 from optimizer._tensors.operand import Operand
 
 # A dense vector with at most this share of entries that are not the semiring's zero is read as a sparse one.

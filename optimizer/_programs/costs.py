@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from optimizer._api.options import Options
 from optimizer._api.planning import decide
 from optimizer._errors import MemoryLimitError, PlanError
-from optimizer._formats import sparse_levels
+from optimizer._formats.levels import sparse_levels
+from optimizer._frontend.subscripts import parse
+from optimizer._logical.query import HUGE, Query, build_query
+from optimizer._planner import constants
+from optimizer._planner.contraction.problem import Request
 from optimizer._programs.nodes import Node, Use, absorbing, enters_sparse, has_one_fill, in_order
-from optimizer._query.query import HUGE, Query, build_query
-from optimizer._query.subscripts import parse
-from optimizer._search import constants
-from optimizer._search.problem import Request
-from optimizer._statistics.summary import Summary
+from optimizer._stats.summary import Summary
 
 # Passes of NumPy over one value, in units of a dense copy's cost.
 _TRANSCENDENTAL = {"exp": 3, "log": 3, "power": 8}

@@ -15,7 +15,7 @@ from optimizer._programs.costs import Costs, cells, query_of, spread
 from optimizer._programs.listing import Listing, flatten
 from optimizer._programs.nodes import Node, Use, absorbing, enters_sparse, in_order, last_reads
 from optimizer._programs.program import Program
-from optimizer._statistics.summary import Summary
+from optimizer._stats.summary import Summary
 
 _COORDINATE_BYTES = 4
 

@@ -16,6 +16,7 @@ from optimizer._api.profile import Profile
 from optimizer._api.tensor import as_operands, summaries_of
 from optimizer._errors import ShapeError
 from optimizer._files import loading
+from optimizer._frontend.subscripts import split_arguments
 from optimizer._programs.delivery import Destination
 from optimizer._programs.design import design
 from optimizer._programs.indices import indices_of
@@ -25,7 +26,6 @@ from optimizer._programs.prepared import Log, prepare, signatures_of
 from optimizer._programs.profile import profile_of
 from optimizer._programs.program import Program, Signature, from_lazy, from_text
 from optimizer._programs.text import is_program, parse_program
-from optimizer._query.subscripts import split_arguments
 
 _plain_einsum = einsum_run.einsum
 # Lends a verb the signature and docstring of its plain form. Its own module stays, so that it can be pickled.

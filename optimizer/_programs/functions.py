@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from optimizer._errors import ShapeError
+from optimizer._frontend.subscripts import Subscripts
 from optimizer._programs.lazy import Lazy, apply_ufunc, checked_axes, contract, fold, lazy
-from optimizer._query.subscripts import Subscripts
 
 
 def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Lazy:

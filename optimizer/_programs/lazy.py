@@ -13,14 +13,14 @@ import scipy.sparse
 from optimizer._api.options import Options
 from optimizer._api.tensor import as_operands
 from optimizer._errors import DTypeError, OptionError, ShapeError
+from optimizer._frontend.subscripts import Subscripts
+from optimizer._logical.query import build_query
+from optimizer._logical.semirings import numeric_dtype
+from optimizer._planner.contraction.problem import Request
 from optimizer._programs import nodes
 from optimizer._programs.nodes import Node, Use
 from optimizer._programs.text import build, parse_program
-from optimizer._query.query import build_query
-from optimizer._query.semirings import numeric_dtype
-from optimizer._query.subscripts import Subscripts
-from optimizer._search.problem import Request
-from optimizer._statistics.tensor_stats import TensorStats, summary_of
+from optimizer._stats.tensor_stats import TensorStats, summary_of
 
 # The options of `einsum` that say what is computed. The others say how, so they wait for `compute`.
 EXPRESSION_OPTIONS = ("dtype", "casting", "semiring", "optimize")

@@ -7,8 +7,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from optimizer._api.plan import Plan, PlanStep
-from optimizer._execution.executable import Executable
-from optimizer._execution.loops import loops_of
 from optimizer._plan.explain import format_count, format_seconds, step_details, tensor_name
 from optimizer._plan.powers import predicted_powers
 from optimizer._plan.schedule import Schedule
@@ -16,6 +14,8 @@ from optimizer._programs.costs import Cost, letter
 from optimizer._programs.nodes import CAST, Node, Use
 from optimizer._programs.program import Program
 from optimizer._programs.text import OPERATORS
+from optimizer._runtime.executable import Executable
+from optimizer._runtime.loops import loops_of
 
 _SYMBOLS = {name: symbol for symbol, name in OPERATORS.items()} | {"power": "^"}
 # A schedule's own name for a tensor, and the empty brackets that follow a scalar.

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from optimizer._errors import DTypeError, OperandError, ShapeError
-from optimizer._query.semirings import SEMIRINGS
+from optimizer._logical.semirings import SEMIRINGS
 
 #   input, constant
 #   map       a function of its arguments, cell by cell

@@ -10,8 +10,7 @@ from optimizer._api.options import Options
 from optimizer._api.tensor import looks_at_zeros
 from optimizer._cache import Cache
 from optimizer._errors import MemoryLimitError
-from optimizer._execution.progress import Meter
-from optimizer._execution.task import Recorder
+from optimizer._planner import constants
 from optimizer._programs.choosing import choose
 from optimizer._programs.contraction import size_class
 from optimizer._programs.costs import Costs
@@ -20,7 +19,8 @@ from optimizer._programs.nodes import in_order
 from optimizer._programs.program import Program, Signature
 from optimizer._programs.results import exported
 from optimizer._programs.running import Ran, Runner
-from optimizer._search import constants
+from optimizer._runtime.progress import Meter
+from optimizer._runtime.task import Recorder
 from optimizer._tensors.operand import Operand
 
 

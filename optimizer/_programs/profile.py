@@ -3,10 +3,10 @@
 from typing import Any
 
 from optimizer._api.profile import Profile, StepProfile, actual_line, phases_line, step_profile
-from optimizer._execution.task import Measured, Tally
 from optimizer._programs.narration import Narrator, Told
 from optimizer._programs.prepared import Log
 from optimizer._programs.program import Program
+from optimizer._runtime.task import Measured, Tally
 
 
 def profile_of(result: Any, program: Program, log: Log) -> Profile:

@@ -8,12 +8,12 @@ import numpy as np
 
 from optimizer._api.options import Options
 from optimizer._errors import OptionError
+from optimizer._logical.semirings import SEMIRINGS
 from optimizer._programs import nodes
 from optimizer._programs.lazy import fitted, lazy, use_of
 from optimizer._programs.listing import Listing, flatten, name_of
 from optimizer._programs.nodes import Node, Use
 from optimizer._programs.text import build, parse_program
-from optimizer._query.semirings import SEMIRINGS
 
 
 class Signature(NamedTuple):

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._fibres import Level
+from optimizer._formats import convert
+from optimizer._formats.export import export_sparse
+from optimizer._formats.fibres import Level
+from optimizer._formats.storage import Storage
+from optimizer._logical.semirings import SEMIRINGS, working_dtype
 from optimizer._machine import require_bytes
 from optimizer._programs.nodes import Use
 from optimizer._programs.program import Program
 from optimizer._programs.running import value_of
 from optimizer._programs.values import Evaluator, Value
-from optimizer._query.semirings import SEMIRINGS, working_dtype
-from optimizer._tensors import convert
-from optimizer._tensors.export import export_sparse
-from optimizer._tensors.storage import Storage
 
 
 def exported(program: Program, outputs: Sequence[Use], values: Sequence[Any], output: str, pydata: bool) -> Any:

@@ -11,15 +11,15 @@ import scipy.sparse
 from optimizer._api.options import Options
 from optimizer._api.trace import Trace
 from optimizer._errors import MemoryLimitError
-from optimizer._execution.progress import Meter, Portion
+from optimizer._formats import convert
+from optimizer._logical.semirings import SEMIRINGS
 from optimizer._machine import format_bytes, require_bytes
 from optimizer._plan.schedule import Schedule
 from optimizer._programs.contraction import Contraction
 from optimizer._programs.costs import Cost
 from optimizer._programs.nodes import Node, Use, enters_sparse, in_order, last_reads
 from optimizer._programs.values import Evaluator, Value, dense_value
-from optimizer._query.semirings import SEMIRINGS
-from optimizer._tensors import convert
+from optimizer._runtime.progress import Meter, Portion
 from optimizer._tensors.ingest import ingest
 from optimizer._tensors.operand import Operand
 

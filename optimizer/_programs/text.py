@@ -5,9 +5,9 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from optimizer._errors import SubscriptError
+from optimizer._logical.semirings import PLUS_TIMES, Semiring, result_dtype
 from optimizer._programs import nodes
 from optimizer._programs.nodes import Use
-from optimizer._query.semirings import PLUS_TIMES, Semiring, result_dtype
 
 MOST_CHARACTERS = 20_000
 MOST_NESTING = 100

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer._fibres import Array, Tree, coordinates_of, sort_rows
+from optimizer._formats import convert
+from optimizer._formats.fibres import Array, Tree, coordinates_of, sort_rows
+from optimizer._formats.storage import Storage, from_coordinates, grow_tree
 from optimizer._programs.nodes import FOLDS, Labels, Node, absorbing, apply, has_one_fill, whole_number
-from optimizer._tensors import convert
 from optimizer._tensors.operand import Operand
-from optimizer._tensors.storage import Storage, from_coordinates, grow_tree
 
 # Coordinates, sort keys and positions, while a pattern is built.
 _BYTES_PER_ENTRY = 64

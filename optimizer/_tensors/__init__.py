@@ -1,1 +1,1 @@
-"""Tensors in memory: reading users' arrays, converting between layouts, and handing results back."""
+"""Users' arrays as operands: checked, measured, and kept with their other layouts."""

@@ -8,15 +8,15 @@ import scipy.sparse
 
 from optimizer._cache import Cache
 from optimizer._errors import DTypeError, OperandError
-from optimizer._fibres import Array, Level, index_type
-from optimizer._formats import is_addressable
+from optimizer._formats.fibres import Array, Level, index_type
+from optimizer._formats.levels import is_addressable
+from optimizer._formats.mapping import read_only_mapping
+from optimizer._formats.storage import Storage, filled, from_coordinates, with_ones_noted
+from optimizer._logical.semirings import numeric_dtype
 from optimizer._machine import require_bytes
-from optimizer._query.semirings import numeric_dtype
-from optimizer._statistics.summary import SKEWLESS_ENTRIES
-from optimizer._statistics.tensor_stats import TensorStats
-from optimizer._tensors.mapping import read_only_mapping
+from optimizer._stats.summary import SKEWLESS_ENTRIES
+from optimizer._stats.tensor_stats import TensorStats
 from optimizer._tensors.operand import Operand
-from optimizer._tensors.storage import Storage, filled, from_coordinates, with_ones_noted
 
 _UNSIGNED = {np.dtype(np.int32): np.uint32, np.dtype(np.int64): np.uint64}
 # Checking and sorting a small array takes longer than its einsum, so that is remembered by the bytes of its indices.

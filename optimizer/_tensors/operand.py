@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer._fibres import Array, Tree
-from optimizer._query.semirings import working_dtype
-from optimizer._statistics.summary import SKEWLESS_ENTRIES, Summary
-from optimizer._tensors import convert
-from optimizer._tensors.mapping import release_pages
-from optimizer._tensors.storage import Storage, with_ones_noted
+from optimizer._formats import convert
+from optimizer._formats.fibres import Array, Tree
+from optimizer._formats.mapping import release_pages
+from optimizer._formats.storage import Storage, with_ones_noted
+from optimizer._logical.semirings import working_dtype
+from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
 
 _CHUNK = 1 << 18
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from optimizer._tensors import convert
+from optimizer._formats import convert
 from optimizer._tensors.operand import Operand
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from optimizer._cluster.workers import loopback_client
+from optimizer._runtime.cluster.workers import loopback_client
 
 
 @pytest.fixture(scope="package")
@@ -13,5 +13,5 @@ def client():
 @pytest.fixture
 def finely(monkeypatch):
     """Small einsums are not worth cutting, so make tasks and transfers look free."""
-    monkeypatch.setattr("optimizer._cluster.cutting.TASK_SECONDS", 1e-9)
-    monkeypatch.setattr("optimizer._cluster.cutting.LINK_BYTES", 1e15)
+    monkeypatch.setattr("optimizer._planner.cluster_grid.TASK_SECONDS", 1e-9)
+    monkeypatch.setattr("optimizer._planner.cluster_grid.LINK_BYTES", 1e15)

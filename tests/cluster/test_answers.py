@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import optimizer
-from optimizer._cluster.cutting import Cutter
+from optimizer._planner.cluster_grid import Cutter
 from tests.arrays import densified, einsums, random_sparse, skewed_graph
 from tests.test_answers import SEMIRINGS, assert_like_numpy
 

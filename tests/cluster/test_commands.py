@@ -42,7 +42,7 @@ def test_bench(client, tmp_path):
 
 
 def test_an_address_that_is_no_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr("optimizer._cluster.workers._CONNECTING_SECONDS", 0.2)
+    monkeypatch.setattr("optimizer._runtime.cluster.workers._CONNECTING_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

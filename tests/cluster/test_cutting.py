@@ -5,7 +5,7 @@ import math
 import optimizer
 from optimizer._api.distributing import cutter_for
 from optimizer._api.tensor import summaries_of
-from optimizer._cluster.cutting import Machines
+from optimizer._planner.cluster_grid import Machines
 
 
 def grid_for(subscripts, shapes, machines):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import optimizer
-from optimizer._cluster.cutting import Cutter
-from optimizer._cluster.workers import Workers
+from optimizer._planner.cluster_grid import Cutter
+from optimizer._runtime.cluster.workers import Workers
 from tests.arrays import skewed_graph
 
 GRAPH = skewed_graph(1500, 10_000)

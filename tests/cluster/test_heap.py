@@ -3,8 +3,8 @@ import platform
 import numpy as np
 import pytest
 
-from optimizer._cluster import heap
-from optimizer._cluster.workers import loopback_client
+from optimizer._runtime.cluster import heap
+from optimizer._runtime.cluster.workers import loopback_client
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc has these thresholds")
 

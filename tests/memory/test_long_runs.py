@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import optimizer
 from optimizer._cli import app
 from optimizer._cli.inputs import read_operands
-from optimizer._tensors.mapping import read_only_mapping
+from optimizer._formats.mapping import read_only_mapping
 from tests.arrays import skewed_graph
 
 GRAPH = skewed_graph(1500, 9000)

@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 
 import optimizer
 from optimizer._api.planning import DECISIONS
-from optimizer._execution.kernels.compiler import KERNELS
+from optimizer._codegen.compiler import KERNELS
 from tests.arrays import random_sparse, skewed_graph
 
 DOCS = Path(__file__).parents[2] / "docs"

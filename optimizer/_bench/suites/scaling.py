@@ -9,7 +9,7 @@ from optimizer._bench.report import Row
 from optimizer._bench.run import Run
 from optimizer._bench.store import Einsum
 from optimizer._bench.timing import warm
-from optimizer._execution.kernels.binding import ScratchLayout
+from optimizer._runtime.kernels.binding import ScratchLayout
 
 # Below this, a peak is bookkeeping and its growth means nothing.
 _LEAST_MB = 1.0

@@ -13,12 +13,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from optimizer._errors import EinplanError
-from optimizer._fibres import index_type
 from optimizer._files.entries import Axis, Contents, Entries
 from optimizer._files.formats.npy import numeric, read_array
 from optimizer._files.options import is_shape
 from optimizer._files.source import Source
 from optimizer._files.symmetry import MIRRORS, mirrored
+from optimizer._formats.fibres import index_type
 
 _Arrays = dict[str, np.ndarray]
 _Listing = tuple[Sequence[np.ndarray], np.ndarray]

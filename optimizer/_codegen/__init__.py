@@ -1,0 +1,1 @@
+"""From one nest to a loop IR, and from that to machine code."""

@@ -1,0 +1,238 @@
+"""Lowering of the ways to assemble an output. The lowering calls `enter` and `leave` in each outer loop."""
+
+from collections.abc import Sequence
+
+from optimizer._codegen import frame as words
+from optimizer._codegen.frame import Frame
+from optimizer._codegen.ir import (
+    INDEX,
+    Binary,
+    Buffer,
+    Const,
+    Convert,
+    Expr,
+    Load,
+    Return,
+    Select,
+    Var,
+    binary,
+)
+
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+
+
+class Output:
+    """A dense array, or dense blocks under the entries of a mask."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.spec = spec = frame.spec
+        self.code = frame.code
+        self.values = Buffer("out", frame.dtype, True)
+        self.tail = spec.output[spec.sparse_depth :]
+        # No cell is written twice if only output indices lie outside the write.
+        outer = [loop for loop in spec.output if loop != frame.lane]
+        self.writes_once = len(outer) == max(outer, default=-1) + 1
+
+    def parameters(self) -> list[Var | Buffer]:
+        return [self.values]
+
+    def enter(self, depth: int) -> None:
+        """Called first in the body of a loop; `depth` is -1 outside them all."""
+
+    def leave(self, depth: int) -> None:
+        """Called last in that body."""
+
+    def write(self, value: Expr) -> None:
+        self._accumulate(self.frame.positions[self.spec.mask] if self.spec.sparse_depth else None, value)
+
+    def _accumulate(self, entry: Expr | None, value: Expr) -> None:
+        frame, offset = self.frame, entry
+        for loop in self.tail:
+            if offset is not None:
+                offset = offset * self._size(loop)
+            if loop != frame.lane:
+                offset = frame.coordinates[loop] if offset is None else offset + frame.coordinates[loop]
+        cell = Load(self.values, offset or Const(0), self.spec.lanes if frame.lane in self.tail else 1)
+        self.code.set(cell, value if self.writes_once else self._add(cell, value))
+
+    def _size(self, loop: int) -> Expr:
+        return Const(self.spec.lanes) if loop == self.frame.lane else self.frame.sizes[loop]
+
+    def _add(self, total: Expr, value: Expr) -> Expr:
+        return Binary(self.frame.semiring.add.__name__, total, value)
+
+
+class _Growing(Output):
+    """Entries whose number is not known beforehand. Every write is checked against `capacity`."""
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame)
+        self.sparse = self.spec.output[: self.spec.sparse_depth]
+        self.columns = [Buffer(f"out_x{loop}", self.spec.index_type) for loop in self.sparse]
+        self.entries = self.code.let("entries", 0)
+
+    def _stop_if_full(self) -> None:
+        with self.code.when(self.frame.capacity <= self.entries):
+            self.code.emit(Return(Const(words.FULL)))
+
+
+class _Rows(_Growing):
+    """Entries in rows, which are the values of all the sparse indices but the last."""
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame)
+        self.ends = Buffer("out_rows", self.spec.index_type if self.spec.counts_rows else "int64")
+        self.rows = self.code.let("rows", 0)
+        self.row_depth = len(self.sparse) - 2
+        self.row_start = self.entries
+
+    def parameters(self) -> list[Var | Buffer]:
+        return [self.values, self.columns[-1], self.ends, *([] if self.spec.counts_rows else self.columns[:-1])]
+
+    def enter(self, depth: int) -> None:
+        frame = self.frame
+        if depth == 0 == self.sparse[0]:
+            progress = (frame.flops, frame.iterations, frame.matches, self.entries, self.rows, frame.coordinates[0])
+            for word, value in enumerate(progress):
+                self.code.set(frame.tally[word], value)
+        if depth == self.row_depth:
+            self.row_start = self.code.let("row_start", self.entries)
+
+    def leave(self, depth: int) -> None:
+        code, frame = self.code, self.frame
+        if depth == self.row_depth:
+            self._close_row()
+        if depth == self.row_depth and self.spec.counts_rows:
+            code.set(self.ends[frame.coordinates[0] + 1], self.entries - self.row_start)
+        elif depth == self.row_depth >= 0:
+            with code.when(self.row_start < self.entries):
+                for column, loop in zip(self.columns[:-1], self.sparse, strict=False):
+                    code.set(column[self.rows], frame.coordinates[loop])
+                code.set(self.ends[self.rows], self.entries)
+                code.set(self.rows, self.rows + 1)
+        if depth == -1:
+            code.set(frame.tally[words.ENTRIES], self.entries)
+            code.set(frame.tally[words.ROWS], self.rows)
+
+    def _close_row(self) -> None:
+        pass
+
+
+class Append(_Rows):
+    """The next entry is built in place, and kept only if some product reached it."""
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame)
+        self.reached = self.code.let("reached", 0)
+
+    def enter(self, depth: int) -> None:
+        super().enter(depth)
+        if depth == self.sparse[-1]:
+            self._stop_if_full()
+            self.code.set(self.reached, 0)
+            if self.tail:
+                cells = self.code.let("block", _product([self._size(loop) for loop in self.tail]))
+                with self.code.loop("cell", self.entries * cells, (self.entries + 1) * cells, "vectorise") as cell:
+                    self.code.set(self.values[cell], self.frame.constant(self.frame.semiring.zero))
+
+    def write(self, value: Expr) -> None:
+        self._accumulate(self.entries, value)
+        self.code.set(self.reached, 1)
+
+    def leave(self, depth: int) -> None:
+        if depth == self.sparse[-1]:
+            self.code.set(self.columns[-1][self.entries], self.frame.coordinates[depth])
+            self.code.set(self.entries, self.entries + self.reached)
+        super().leave(depth)
+
+
+class Workspace(_Rows):
+    """Gustavson's dense row, without branches. The arrays have a whole row of room beyond `capacity`."""
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame)
+        self.sums = frame.allocate(Buffer("row", frame.dtype, True), "axis", self.sparse[-1], zeroed=True)
+        self.seen = frame.allocate(Buffer("seen", "uint8"), "axis", self.sparse[-1], zeroed=True)
+
+    def enter(self, depth: int) -> None:
+        super().enter(depth)
+        if depth == self.row_depth >= 0:
+            self._stop_if_full()
+
+    def write(self, value: Expr) -> None:
+        code, coordinate = self.code, self.frame.coordinates[self.sparse[-1]]
+        seen = code.let("was_seen", self.seen[coordinate])
+        value = code.let("term", value)
+        total = self._add(self.sums[coordinate], value)
+        code.set(
+            self.sums[coordinate], total if self.frame.semiring.zero == 0 else Select(seen.equals(0), value, total)
+        )
+        code.set(self.seen[coordinate], 1)
+        code.set(self.columns[-1][self.entries], coordinate)
+        code.set(self.entries, self.entries + binary("^", seen, 1))
+
+    def _close_row(self) -> None:
+        code = self.code
+        with code.loop("entry", self.row_start, self.entries, "unroll") as entry:
+            coordinate = code.let("coordinate", self.columns[-1][entry])
+            code.set(self.values[entry], self.sums[coordinate])
+            code.set(self.sums[coordinate], self.frame.constant(0))
+            code.set(self.seen[coordinate], 0)
+
+
+class Hash(_Growing):
+    """Open addressing. `capacity` is a power of two, and the table's twice as many slots start as zeros."""
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame)
+        self.table = Buffer("table", "int64")
+
+    def parameters(self) -> list[Var | Buffer]:
+        return [self.values, self.table, *self.columns]
+
+    def write(self, value: Expr) -> None:
+        code, frame = self.code, self.frame
+        key = [frame.coordinates[loop] for loop in self.sparse]
+        mixed = code.let("hash", 0)
+        for coordinate in key:
+            code.set(mixed, (mixed + coordinate) * _GOLDEN)
+            code.set(mixed, binary("^", mixed, binary(">>", mixed, 32)))
+        last_slot = frame.capacity * 2 - 1
+        slot, entry = code.let("slot", mixed & last_slot), code.let("entry", -1)
+        with code.repeat(entry < 0):
+            held = code.let("held", self.table[slot] - 1)
+            with code.when(held < 0):
+                self._stop_if_full()
+                code.set(held, self.entries)
+                code.set(self.entries, self.entries + 1)
+                code.set(self.table[slot], self.entries)
+                code.set(self.values[held], frame.constant(frame.semiring.zero))
+                for column, coordinate in zip(self.columns, key, strict=True):
+                    code.set(column[held], coordinate)
+            same = _product(
+                [Convert(column[held].equals(x), INDEX) for column, x in zip(self.columns, key, strict=True)]
+            )
+            code.set(entry, Select(same.equals(1), held, Const(-1)))
+            code.set(slot, (slot + 1) & last_slot)
+        code.set(self.values[entry], self._add(self.values[entry], value))
+
+    def leave(self, depth: int) -> None:
+        if depth == -1:
+            self.code.set(self.frame.tally[words.ENTRIES], self.entries)
+
+
+OUTPUTS: dict[str, type[Output]] = {
+    "dense": Output,
+    "pattern": Output,
+    "append": Append,
+    "workspace": Workspace,
+    "hash": Hash,
+}
+
+
+def _product(factors: Sequence[Expr]) -> Expr:
+    product = factors[0]
+    for factor in factors[1:]:
+        product = product * factor
+    return product

@@ -1,0 +1,57 @@
+"""Asking early for the rows that a sparse loop will gather, since the processor cannot guess their addresses."""
+
+import numpy as np
+
+from optimizer._codegen.frame import Arrays, Frame
+from optimizer._codegen.ir import Expr, Prefetch, binary
+from optimizer._codegen.spec import Factor
+
+_LINE = 64
+# Rows are asked for about this many cache lines ahead, but within these numbers of entries.
+_LINES_AHEAD = 64
+_NEAREST, _FARTHEST = 8, 24
+# Once a longer row has been started, the hardware fetches the rest of it.
+_LINES_OF_LONG_ROW = 4
+
+
+def prefetch(frame: Frame, depth: int, driver: int, at: Expr) -> None:
+    """The loop at `depth` stands at position `at` of the factor `driver`."""
+    arrays = frame.factors[driver]
+    level, entries = arrays.levels[-1], arrays.entries
+    if frame.spec.factors[driver].loops[len(arrays.levels) - 1] != depth:
+        return
+    assert level is not None and entries is not None
+
+    def ahead(distance: int) -> Expr:
+        """Fibres lie end to end, so looking past the end of one finds the coordinates of the next."""
+        return frame.code.let("ahead", level[1][binary("minimum", at + distance, entries - 1)])
+
+    for factor, own in zip(frame.spec.factors, frame.factors, strict=True):
+        if not (factor.form.large and len(factor.loops) == 2 and factor.loops[0] == depth < factor.loops[1]):
+            continue
+        if not own.levels and factor.form.unit_stride:
+            offsets = _lines_of_row(frame, factor)
+            row = ahead(min(max(_LINES_AHEAD // len(offsets), _NEAREST), _FARTHEST)) * own.strides[0]
+            for offset in offsets:
+                frame.code.emit(Prefetch(own.values[row + offset]))
+        elif own.levels[:1] == [None]:
+            _prefetch_fibre(frame, factor, own, ahead(_NEAREST), ahead(2 * _NEAREST))
+
+
+def _lines_of_row(frame: Frame, factor: Factor) -> list[int]:
+    step = max(_LINE // np.dtype(frame.dtype).itemsize, 1)
+    cells = frame.spec.lanes if factor.loops[1] == frame.lane else _LINES_OF_LONG_ROW * step
+    return sorted({*range(0, cells, step), cells - 1})
+
+
+def _prefetch_fibre(frame: Frame, factor: Factor, own: Arrays, near: Expr, far: Expr) -> None:
+    """Where a fibre starts is itself a gather, so it is asked for earlier still."""
+    assert own.levels[1] is not None
+    pos, crd = own.levels[1]
+    if factor.form.single:
+        start, wanted = far, [crd[far]]
+    else:
+        start = frame.code.let("ahead", pos[near])
+        wanted = [pos[far], crd[start], crd[start + _LINE // np.dtype(crd.dtype).itemsize]]
+    for load in wanted if factor.form.ones else [*wanted, own.values[start]]:
+        frame.code.emit(Prefetch(load))

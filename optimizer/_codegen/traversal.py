@@ -1,0 +1,179 @@
+"""Lowering of the loops themselves: which coordinates each visits, and where every factor then stands.
+
+Each loop has a running set of candidates. Whenever an outer loop fixes one more of its fibres, that fibre
+is intersected into the set at once. So no intersection is redone by a loop that it does not depend on,
+and an empty set cuts the search short.
+"""
+
+import functools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from optimizer._codegen.frame import HALTED, Frame
+from optimizer._codegen.intersect import STATE_WORDS, intersect, lower_bound, restart
+from optimizer._codegen.ir import Buffer, Call, Const, Count, Expr, Return, Var, binary
+from optimizer._codegen.prefetch import prefetch
+from optimizer._codegen.spec import GROUP
+
+
+class _Meeting(NamedTuple):
+    earlier: "Candidates"
+    in_earlier: Buffer
+    in_fibre: Buffer
+
+
+class Candidates(NamedTuple):
+    crd: Buffer
+    start: Expr
+    stop: Expr
+    factor: int  # whose fibre came last
+    depth: int  # of the loop in whose body the set is made
+    epoch: Expr  # positive, and equal only for equal sets
+    ordered: bool
+    meeting: _Meeting | None = None
+
+
+class Traversal:
+    def __init__(self, frame: Frame, counted_loop: int | None) -> None:
+        """Only the number of iterations of `counted_loop` is wanted, not their coordinates."""
+        self.frame = frame
+        self.counted_loop = counted_loop
+        self.candidates: dict[int, Candidates] = {}
+        self.states: list[Buffer] = []
+        # The compressed levels that become known in each loop's body, as (loop, factor, level).
+        self._arrivals: dict[int, list[tuple[int, int, int]]] = {}
+        self._awaited: dict[int, int] = {}
+        for number, factor in enumerate(frame.spec.factors):
+            for level, types in enumerate(factor.form.levels):
+                if types is not None:
+                    loop = factor.loops[level]
+                    self._arrivals.setdefault(factor.loops[level - 1] if level else -1, []).append(
+                        (loop, number, level)
+                    )
+                    self._awaited[loop] = self._awaited.get(loop, 0) + 1
+        # One iteration of a deep nest's outermost loop can take seconds, so such a nest looks out for an interrupt.
+        loops = frame.spec.loops - (frame.lane is not None)
+        self._polling_depth = min(loops - 3, 2) if loops > 2 else None
+        self.sparse_loops = frozenset(self._awaited)
+        self._meetings = frame.code.let("meetings", 0) if max(self._awaited.values(), default=0) > 2 else None
+
+    def poll(self) -> None:
+        with self.frame.code.when(self.frame.halt[0].differs(0)):
+            self.frame.code.emit(Return(Const(HALTED)))
+
+    def prunes(self, depth: int) -> bool:
+        """Whether `advance(depth)` returns a condition."""
+        return any(loop > depth + 1 for loop, _, _ in self._arrivals.get(depth, ()))
+
+    def advance(self, depth: int) -> Expr | None:
+        """Take in the fibres that this loop has fixed. Returns the condition for going deeper."""
+        arrivals = self._arrivals.get(depth, [])
+        for loop, number, level in arrivals:
+            fibre = self._fibre(number, level, depth)
+            self._awaited[loop] -= 1
+            held = self.candidates.get(loop)
+            self.candidates[loop] = fibre if held is None else self._meet(held, fibre, loop)
+        later = [self.candidates[loop] for loop in sorted({loop for loop, _, _ in arrivals if loop > depth + 1})]
+        return functools.reduce(operator.and_, [c.start < c.stop for c in later]) if later else None
+
+    def _fibre(self, number: int, level: int, depth: int) -> Candidates:
+        frame, factor = self.frame, self.frame.spec.factors[number]
+        arrays = frame.factors[number].levels[level]
+        assert arrays is not None
+        pos, crd = arrays
+        parent = frame.positions[number]
+        single = factor.form.single and level == len(factor.form.levels) - 1
+        start = frame.code.let(f"a{number}_lo", parent if single else pos[parent])
+        stop = frame.code.let(f"a{number}_hi", parent + 1 if single else pos[parent + 1])
+        if factor.loops[level] == 0:
+            start, stop = (lower_bound(frame.code, crd, start, stop, end) for end in (frame.start, frame.stop))
+        ordered = factor.form.ordered or level < len(factor.form.levels) - 1
+        return Candidates(crd, start, stop, number, depth, parent + 1, ordered)
+
+    def _meet(self, held: Candidates, fibre: Candidates, loop: int) -> Candidates:
+        frame, code = self.frame, self.frame.code
+        name = f"meet{len(self.states)}"
+        policy = int(held.depth < fibre.depth and frame.spec.markable[loop]) if held.ordered and fibre.ordered else 2
+        counting = loop == self.counted_loop and not self._awaited[loop]
+        out = frame.allocate(Buffer(f"{name}_crd", fibre.crd.dtype), "fibre", loop)
+        in_held, in_fibre = (
+            frame.allocate(Buffer(f"{name}_{side}", "int64"), "fibre", loop) for side in ("left", "right")
+        )
+        state = frame.allocate(Buffer(f"{name}_state", "int64"), STATE_WORDS, loop, zeroed=True)
+        marks = Buffer(f"{name}_marks", "uint8" if counting else "int32")
+        frame.allocate(marks, "axis" if policy else 1, loop, zeroed=True)
+        marked = frame.allocate(Buffer(f"{name}_marked", "int32"), "fibre" if policy else 1, loop)
+        self.states.append(state)
+        with code.at_start():
+            restart(code, state)
+        arguments = (held.crd, held.start, held.stop, fibre.crd, fibre.start, fibre.stop, out, in_held, in_fibre)
+        routine = intersect(held.crd.dtype, fibre.crd.dtype, marks.dtype)
+        count = code.let(name, Call(routine, (*arguments, state, marks, marked, held.epoch, Const(policy))))
+        epoch: Expr = Const(1)
+        if self._meetings is not None and self._awaited[loop]:
+            code.set(self._meetings, self._meetings + 1)
+            epoch = code.let("epoch", self._meetings)
+        meeting = _Meeting(held, in_held, in_fibre)
+        return Candidates(out, Const(0), count, fibre.factor, fibre.depth, epoch, fibre.ordered, meeting)
+
+    @contextmanager
+    def loop(self, depth: int, hint: str = "") -> Iterator[None]:
+        frame, code = self.frame, self.frame.code
+        candidates = self.candidates.get(depth)
+        if candidates is None:
+            start, stop = (frame.start, frame.stop) if depth == 0 else (Const(0), frame.sizes[depth])
+            with code.loop(f"x{depth}", start, stop, hint) as coordinate:
+                self._enter(depth, coordinate)
+                yield
+            return
+        if frame.spec.mirrored and depth == 2:
+            # The fibre holds the row's own coordinate, since the other factor is its transpose. That ends the scan.
+            coordinate = code.let(f"x{depth}", -1)
+            with code.scan(f"at_x{depth}", candidates.start, coordinate < frame.coordinates[0]) as at:
+                code.set(coordinate, candidates.crd[at])
+                self._enter(depth, coordinate)
+                frame.positions[candidates.factor] = at
+                yield
+            return
+        with code.loop(f"at_x{depth}", candidates.start, candidates.stop, hint) as at:
+            if candidates.meeting is None:
+                prefetch(frame, depth, candidates.factor, at)
+            self._enter(depth, code.let(f"x{depth}", candidates.crd[at]))
+            while candidates.meeting is not None:
+                earlier, in_earlier, in_fibre = candidates.meeting
+                frame.positions[candidates.factor] = in_fibre[at]
+                at, candidates = code.let(f"at_x{depth}", in_earlier[at]), earlier
+            frame.positions[candidates.factor] = at
+            yield
+
+    @contextmanager
+    def groups(self, depth: int) -> Iterator[tuple[list[Var], Expr]]:
+        """A loop over one fibre, a group at a time. Yields their coordinates, and the number of entries still to come.
+
+        The last group reads on into the next fibre, which spares a loop over the remainder and its mispredicted
+        branch. Only at the end of the tensor are entries left over. They remain as the loop's candidates.
+        """
+        frame, code, fibre = self.frame, self.frame.code, self.candidates[depth]
+        entries = frame.factors[fibre.factor].entries
+        assert entries is not None
+        stop = code.let("grouped", binary("minimum", fibre.stop, entries - (entries - fibre.start & GROUP - 1)))
+        with code.loop(f"at_x{depth}", fibre.start, stop, step=GROUP) as at:
+            coordinates = [code.let(f"x{depth}", fibre.crd[at + lane]) for lane in range(GROUP)]
+            self._enter(depth, coordinates[0])
+            frame.positions[fibre.factor] = at
+            yield coordinates, stop - at
+        self.candidates[depth] = fibre._replace(start=stop)
+
+    def _enter(self, depth: int, coordinate: Var) -> None:
+        frame = self.frame
+        frame.coordinates[depth] = coordinate
+        frame.code.emit(Count(frame.iterations, Const(1)))
+        if depth == self._polling_depth:
+            self.poll()
+        if depth == max(self.sparse_loops, default=None):
+            frame.code.emit(Count(frame.matches, Const(1)))
+        for number, factor in enumerate(frame.spec.factors):
+            if factor.form.levels[:1] == (None,) and factor.loops[0] == depth:
+                frame.positions[number] = coordinate

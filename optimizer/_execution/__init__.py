@@ -1,1 +1,0 @@
-"""Running plans. Executors see plans and tensors, never the cost model."""

@@ -1,0 +1,1 @@
+"""Levels, the storage of tensors in them, and conversions between layouts."""

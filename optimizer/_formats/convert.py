@@ -1,0 +1,202 @@
+"""Conversions between layouts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse
+
+from optimizer._formats.fibres import Array, Level, coordinates_of, index_type, unroll
+from optimizer._formats.levels import is_addressable
+from optimizer._formats.storage import Storage, filled, from_coordinates, grow_tree
+from optimizer._machine import require_bytes
+
+# Rows copied at a time when transposing a dense array, so that the lines being read stay in cache.
+_TILE = 64
+# Coordinates compared at a time when slicing an inner level, so that the scan needs no memory to speak of.
+_SCAN = 1 << 16
+
+
+def arrange(storage: Storage, placement: tuple[int, ...]) -> Storage:
+    """Move axis `a` to level `placement[a]`. Axes sent to one level are reduced to their diagonal."""
+    if placement == tuple(range(len(placement))):
+        return storage
+    sources = [placement.index(level) for level in range(max(placement) + 1)]
+    shape = tuple(storage.shape[axis] for axis in sources)
+    depth = len(storage.tree)
+    if not depth:
+        return Storage(shape, (), _view(storage.values, placement, shape))
+    if placement == (1, 0) and depth == 2 and storage.tree[0] is None and is_addressable(shape[0], len(storage.values)):
+        return _transpose_csr(storage)
+
+    kept_depth = max(placement[:depth]) + 1
+    values = storage.values
+    if depth < len(placement):
+        tail = (0, *(level - kept_depth + 1 for level in placement[depth:]))
+        values = _view(values, tail, (len(values), *shape[kept_depth:]))
+        if placement[:depth] == tuple(range(depth)):
+            return Storage(shape, storage.tree, values, storage.ordered)
+    columns = listed(storage)
+    if kept_depth < depth:
+        on_diagonal = np.logical_and.reduce([columns[a] == columns[sources[placement[a]]] for a in range(depth)])
+        columns, values = [column[on_diagonal] for column in columns], values[on_diagonal]
+    arranged = from_coordinates(shape, [columns[axis] for axis in sources[:kept_depth]], values)
+    arranged.ones = storage.ones
+    return arranged
+
+
+def _view(array: Array, placement: Sequence[int], shape: tuple[int, ...]) -> Array:
+    if len(shape) == array.ndim:
+        return array.transpose([placement.index(level) for level in range(len(shape))])
+    strides = [0] * len(shape)
+    for level, stride in zip(placement, array.strides, strict=True):
+        strides[level] += stride
+    return np.lib.stride_tricks.as_strided(array, shape, strides, writeable=False)
+
+
+def _transpose_csr(storage: Storage) -> Storage:
+    """A symmetric matrix comes back as the same object, which lets equal steps be recognised."""
+    rows = storage.tree[1]
+    assert rows is not None
+    values = storage.values
+    require_bytes(storage.nbytes + len(values) + 4 * storage.shape[1], "a transposed copy of a sparse matrix")
+    half = values.dtype == np.float16  # SciPy has no float16, and only moves the values here
+    columns = as_csr(storage, values.view(np.uint16) if half else values).tocsc()
+    moved = columns.data.view(np.float16) if half else columns.data
+    if storage.shape[0] == storage.shape[1] and all(
+        map(np.array_equal, (rows.pos, rows.crd, values), (columns.indptr, columns.indices, moved))
+    ):
+        return storage
+    level = Level(storage.shape[0], columns.indptr, columns.indices)
+    return Storage(storage.shape[::-1], (None, level), moved, ones=storage.ones)
+
+
+def as_csr(storage: Storage, values: Array) -> scipy.sparse.csr_array:
+    """A SciPy view of a two-level tree."""
+    root, rows = storage.tree
+    assert rows is not None
+    pos = rows.pos
+    if root is not None:
+        pos = filled((storage.shape[0] + 1,), pos.dtype, 0, "an array of row pointers")
+        pos[root.crd + 1] = rows.pos[1:]
+        np.maximum.accumulate(pos, out=pos)
+    return scipy.sparse.csr_array((values, rows.crd, pos), shape=storage.shape)
+
+
+def listed(storage: Storage) -> list[Array]:
+    """The coordinates of every entry."""
+    require_bytes(4 * (len(storage.tree) - 1) * len(storage.values), "listing a sparse tensor's entries")
+    return coordinates_of(storage.tree)
+
+
+def sort_fibres(storage: Storage) -> Storage:
+    if storage.ordered:
+        return storage
+    return from_coordinates(storage.shape, listed(storage), storage.values)
+
+
+def cast(storage: Storage, dtype: np.dtype) -> Storage:
+    if storage.values.dtype == dtype:
+        return storage
+    values = storage.values
+    require_bytes(values.size * dtype.itemsize, f"a {dtype} copy of an operand")
+    if values.dtype.kind == "c" and dtype.kind in "iuf":
+        values = values.real
+    return Storage(storage.shape, storage.tree, values.astype(dtype), storage.ordered, storage.ones)
+
+
+def fastest_axis(array: Array) -> int | None:
+    """Of the axes along which the data varies, the one with the shortest stride."""
+    steps = [(abs(s), axis) for axis, (n, s) in enumerate(zip(array.shape, array.strides, strict=True)) if n > 1 and s]
+    return min(steps)[1] if steps else None
+
+
+def contiguous(array: Array) -> Array:
+    if array.flags.c_contiguous:
+        return array
+    copy = filled(array.shape, array.dtype, None, "a transposed copy")
+    copy_tiled(copy, array)
+    return copy
+
+
+def copy_tiled(target: Array, source: Array) -> None:
+    if source.size < 1 << 16 or fastest_axis(source) == source.ndim - 1:
+        target[...] = source
+        return
+    for start in range(0, source.shape[-1], _TILE):
+        target[..., start : start + _TILE] = source[..., start : start + _TILE]
+
+
+def densify(storage: Storage, zero: float) -> Array:
+    if not storage.tree:
+        return storage.values
+    dense = filled(storage.shape, storage.values.dtype, zero, "the dense result")
+    dense[tuple(listed(storage))] = storage.values
+    return dense
+
+
+def sparsify(storage: Storage, zero: float | None) -> Storage:
+    """Make every level part of the tree, and drop the values equal to `zero`, if that is given."""
+    values = storage.values
+    require_bytes(values.size, "finding a tensor's nonzeros")
+    stored = np.ones(values.shape, dtype=bool) if zero is None else values != zero
+    entries = int(np.count_nonzero(stored))
+    if len(storage.tree) == len(storage.shape) and entries == len(values):
+        return storage
+    require_bytes(entries * (values.itemsize + 12 * len(storage.shape)), f"a tensor of {entries:,} entries")
+    if values.ndim == 2 and not storage.tree:
+        kind = index_type(max(entries, *values.shape))
+        pos = np.concatenate([[0], np.cumsum(np.count_nonzero(stored, axis=1))]).astype(kind)
+        crd = np.broadcast_to(np.arange(values.shape[1], dtype=kind), values.shape)[stored]
+        return Storage(storage.shape, (None, Level(values.shape[1], pos, crd)), values[stored])
+    columns = list(np.nonzero(stored))
+    if storage.tree:
+        columns[:1] = [column[columns[0]] for column in coordinates_of(storage.tree)]
+    if storage.ordered or values.ndim == 1:
+        return Storage(storage.shape, grow_tree(storage.shape, columns), values[stored], storage.ordered)
+    return from_coordinates(storage.shape, columns, values[stored])
+
+
+def _narrow_inner(storage: Storage, shape: tuple[int, ...], axis: int, start: int) -> Storage:
+    levels = [level for level in storage.tree if level is not None]
+    own = axis - (storage.tree[0] is None)
+    crd = levels[own].crd
+    found = [np.zeros(0, np.int64)]
+    for low in range(0, len(crd), _SCAN):
+        chunk = crd[low : low + _SCAN]
+        found.append(low + np.flatnonzero((chunk >= start) & (chunk < start + shape[axis])))
+        require_bytes(len(found[-1]) * 16, "a slice of a sparse tensor")
+    at = np.concatenate(found)
+    for level in levels[own + 1 :]:
+        at = unroll(level.pos[at], level.pos[at + 1] - level.pos[at])[1]
+    require_bytes(len(at) * (storage.values[:1].nbytes + 12 * len(storage.tree)), "a slice of a sparse tensor")
+    values, columns = storage.values[at], []
+    for level in reversed(levels):
+        columns.append(level.crd[at])
+        at = level.pos.searchsorted(at.astype(level.pos.dtype), side="right") - 1
+    columns = [at] * (storage.tree[0] is None) + columns[::-1]
+    columns[axis] -= start
+    return Storage(shape, grow_tree(shape, columns), values, storage.ordered, storage.ones)
+
+
+def narrow(storage: Storage, axis: int, start: int, stop: int) -> Storage:
+    """The slice `start:stop` of one axis, renumbered from 0. Slicing a root or a dense axis copies no values."""
+    shape = (*storage.shape[:axis], stop - start, *storage.shape[axis + 1 :])
+    depth = len(storage.tree)
+    if axis >= depth:
+        window = (slice(None),) * (axis - depth + bool(depth)) + (slice(start, stop),)
+        return Storage(shape, storage.tree, storage.values[window], storage.ordered)
+    if axis:
+        return _narrow_inner(storage, shape, axis, start)
+
+    root = storage.tree[0]
+    low, high = start, stop
+    if root is not None:
+        low, high = root.crd.searchsorted([start, stop]).tolist()
+        root = Level(stop - start, np.array([0, high - low], root.pos.dtype), root.crd[low:high] - start)
+    tree = [root]
+    for level in storage.tree[1:]:
+        assert level is not None
+        pos = level.pos[low : high + 1]
+        low, high = int(pos[0]), int(pos[-1])
+        tree.append(Level(level.size, pos - low, level.crd[low:high]))
+    return Storage(shape, tuple(tree), storage.values[low:high], storage.ordered, storage.ones)

@@ -1,0 +1,1 @@
+"""From a program and statistics to a plan: rewrites, contraction orders, loops, formats and partitions."""

@@ -1,0 +1,132 @@
+"""From a query and statistics to a plan, with effort in proportion to the predicted run time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
+
+from optimizer._logical.query import Query
+from optimizer._plan.explain import outline
+from optimizer._plan.schedule import Estimate, Rejected, Schedule, Step
+from optimizer._planner import constants
+from optimizer._planner.contraction.default import default_choices
+from optimizer._planner.contraction.physical import Partial
+from optimizer._planner.contraction.pricing import price, steps_of, with_bounds
+from optimizer._planner.contraction.problem import Problem, Request
+from optimizer._planner.contraction.schedulers import search
+from optimizer._stats.estimators import ESTIMATORS, Chain, Norms, Sampled
+from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
+
+SCHEDULERS = ("cost", "greedy", "default")
+_FINALISTS = 3
+# With `auto`, samples may take this share of the predicted run time, and are not begun for less than this.
+_SAMPLING_SHARE = 0.1
+_LEAST_SAMPLING = 0.02
+_DEEP_JOIN = 5
+_DEEP_JOIN_SAMPLING = 0.04
+_MISJUDGED = 3
+_WORTH_A_SECOND_OPINION = 1e-3
+
+
+def make_plan(query: Query, summaries: Sequence[Summary], request: Request) -> tuple[Schedule, list[tuple[Step, ...]]]:
+    """The chosen plan, without bounds, and the steps of the best plans that lost."""
+    name = estimator_name(summaries, request)
+    problem = Problem(query, summaries, request, ESTIMATORS[name][0], constants.current())
+    if request.scheduler == "default":
+        return _Judge(problem, name, 0.0, ()).price(steps_of(problem, default_choices(problem))), []
+
+    found = search(problem)[:_FINALISTS]
+    finalists = [steps_of(problem, partial.choices) for partial in found]
+    judge = _Judge(problem, name, found[0].seconds, finalists[0])
+    priced = {finalists[0]: judge.price(finalists[0])}
+    best = first = priced[finalists[0]]
+    if judge.refines and first.seconds > max(_MISJUDGED * found[0].seconds, _WORTH_A_SECOND_OPINION):
+        # Correlations that the sketch cannot see mislead it on every plan alike. The chain bound errs the other way.
+        wary = Problem(query, summaries, request, Chain, problem.constants)
+        finalists.append(steps_of(wary, search(wary, first.seconds)[0].choices))
+        priced[finalists[-1]] = priced.get(finalists[-1]) or judge.price(finalists[-1])
+        best = min(priced.values(), key=lambda schedule: schedule.seconds)
+    for steps, partial in zip(finalists[1:], found[1:], strict=False):
+        if steps in priced:
+            continue
+        if judge.refines and partial.seconds < 1.2 * best.seconds > _WORTH_A_SECOND_OPINION:
+            priced[steps] = judge.price(steps)
+            best = min(best, priced[steps], key=lambda schedule: schedule.seconds)
+        else:
+            priced[steps] = _in_proportion(first, steps, partial, partial.seconds / found[0].seconds)
+    losers = {steps: schedule for steps, schedule in priced.items() if schedule is not best}
+    return replace(best, rejected=_rejected(list(losers.values()))), list(losers)
+
+
+def _in_proportion(favourite: Schedule, steps: tuple[Step, ...], partial: Partial, ratio: float) -> Schedule:
+    """A loser priced from the search's own figures, which is enough to show it."""
+    signatures = [choice.result.signature or number for number, choice in enumerate(partial.choices)]
+    counted = [
+        replace(step, estimate=Estimate(flops=choice.flops() * (signatures[number] not in signatures[:number])))
+        for number, (step, choice) in enumerate(zip(steps, partial.choices, strict=True))
+    ]
+    return replace(favourite, steps=tuple(counted), seconds=favourite.seconds * ratio)
+
+
+def bare(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """The decisions alone."""
+    return tuple(Step(s.inputs, s.loops, s.output, s.levels, s.kernel, s.assembly) for s in steps)
+
+
+def describe(
+    query: Query,
+    summaries: Sequence[Summary],
+    request: Request,
+    schedule: Schedule,
+    rivals: Sequence[tuple[Step, ...]],
+    fresh: bool,
+) -> Schedule:
+    """Add the bounds, which running does not need. Unless `fresh`, the estimates are redone too."""
+    name = estimator_name(summaries, request)
+    problem = Problem(query, summaries, request, ESTIMATORS[name][0], constants.current())
+    if not fresh:
+        judge = _Judge(problem, name, schedule.seconds, schedule.steps)
+        schedule = replace(judge.price(schedule.steps), rejected=_rejected([judge.price(steps) for steps in rivals]))
+    return with_bounds(problem, schedule, Norms if name == "norms" else Chain)
+
+
+def _rejected(schedules: list[Schedule]) -> tuple[Rejected, ...]:
+    return tuple(Rejected(outline(s), s.flops, s.seconds) for s in sorted(schedules, key=lambda s: s.seconds))
+
+
+def estimator_name(summaries: Sequence[Summary], request: Request) -> str:
+    if request.estimator != "auto":
+        return request.estimator
+    sparse = [summary for summary in summaries if summary.sparse]
+    if all(summary.source is None for summary in sparse):
+        return "sketch" if any(summary.degrees for summary in sparse) else "uniform"
+    # A scan would cost more than a query that only passes once over one matrix.
+    single_pass = len(sparse) == 1 and len(sparse[0].shape) <= 2 and len(summaries) <= 2
+    return "uniform" if single_pass else "sketch"
+
+
+def _sampling_seconds(problem: Problem, seconds: float, steps: Sequence[Step]) -> float:
+    """What `auto` may spend on samples for one plan."""
+    deep = any(len(step.loops) >= _DEEP_JOIN <= sum("c" in a.levels for a in step.inputs) for step in steps)
+    # A sketch of a deep join can be orders of magnitude too low, so its own prediction is no guide.
+    if deep and sum(summary.nnz for summary in problem.summaries if summary.sparse) > SKEWLESS_ENTRIES:
+        return max(seconds * _SAMPLING_SHARE, _DEEP_JOIN_SAMPLING)
+    return seconds * _SAMPLING_SHARE
+
+
+class _Judge:
+    """Prices plans under the estimator that has the last word, if that is worth its cost for the favourite."""
+
+    def __init__(self, problem: Problem, name: str, seconds: float, favourite: Sequence[Step]) -> None:
+        searching, refining = ESTIMATORS[name]
+        self._name = name
+        self._allowed = _sampling_seconds(problem, seconds, favourite) if problem.request.estimator == "auto" else inf
+        futile = refining is Sampled and all(summary.source is None for summary in problem.summaries)
+        self.refines = refining is not searching and not futile and self._allowed >= _LEAST_SAMPLING
+        if self.refines:
+            problem = Problem(problem.query, problem.summaries, problem.request, refining, problem.constants)
+        self._problem = problem
+
+    def price(self, steps: Sequence[Step]) -> Schedule:
+        if isinstance(self._problem.estimator, Sampled):
+            self._problem.estimator.allow(self._allowed)
+        return price(self._problem, steps, self._name)

@@ -1,0 +1,161 @@
+"""Turning decisions into a plan with estimates, from the statistics at hand."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from optimizer._logical.query import HUGE, mask_of
+from optimizer._plan.schedule import Access, Estimate, OperandType, Schedule, Step
+from optimizer._planner.contraction.candidate import Candidate
+from optimizer._planner.contraction.conversion_cost import export_seconds
+from optimizer._planner.contraction.matmul_cost import matmul_cost
+from optimizer._planner.contraction.nest_cost import NestCost, stored_bytes
+from optimizer._planner.contraction.problem import Choice, Node, Problem, Reading
+from optimizer._planner.streaming import peak_bytes, stream
+from optimizer._stats.estimators.base import Estimator, Relation, union
+
+
+def steps_of(problem: Problem, choices: Sequence[Choice]) -> tuple[Step, ...]:
+    tensors = {node.leaves: number for number, node in enumerate(problem.leaves)}
+    steps = []
+    for number, choice in enumerate(choices, len(tensors)):
+        inputs = tuple(
+            Access(tensors[node.leaves], node.axes, reading.order, reading.levels, reading.conversion)
+            for node, reading in zip(choice.inputs, choice.readings, strict=True)
+        )
+        result = choice.result
+        steps.append(Step(inputs, choice.loops, result.order, result.levels, choice.kernel, choice.assembly))
+        tensors[result.leaves] = number
+    return tuple(steps)
+
+
+def price(problem: Problem, steps: Sequence[Step], estimator: str) -> Schedule:
+    """Everything but the bounds, which `with_bounds` adds."""
+    query, request = problem.query, problem.request
+    nodes = list(problem.leaves)
+    nonzeros = _Nonzeros(problem, problem.estimator, [node.relation for node in nodes])
+    done: set[Hashable] = set()  # the steps and conversions that need not be done twice
+    priced: list[Step] = []
+    seconds = 0.0
+    for step in steps:
+        candidate = Candidate(problem, [nodes[access.tensor] for access in step.inputs], mask_of(step.output))
+        readings, result, estimate = _price_step(candidate, step)
+        if result.signature is not None and result.signature in done:
+            estimate = Estimate(stored=estimate.stored)
+        done.add(result.signature)
+        if step.assembly == "dense" and step.loops == candidate.inputs[0].order and candidate.is_row_power:
+            first = min(access.tensor for access in step.inputs) - len(problem.leaves)
+            if (whole := priced[first].estimate).seconds > (saving := candidate.inputs[0].saving):
+                share = 0.5 if not step.output and _is_gram(problem, priced[first]) else 1.0
+                fused = replace(
+                    whole, seconds=(whole.seconds - saving) * (0.2 + 0.8 * share), flops=whole.flops * share
+                )
+                priced[first] = replace(priced[first], estimate=fused)
+                seconds -= whole.seconds - fused.seconds
+                estimate = replace(estimate, seconds=0.0, flops=estimate.flops * share)
+        converting = 0.0
+        for node, reading in zip(candidate.inputs, readings, strict=True):
+            conversion = node.summary or node, tuple(map(reading.order.index, node.axes))
+            if reading.conversion and conversion not in done:
+                done.add(conversion)
+                converting += reading.seconds
+                seconds += reading.seconds * node.weight
+        seconds += estimate.seconds
+        nnz = nonzeros.after(step, candidate)
+        priced.append(replace(step, estimate=replace(estimate, nnz=nnz, conversion_seconds=converting)))
+        nodes.append(result)
+
+    seconds += problem.constants.handover * (len(steps) - 1)
+    slicings = stream(query, priced)
+    return Schedule(
+        query,
+        tuple(OperandType(summary.dtype.name, summary.sparse) for summary in problem.summaries),
+        request.dtype.name,
+        request.semiring.name,
+        request.output,
+        tuple(priced),
+        slicings,
+        request.scheduler,
+        estimator,
+        seconds + export_seconds(problem, nodes[-1], priced[-1].estimate.nnz),
+        peak_bytes(problem, priced, slicings),
+    )
+
+
+def _is_gram(problem: Problem, step: Step) -> bool:
+    """Whether the step multiplies a sparse matrix by its own transpose."""
+    if len(step.inputs) != 2 or len(step.loops) != 3 or any(a.tensor >= len(problem.leaves) for a in step.inputs):
+        return False
+    one, other = (problem.summaries[access.tensor] for access in step.inputs)
+    if one is not other or not all(len(a.sparse_part) == 2 and step.loops[1] in a.axes for a in step.inputs):
+        return False
+    return one.symmetric or len({access.axes.index(step.loops[1]) for access in step.inputs}) == 1
+
+
+def _price_step(candidate: Candidate, step: Step) -> tuple[Sequence[Reading], Node, Estimate]:
+    problem = candidate.problem
+    readings: Sequence[Reading]
+    if step.kernel != "loops":
+        readings = [Reading(node.order, node.levels) for node in candidate.inputs]
+        result = candidate.result(readings, step.loops, step.output, step.levels, step.assembly)
+        cost = matmul_cost(problem, candidate.inputs[0], candidate.inputs[1], candidate.kept)
+        seconds = cost.tblis_seconds if step.kernel == "tblis" else cost.seconds
+        estimate = Estimate(flops=cost.operations, seconds=seconds, reference_seconds=cost.seconds)
+    else:
+        nest = NestCost(candidate, step.loops, [access.order for access in step.inputs])
+        readings = nest.readings
+        result = candidate.result(readings, step.loops, step.output, step.levels, step.assembly)
+        if result.signature is not None:
+            result.saving = nest.saving(result, step.assembly)
+        estimate = Estimate(
+            flops=nest.flops(step.output),
+            seconds=nest.seconds(result, step.assembly),
+            compile_seconds=nest.compile_seconds(),
+            reference_seconds=nest.reference_seconds(),
+        )
+    if 0 in problem.query.shape(step.loops):
+        estimate = replace(estimate, flops=0.0)
+    size = stored_bytes(problem.dtype.itemsize, result)
+    if step.assembly == "pattern" and not candidate.final:
+        size = result.stored * problem.dtype.itemsize
+    return readings, result, replace(estimate, stored=result.stored, bytes=size)
+
+
+def with_bounds(problem: Problem, schedule: Schedule, bounding: type[Estimator]) -> Schedule:
+    estimator = bounding(problem.cells)
+    relations = [
+        None if node.relation is None or node.summary is None else estimator.leaf(node.summary, node.axes)
+        for node in problem.leaves
+    ]
+    bounds = _Nonzeros(problem, estimator, relations)
+    steps = []
+    for step in schedule.steps:
+        bound = bounds.after(step, None)
+        steps.append(replace(step, estimate=replace(step.estimate, nnz=min(step.estimate.nnz, bound), nnz_bound=bound)))
+    return replace(schedule, steps=tuple(steps))
+
+
+class _Nonzeros:
+    """Follows where values are nonzero, which in a dense or padded tensor is not where they are stored."""
+
+    def __init__(self, problem: Problem, estimator: Estimator, operands: list[Relation | None]) -> None:
+        self._problem = problem
+        self._estimator = estimator
+        self._relations = operands
+
+    def after(self, step: Step, candidate: Candidate | None) -> float:
+        inputs = [self._relations[access.tensor] for access in step.inputs]
+        constraining = [relation for relation in inputs if relation is not None]
+        kept = mask_of(step.output)
+        relation = None
+        if candidate is not None and inputs == [node.relation for node in candidate.inputs]:
+            relation = candidate.aggregate
+        elif constraining:
+            relation = self._estimator.aggregate(constraining, kept & union(constraining))
+        self._relations.append(relation)
+        if 0 in self._problem.query.shape(step.loops):
+            return 0.0
+        if relation is None:
+            return self._problem.cells[kept]
+        return min(
+            min(relation.nnz, self._problem.cells[relation.mask]) * self._problem.cells[kept & ~relation.mask], HUGE
+        )

@@ -1,0 +1,116 @@
+"""The `greedy` and `cost` schedulers: where orders come from, and how many get the full cost model."""
+
+import math
+from collections.abc import Sequence
+
+from optimizer._planner.contraction import networks
+from optimizer._planner.contraction.choices import Chooser
+from optimizer._planner.contraction.elimination import Eliminator, Order
+from optimizer._planner.contraction.physical import Partial, realise
+from optimizer._planner.contraction.problem import Problem
+
+# Beyond these, orders come from libraries instead of our own search.
+_MOST_DENSE_OPERANDS = 5
+_MOST_INDICES = 24
+_MOST_OPERANDS = 150
+# Budgets are in units of work, about 5 µs each. Up to 4 operands get the first; more get the second for each.
+_SMALL_QUERY_WORK = 380
+_WORK_PER_OPERAND = 330
+# The budget then grows to about a tenth of the predicted run time.
+_WORK_PER_SECOND = 20_000
+_CALLS_PER_PLAN = 3  # on `Tensor`s, which are made to be used again
+_MOST_WORK_FROM_STATISTICS = 9000
+_MOST_WORK = 300_000
+# The rough cost may overrate an order by up to this factor.
+_ROUGHNESS = 1.5
+_MISJUDGED = 4
+_MIRROR = 0.002
+
+
+def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
+    """Whole plans, cheapest first. If the run is known to take `expected` seconds, higher prices buy no effort."""
+    query, request = problem.query, problem.request
+    thorough = request.scheduler == "cost"
+    operands = len(query.inputs)
+    large = len(query.sizes) > _MOST_INDICES or operands > _MOST_OPERANDS
+    chooser = Chooser(problem, orders=1, beam=1) if large else Chooser(problem)
+    width = 1 if large or not thorough else 3
+    if request.groups is not None:
+        return realise(chooser, _steps(request.groups, operands), 1 if large else 6)
+    sparse_operands = sum([bool(node.depth) for node in problem.leaves])
+    if operands > _MOST_DENSE_OPERANDS and not sparse_operands:
+        return realise(chooser, _steps(networks.dense_tree(query, thorough), operands), width)[:1]
+
+    eliminator = Eliminator(problem)
+    if large:
+        given = [eliminator.in_sequence(networks.elimination_order(query)).steps]
+        if thorough and operands > 2 * sparse_operands:
+            given.append(_steps(networks.dense_tree(query, thorough), operands))
+        return sorted([realise(chooser, steps, 1)[0] for steps in given], key=lambda plan: plan.seconds)
+    greedy = eliminator.greedy()
+    if not thorough or operands == 1:
+        return realise(chooser, greedy.steps, width)
+
+    def budget(seconds: float) -> float:
+        return _budget(problem, min(seconds, expected))
+
+    # Orders that compute one product and reuse it take a step more to find, and win by far when the result is small.
+    reusing = problem.shares_operands and len(query.output) <= 1
+    ordering = max(budget(greedy.seconds) / 2, _SMALL_QUERY_WORK * reusing)
+    orders = _by_promise(eliminator.best(8 * greedy.seconds, ordering), greedy)
+    plans = realise(chooser, orders[0].steps, width)
+    rivals = orders[1:]
+    if plans[0].seconds > _MISJUDGED * orders[0].seconds:
+        # The rough cost does not see what an intermediate's layout costs, so orders with fewer of them go first.
+        rivals.sort(key=lambda order: order.seconds * _MISJUDGED ** len(order.steps))
+    for number, order in enumerate(rivals):
+        best = plans[0].seconds
+        if number and problem.work > budget(best):
+            break
+        promising, affordable = order.seconds < _ROUGHNESS * best, problem.work < budget(best)
+        if promising and affordable:
+            plans += realise(chooser, order.steps, width, 3 * best if number else math.inf)[:1]
+        elif not number:
+            # The runner-up is priced even when it is far behind, so that `explain` has it to show.
+            distinct = promising and not math.isclose(order.seconds, orders[0].seconds, rel_tol=_MIRROR)
+            plans += realise(chooser if distinct else Chooser(problem, orders=1, beam=1), order.steps, 1)[:1]
+        plans.sort(key=lambda plan: plan.seconds)
+    if operands > 4 and _is_live(problem) and not any(_takes(plan, greedy) for plan in plans):
+        # The budget can run out on near ties before greedy's order has had its turn.
+        plans += realise(chooser, greedy.steps, 1, 3 * plans[0].seconds)
+    return sorted(plans, key=lambda plan: plan.seconds)
+
+
+def _takes(plan: Partial, order: Order) -> bool:
+    return {choice.result.leaves for choice in plan.choices} == set(order.steps)
+
+
+def _is_live(problem: Problem) -> bool:
+    return any([summary.source is not None for summary in problem.summaries])
+
+
+def _by_promise(orders: list[Order], greedy: Order) -> list[Order]:
+    """Mirror images of an order tie with it, and seldom do better, so they wait until the others have had a turn."""
+    unique = {frozenset(order.steps): order for order in (*orders, greedy)}
+    ranked = sorted(unique.values(), key=lambda order: float(f"{order.seconds:.6g}"))
+    mirrors = {n for n in range(1, len(ranked)) if ranked[n].seconds <= ranked[n - 1].seconds * (1 + _MIRROR)}
+    return [
+        order for _, order in sorted(enumerate(ranked), key=lambda pair: pair[1].seconds * (1 + (pair[0] in mirrors)))
+    ]
+
+
+def _budget(problem: Problem, seconds: float) -> float:
+    operands = len(problem.leaves)
+    live = _is_live(problem)
+    if operands <= 4 and not live:
+        return _SMALL_QUERY_WORK
+    least = 2 * _SMALL_QUERY_WORK if operands <= 4 else min(operands * _WORK_PER_OPERAND, _MOST_WORK_FROM_STATISTICS)
+    seconds *= _CALLS_PER_PLAN if problem.is_reused else 1
+    return min(max(seconds * _WORK_PER_SECOND, least), _MOST_WORK if live else _MOST_WORK_FROM_STATISTICS)
+
+
+def _steps(groups: Sequence[Sequence[int]], operands: int) -> tuple[int, ...]:
+    leaves = [1 << number for number in range(operands)]
+    for group in groups:
+        leaves.append(sum([leaves[tensor] for tensor in group]))
+    return tuple(leaves[operands:])

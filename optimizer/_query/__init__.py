@@ -1,1 +1,0 @@
-"""What is to be computed: subscripts, the hypergraph of indices, and the arithmetic."""

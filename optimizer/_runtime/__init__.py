@@ -1,0 +1,1 @@
+"""Running plans. It sees plans and tensors, never the cost model."""

@@ -1,0 +1,100 @@
+"""Putting a step's output together from the parts that its slices produce."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from optimizer._formats.fibres import index_type
+from optimizer._formats.storage import Storage, filled
+from optimizer._logical.query import Indices
+from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, require_bytes
+from optimizer._runtime.pieces import Piece, join_rows, join_unordered, piece_of
+from optimizer._runtime.ranges import Box
+from optimizer._runtime.task import Arithmetic
+
+
+class DenseJoiner:
+    def __init__(self, output: Indices, sizes: Sequence[int], arithmetic: Arithmetic, overlapping: bool) -> None:
+        """Parts are `overlapping` if an index that the output lacks may be cut."""
+        self.output = output
+        self.overlapping = overlapping
+        self.semiring = arithmetic.semiring
+        shape = [sizes[index] for index in output]
+        self.values = filled(shape, arithmetic.dtype, self.semiring.zero if overlapping else None)
+
+    def add(self, box: Box, part: Storage) -> None:
+        cells: tuple[Any, ...] = (*(slice(*box.get(index, (None,))) for index in self.output), ...)
+        window = self.values[cells]
+        if self.overlapping:
+            with np.errstate(all="ignore"):
+                self.semiring.add(window, part.values, out=window)
+        else:
+            window[...] = part.values
+
+    def result(self, threads: int) -> Storage:
+        return Storage(self.values.shape, (), self.values)
+
+
+class SparseJoiner:
+    """Takes parts in the order of their boxes. Unless it is to `keep` them, it only checks that they would fit."""
+
+    overlapping = True
+
+    def __init__(self, output: Indices, depth: int, sizes: Sequence[int], arithmetic: Arithmetic, keep: bool) -> None:
+        self.output = output
+        self.depth = depth
+        self.shape = tuple(sizes[index] for index in output)
+        self.semiring = arithmetic.semiring
+        self.keep = keep
+        self.allowance = ALLOWANCE.get()
+        self.pieces: list[Piece] = []
+        self.by_rows = self.ordered = True
+        self.entries = 0
+        # Under a limit the entries go straight into arrays as long as the room allows, and so are never held twice.
+        # Pages that are never written take no memory.
+        kind = np.dtype(index_type(self.shape[depth - 1]))
+        cell_bytes = arithmetic.dtype.itemsize * math.prod(self.shape[depth:])
+        self.entry_bytes = kind.itemsize + cell_bytes
+        most = int(self.allowance.room / self.entry_bytes) + 1 if self.allowance and keep else 0
+        self.crd = np.empty(most, kind)
+        self.values = np.empty((most, *self.shape[depth:]), arithmetic.dtype)
+
+    def add(self, box: Box, part: Storage) -> None:
+        start, self.entries = self.entries, self.entries + len(part.values)
+        if self.allowance is not None:
+            what = f"a sparse tensor of shape {self.shape} with at least {self.entries:,} entries"
+            self.allowance.take(len(part.values) * self.entry_bytes, what)
+        if not self.keep:
+            return
+        self.by_rows &= box.keys() <= {self.output[0]}
+        self.ordered &= part.ordered
+        piece = piece_of(part, [box.get(index, (0,))[0] for index in self.output[: self.depth]])
+        tail = self.output[self.depth :]
+        if not box.keys().isdisjoint(tail):
+            values = np.full((len(part.values), *self.shape[self.depth :]), self.semiring.zero, part.values.dtype)
+            values[:, *(slice(*box.get(index, (None,))) for index in tail)] = part.values
+            piece = piece._replace(values=values)
+        if self.allowance is not None and piece.ends is not None:
+            self.allowance.held += 8 * self.depth * len(piece.ends)
+            for whole, more in ((self.crd, piece.crd), (self.values, piece.values)):
+                whole[start : self.entries] = more
+            piece = Piece(
+                [row.copy() for row in piece.rows], piece.ends.astype(np.int64) + start, self.crd, self.values
+            )
+        self.pieces.append(piece)
+
+    def result(self, threads: int) -> Storage:
+        pieces = self.pieces
+        if self.allowance is not None:
+            for whole in (self.crd, self.values):
+                whole.resize((self.entries, *whole.shape[1:]), refcheck=False)
+            rows = [np.concatenate(column) for column in zip(*(piece.rows for piece in pieces), strict=True)]
+            ends = np.concatenate([piece.ends for piece in pieces if piece.ends is not None])
+            pieces = [Piece(rows, ends, self.crd, self.values)]
+            self.allowance.held -= SLIGHT_BYTES
+        if self.by_rows:
+            return join_rows(self.shape, pieces, None, self.ordered, threads)
+        require_bytes(8 * self.depth * self.entries, f"merging {self.entries:,} entries")
+        return join_unordered(self.shape, pieces, self.semiring.add)

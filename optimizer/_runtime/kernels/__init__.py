@@ -1,0 +1,1 @@
+"""Calling generated kernels: their arguments, their threads, and outputs that grow."""

@@ -1,0 +1,207 @@
+"""Running a compiled step over slices of its outermost loop."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from optimizer._codegen.compiler import Kernel
+from optimizer._codegen.spec import Spec
+from optimizer._formats.fibres import Array, Tree
+from optimizer._formats.storage import Storage, filled
+from optimizer._machine import ALLOWANCE, Allowance
+from optimizer._plan.nest import THREAD_SECONDS, useful_threads
+from optimizer._plan.schedule import Estimate
+from optimizer._runtime.kernels.binding import Binding, ScratchLayout, address, call, call_together
+from optimizer._runtime.kernels.growing import GrowingOutput, small_csr
+from optimizer._runtime.progress import Gauge
+from optimizer._runtime.ranges import Range, balanced_ranges, count_parts
+from optimizer._runtime.task import Tally
+from optimizer._runtime.threads import NEVER_HALTS, interruptibly, run_each
+
+# Slices that add into the same cells each get a copy of the output. Up to this size, copies are free.
+_SMALL_OUTPUT = 1 << 12
+_ROUND_SECONDS = 0.2
+_WORTH_WATCHING = 0.03
+# Up to this size, scratch is sized by the axes alone, and so is laid out once.
+_SMALL_AXIS = 1 << 20
+# Less than a page is not counted, since padding makes up most of it.
+_SLIGHT_WORKSPACE = 4096
+
+
+class Launch:
+    """A kernel with the inputs that stand behind its factors."""
+
+    def __init__(self, spec: Spec, kernel: Kernel, sources: list[int], estimate: Estimate) -> None:
+        self.spec = spec
+        self.kernel = kernel
+        self.sources = sources
+        self.estimate = estimate
+        self._rooted = [s for s, f in zip(sources, spec.factors, strict=True) if f.form.levels and f.loops[0] == 0]
+        self._zero = None if kernel.lowered.fills_output else spec.arithmetic.semiring.zero
+        self._disjoint = 0 in spec.output
+        self._grows = spec.assembly not in ("dense", "pattern")
+        self._csr = spec.counts_rows and len(spec.output) == 2
+        self._scratch: tuple[Sequence[int], ScratchLayout | None] = (), None
+        self._repeated = False
+        self.last_entries = 0  # a hint for the next call's capacity
+
+    def run(
+        self,
+        storages: Sequence[Storage],
+        bindings: Sequence[Binding],
+        sizes: Sequence[int],
+        threads: int,
+        share: float,
+        gauge: Gauge | None = None,
+    ) -> tuple[Storage, Tally]:
+        """`sizes` are the loops'. `share` is the part of the step that these storages make up."""
+        scratch = self._scratch_for(storages, sizes) if self.kernel.lowered.scratch else None
+        try:
+            if self.estimate.seconds * share < _WORTH_WATCHING:
+                return self._run(storages, bindings, sizes, threads, share, gauge, scratch, NEVER_HALTS)
+            return interruptibly(partial(self._run, storages, bindings, sizes, threads, share, gauge, scratch))
+        finally:
+            if scratch is not None:
+                scratch.release()
+
+    def _run(
+        self,
+        storages: Sequence[Storage],
+        bindings: Sequence[Binding],
+        sizes: Sequence[int],
+        threads: int,
+        share: float,
+        gauge: Gauge | None,
+        scratch: ScratchLayout | None,
+        halt: int,
+    ) -> tuple[Storage, Tally]:
+        spec = self.spec
+        inputs = [halt, *sizes]
+        for source in self.sources:
+            inputs += bindings[source].words
+        shape = tuple(map(sizes.__getitem__, spec.output))
+        seconds = self.estimate.seconds * share
+        allowance = ALLOWANCE.get()
+        threads = 1 if seconds < THREAD_SECONDS else useful_threads(seconds, self._copy_bytes(storages, shape), threads)
+        if allowance is not None:
+            threads = self._threads_within(allowance, threads, storages, shape, scratch)
+        parts, copies = (1, 1) if seconds < THREAD_SECONDS else self._parts_and_copies(seconds, threads, shape)
+        spans = [(0, sizes[0])] if parts == 1 else self._spans(storages, bindings, sizes[0], parts)
+        if self._grows:
+            if parts == 1 and self._csr and allowance is None and max(self.last_entries, *shape) < _SMALL_OUTPUT:
+                quick = small_csr(self.kernel, spec, shape, inputs, scratch, 2 * self.last_entries + 16)
+                if quick is not None:
+                    return quick
+            expected = self.last_entries or self.estimate.stored * share / math.prod(shape[spec.sparse_depth :])
+            result, tally = GrowingOutput(spec, self.kernel, shape, inputs, scratch).run(
+                spans, threads, expected, gauge
+            )
+            self.last_entries = len(result.values)
+            return result, tally
+
+        tree: Tree = ()
+        ordered, cells = True, shape
+        if spec.mask >= 0:
+            mask = storages[self.sources[spec.mask]]
+            tree, ordered, cells = mask.tree, mask.ordered, (len(mask.values), *shape[spec.sparse_depth :])
+        if len(spans) == 1:
+            values = filled(cells, spec.arithmetic.dtype, self._zero)
+            words = call(self.kernel, spans[0], 0, [address(values)], inputs, scratch)[1]
+            return Storage(shape, tree, values, ordered), Tally(words[0], words[1], words[2])
+        # The team's own code has to be compiled, which only a kernel that comes round again repays.
+        brisk, self._repeated = self._repeated and halt == NEVER_HALTS and threads > 1, True
+        values, tally = self._run_spans(spans, copies, cells, inputs, scratch, threads, gauge, brisk)
+        return Storage(shape, tree, values, ordered), tally
+
+    def _parts_and_copies(self, seconds: float, threads: int, shape: tuple[int, ...]) -> tuple[int, int]:
+        """How many slices to run, and how many copies of the output they may have if they add into the same cells."""
+        parts = count_parts(seconds, threads)
+        free_cells = 1 if ALLOWANCE.get() else _SMALL_OUTPUT
+        if parts <= threads or self._disjoint or not (self.spec.sparse_depth or math.prod(shape) > free_cells):
+            return parts, parts
+        # Each thread adds into its own copy, in as many rounds as let an interrupt through.
+        rounds = math.ceil(min(seconds / _ROUND_SECONDS, 1000)) if self._grows or self._zero is not None else 1
+        return threads * rounds, threads
+
+    def _run_spans(
+        self,
+        spans: Sequence[Range],
+        copies: int,
+        cells: tuple[int, ...],
+        inputs: list[int],
+        scratch: ScratchLayout | None,
+        threads: int,
+        gauge: Gauge | None,
+        brisk: bool,
+    ) -> tuple[Array, Tally]:
+        """The values of an output whose size is known, in the shape `cells`."""
+        semiring, dtype = self.spec.arithmetic
+        copies = len(spans) if self._disjoint else min(copies, len(spans))
+        values, others = filled(cells, dtype, self._zero), None
+        outputs = [address(values)]
+        if not self._disjoint and copies > 1:
+            others = filled((copies - 1, *cells), dtype, self._zero)
+            base = address(others)
+            outputs += [base + copy * values.nbytes for copy in range(copies - 1)]
+        outputs = [outputs[part % len(outputs)] for part in range(len(spans))]
+
+        def run_part(part: int) -> array:
+            words = call(self.kernel, spans[part], 0, [outputs[part]], inputs, scratch)[1]
+            if gauge:
+                gauge.advance(1 / len(spans))
+            return words
+
+        tallies = None
+        if brisk and copies == len(spans) and gauge is None:
+            tallies = call_together(self.kernel, spans, outputs, inputs, scratch, min(threads, copies))
+        if tallies is None:
+            rounds = [range(first, min(first + copies, len(spans))) for first in range(0, len(spans), copies)]
+            tallies = [tally for parts in rounds for tally in run_each(run_part, parts, threads)]
+        if others is not None:
+            with np.errstate(all="ignore"):
+                semiring.add(values, others[0] if copies == 2 else semiring.add.reduce(others, 0, dtype), out=values)
+        flops, iterations, matches, *_ = map(sum, zip(*tallies, strict=True))
+        return values, Tally(flops, iterations, matches)
+
+    def _copy_bytes(self, storages: Sequence[Storage], shape: tuple[int, ...]) -> int:
+        """The size of each thread's own copy of an output that they all add into."""
+        spec = self.spec
+        if self._disjoint or self._grows:
+            return 0
+        entries = len(storages[self.sources[spec.mask]].values) if spec.mask >= 0 else 1
+        return entries * math.prod(shape[spec.sparse_depth :]) * spec.arithmetic.dtype.itemsize
+
+    def _threads_within(
+        self,
+        allowance: Allowance,
+        threads: int,
+        storages: Sequence[Storage],
+        shape: tuple[int, ...],
+        scratch: ScratchLayout | None,
+    ) -> int:
+        """As many as have room for their own workspace, and their own copy of an output that they all add into."""
+        workspace, copy = sum(scratch.totals) if scratch else 0, self._copy_bytes(storages, shape)
+        threads = int(max(min(threads, allowance.room / (2 * (workspace + copy) + 1)), 1))
+        if scratch and workspace > _SLIGHT_WORKSPACE:
+            scratch.count_against(allowance, threads)
+        return threads
+
+    def _spans(self, storages: Sequence[Storage], bindings: Sequence[Binding], size: int, parts: int) -> list[Range]:
+        if len(self._rooted) != 1 and len({id(storages[source]) for source in self._rooted}) != 1:
+            return balanced_ranges(size, parts, [storages[source] for source in self._rooted])
+        known = bindings[self._rooted[0]].ranges
+        if parts not in known:
+            known[parts] = balanced_ranges(size, parts, [storages[self._rooted[0]]])
+        return known[parts]
+
+    def _scratch_for(self, storages: Sequence[Storage], sizes: Sequence[int]) -> ScratchLayout:
+        known_sizes, layout = self._scratch
+        if layout is None or known_sizes != sizes:
+            if max(sizes) > _SMALL_AXIS:
+                return ScratchLayout(self.kernel, sizes, max([len(s.values) for s in storages if s.tree], default=0))
+            layout = ScratchLayout(self.kernel, sizes, _SMALL_AXIS)
+            self._scratch = sizes, layout
+        return layout

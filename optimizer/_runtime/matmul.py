@@ -1,0 +1,163 @@
+"""Dense pairs, as batched matrix products."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from optimizer._formats.convert import copy_tiled
+from optimizer._formats.fibres import Array
+from optimizer._formats.storage import Storage, filled
+from optimizer._logical.query import Indices
+from optimizer._plan.matmul import Side, as_matmul
+from optimizer._plan.schedule import Step
+from optimizer._runtime.ranges import even_ranges
+from optimizer._runtime.task import Tally
+from optimizer._runtime.threads import run_each, serial_blas
+
+# Below these, one direct call is quicker than the pool, and too small for BLAS to start its threads.
+_SMALL_PRODUCT = 1 << 18
+_SMALL_COPY = 1 << 16
+# With fewer inner terms than this, mirroring a cell costs more than computing it.
+_THICK = 64
+# Starting a thread costs about this many multiply-adds.
+_WORTH_A_THREAD = 1 << 20
+# A slice of more multiply-adds than this would hold an interrupt back.
+LONGEST_SLICE = 4e9
+
+
+class _Folding(NamedTuple):
+    """How an operand gets the shape `(*batch, rows, inner)`, with size 1 on the batch axes that it lacks."""
+
+    presummed: tuple[int, ...]
+    axes: tuple[int, ...]
+    copied: bool
+    shape: tuple[int, ...]
+
+
+class _Recipe(NamedTuple):
+    left: _Folding
+    right: _Folding
+    shape: tuple[int, ...]  # of the product
+    folded_shape: tuple[int, ...]
+    axes: tuple[int, ...]  # of the product, in the order of the step's output
+    tally: Tally
+
+
+def run_matmul(step: Step, storages: Sequence[Storage], sizes: Sequence[int], threads: int) -> tuple[Storage, Tally]:
+    left, left_order = _in_memory_order(storages[0].values, step.inputs[0].order)
+    right, right_order = _in_memory_order(storages[1].values, step.inputs[1].order)
+    recipe = _recipe(left_order, right_order, step.output, tuple(sizes))
+    products = recipe.tally.matches
+    with np.errstate(all="ignore"):
+        left, right = _fold(left, recipe.left, threads), _fold(right, recipe.right, threads).swapaxes(-1, -2)
+        out = filled(recipe.folded_shape, left.dtype, None, "a dense product")
+        if products < _SMALL_PRODUCT:
+            _multiply(left, right, out)
+        else:
+            work = products + 8 * (left.size + right.size)
+            _multiply_in_slices(left, right, out, min(threads, math.isqrt(work // _WORTH_A_THREAD) or 1))
+    out = out.reshape(recipe.shape).transpose(recipe.axes)
+    return Storage(out.shape, (), out), recipe.tally
+
+
+@lru_cache(maxsize=4096)
+def _recipe(left: Indices, right: Indices, output: Indices, sizes: tuple[int, ...]) -> _Recipe:
+    form = as_matmul(left, right, output, sizes)
+
+    def cells(indices: Indices) -> int:
+        return math.prod([sizes[index] for index in indices])
+
+    def folding(order: Indices, side: Side) -> _Folding:
+        remaining = [index for index in order if index not in side.presummed]
+        wanted = (*[index for index in form.batch if index in order], *side.rows, *form.inner)
+        return _Folding(
+            tuple(map(order.index, side.presummed)),
+            tuple(map(remaining.index, wanted)),
+            side.copied and cells(wanted) > _SMALL_COPY,
+            (*[sizes[index] if index in order else 1 for index in form.batch], cells(side.rows), cells(form.inner)),
+        )
+
+    products = cells(form.output) * cells(form.inner)
+    presumming = cells(left) * bool(form.left.presummed) + cells(right) * bool(form.right.presummed)
+    return _Recipe(
+        folding(left, form.left),
+        folding(right, form.right),
+        tuple([sizes[index] for index in form.output]),
+        (*[sizes[index] for index in form.batch], cells(form.left.rows), cells(form.right.rows)),
+        tuple(map(form.output.index, output)),
+        Tally(presumming + products * (2 if form.inner else 1), products, products),
+    )
+
+
+def _in_memory_order(array: Array, order: Indices) -> tuple[Array, Indices]:
+    if array.flags.c_contiguous:
+        return array, order
+    axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    return array.transpose(axes), tuple([order[axis] for axis in axes])
+
+
+def _fold(array: Array, folding: _Folding, threads: int) -> Array:
+    if folding.presummed:
+        array = np.asarray(array.sum(folding.presummed, dtype=array.dtype))
+    array = array.transpose(folding.axes)
+    return (_copy(array, threads) if folding.copied else array).reshape(folding.shape)
+
+
+def _copy(array: Array, threads: int) -> Array:
+    copy = filled(array.shape, array.dtype, None, "a transposed copy")
+    axis = next((a for a, size in enumerate(array.shape) if size >= threads), 0)
+    windows = [(slice(None),) * axis + (slice(*r),) for r in even_ranges(array.shape[axis], threads)]
+    run_each(lambda window: copy_tiled(copy[window], array[window]), windows, threads)
+    return copy
+
+
+def _multiply(left: Array, right: Array, out: Array) -> None:
+    (np.multiply if left.shape[-1] == 1 else np.matmul)(left, right, out=out)
+
+
+def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> None:
+    parts = threads * math.ceil(out.size * left.shape[-1] / threads / LONGEST_SLICE)
+    # Batches share nothing. Otherwise the longer side is cut, since each slice packs the other again.
+    axis = max(range(out.ndim), key=lambda a: (a < out.ndim - 2 and out.shape[a] >= 4 * parts, out.shape[a]))
+
+    def multiply(span: tuple[int, int]) -> None:
+        window = (slice(None),) * axis + (slice(*span),)
+        with np.errstate(all="ignore"):
+            _multiply(
+                left if axis == out.ndim - 1 or left.shape[axis] == 1 else left[window],
+                right if axis == out.ndim - 2 or right.shape[axis] == 1 else right[window],
+                out[window],
+            )
+
+    def partial_sum(span: tuple[int, int]) -> Array:
+        with np.errstate(all="ignore"):
+            return left[..., slice(*span)] @ right[..., slice(*span), :]
+
+    with serial_blas():
+        if parts > 1 and left.shape[-1] > 4 * parts * out.shape[axis]:
+            np.sum(run_each(partial_sum, even_ranges(left.shape[-1], parts), threads), 0, out.dtype, out)
+        elif out.ndim == 2 and left.shape[-1] >= _THICK and _is_transpose(left, right):
+            _multiply_symmetric(left, out, parts, threads)
+        else:
+            run_each(multiply, even_ranges(out.shape[axis], parts), threads)
+
+
+def _is_transpose(left: Array, right: Array) -> bool:
+    return left.__array_interface__ == right.T.__array_interface__
+
+
+def _multiply_symmetric(rows: Array, out: Array, parts: int, threads: int) -> None:
+    """Computes the tiles on and above the diagonal. For those on it, NumPy calls BLAS's symmetric routine."""
+    spans = [slice(*span) for span in even_ranges(len(rows), math.isqrt(2 * parts - 1) + (parts > 1))]
+
+    def multiply(tile: tuple[slice, slice]) -> None:
+        with np.errstate(all="ignore"):
+            np.matmul(rows[tile[0]], rows[tile[1]].T, out=out[tile])
+        if tile[0] != tile[1]:
+            copy_tiled(out[tile[::-1]], out[tile].T)
+
+    run_each(multiply, [*itertools.combinations(spans, 2), *zip(spans, spans, strict=True)], threads)

@@ -1,1 +1,0 @@
-"""The cost model and the schedulers. They see statistics, never tensors."""

@@ -1,0 +1,150 @@
+"""All that the planner may know of one operand. What costs a scan is gathered when first asked for."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from optimizer._formats.fibres import Array, Level, Tree, coordinates_of, pack, unroll
+from optimizer._formats.levels import is_addressable
+from optimizer._stats.degrees import Degrees, summarise
+
+_CLOSURE_WALKS = 4096
+_TALLY_PART = 1 << 18
+# Below this many entries skew cannot make a plan slow, so cache keys leave it out.
+SKEWLESS_ENTRIES = 2048
+
+
+class Source(Protocol):
+    """The pattern of a live tensor, which statistics may scan and sample."""
+
+    def tree(self, order: tuple[int, ...]) -> Tree:
+        """The pattern with its axes in this order, and every fibre sorted."""
+
+    def is_symmetric(self) -> bool: ...
+
+
+class Pair(NamedTuple):
+    """The distinct pairs of coordinates on two axes, and the most entries that share one."""
+
+    distinct: int
+    largest: int
+
+
+class Summary:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        nnz: int,
+        dtype: np.dtype,
+        order: tuple[int, ...],
+        levels: str,
+        *,
+        source: Source | None = None,
+        listed: bool = False,
+        kept: bool = False,
+        ones: bool = False,
+    ) -> None:
+        self.shape = shape
+        self.nnz = nnz
+        self.dtype = dtype
+        self.order = order  # the axes, outermost first
+        self.levels = levels
+        self.source = source
+        self.listed = listed  # a list of coordinates, which must be sorted whatever order is wanted
+        self.kept = kept  # its conversions outlive the call
+        self.ones = ones  # every stored value is 1
+        self.sparse = "c" in levels
+        self.known_pairs: dict[tuple[int, int], Pair] = {}
+
+    @cached_property
+    def degrees(self) -> tuple[Degrees, ...] | None:
+        if self.source is None:
+            return None
+        tree = self.source.tree(self.order)
+        columns = coordinates_of(tree) if len(tree) > 2 else []
+        found = {}
+        for depth, (axis, level) in enumerate(zip(self.order, tree, strict=True)):
+            if depth == 0 and len(tree) == 2 and tree[1] is not None:
+                counts = np.diff(tree[1].pos).astype(np.int64)
+                present = np.flatnonzero(counts)
+                found[axis] = summarise(present if level is None else level.crd[present], counts[present])
+            else:
+                column = columns[depth] if level is None or columns else level.crd
+                found[axis] = summarise(*_tally(column, self.shape[axis]))
+        return tuple(found[axis] for axis in range(len(self.shape)))
+
+    def gather(self) -> None:
+        """Scan now for what planning will read, so that a profile can time the two apart."""
+        _ = self.degrees, self.symmetric
+
+    def pair(self, first: int, second: int, scan: bool) -> Pair | None:
+        axes = min(first, second), max(first, second)
+        if axes not in self.known_pairs and scan and self.source is not None:
+            columns = coordinates_of(self.source.tree(self.order))
+            key = pack([columns[self.order.index(a)] for a in axes], [self.shape[a] for a in axes])
+            counts = np.unique(key, return_counts=True)[1]
+            self.known_pairs[axes] = Pair(len(counts), int(counts.max(initial=0)))
+        return self.known_pairs.get(axes)
+
+    @cached_property
+    def symmetric(self) -> bool:
+        if self.source is None or not self._is_square() or self.degrees is None:
+            return False
+        rows, columns = self.degrees
+        return np.array_equal(rows.counts, columns.counts) and self.source.is_symmetric()
+
+    @cached_property
+    def closure(self) -> float | None:
+        """In a square matrix, the share of two-step walks whose ends are joined by an entry."""
+        if self.source is None or not self._is_square() or not self.nnz:
+            return None
+        root, rows = self.source.tree(self.order)
+        assert rows is not None
+        middles = _rows_of(root, rows.crd)
+        lengths = np.where(middles < 0, 0, np.diff(rows.pos)[middles])
+        ends = np.cumsum(lengths)
+        if not ends[-1]:
+            return 0.0
+        if ends[-1] <= _CLOSURE_WALKS:
+            first, second = unroll(rows.pos[middles], lengths)
+        else:
+            walks = np.sort(np.random.default_rng(0).integers(ends[-1], size=_CLOSURE_WALKS))
+            first = np.searchsorted(ends, walks, side="right")
+            second = rows.pos[middles[first] + 1] - (ends[first] - walks)
+        starts = np.searchsorted(rows.pos, first, side="right") - 1
+        return float((rows.locate(starts, rows.crd[second]) >= 0).mean())
+
+    def _is_square(self) -> bool:
+        return self.sparse and len(self.shape) == 2 and self.shape[0] == self.shape[1]
+
+    @cached_property
+    def bucket(self) -> Hashable:
+        """Operands in one bucket get one plan: counts agree within a factor of two, skew within four."""
+        skew: list[int] = []
+        if self.sparse and self.nnz > SKEWLESS_ENTRIES:
+            if self.source is not None:
+                below = self.source.tree(self.order)[1:]
+                skew = [int(np.diff(level.pos).max()) for level in below if level is not None]
+            elif self.degrees is not None:
+                skew = [axis.largest for axis in self.degrees]
+        depth = "live" if self.source is not None else self.degrees is not None
+        counts = self.nnz.bit_length(), *(largest.bit_length() // 2 for largest in skew)
+        return self.dtype, self.order, self.levels, self.listed, self.kept, self.ones, depth, counts
+
+
+def _tally(column: Array, size: int) -> tuple[Array, Array]:
+    if not is_addressable(size, len(column)):
+        return np.unique(column, return_counts=True)
+    # bincount copies its input as int64, so a long column is given in parts.
+    part = max(size, _TALLY_PART)
+    counts = np.bincount(column[:part], minlength=size)
+    for start in range(part, len(column), part):
+        counts += np.bincount(column[start : start + part], minlength=size)
+    present = np.flatnonzero(counts)
+    return present, counts[present]
+
+
+def _rows_of(root: Level | None, coordinates: Array) -> Array:
+    return coordinates if root is None else root.locate(np.zeros(len(coordinates), np.int64), coordinates)

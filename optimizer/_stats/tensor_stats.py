@@ -1,0 +1,147 @@
+"""The statistics that users hold, store and send."""
+
+import itertools
+import json
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from optimizer._errors import StatisticsError
+from optimizer._formats.levels import sparse_levels
+from optimizer._logical.semirings import numeric_dtype
+from optimizer._stats.detail import read_detail, write_detail
+from optimizer._stats.summary import Summary
+
+FORMAT_VERSION = 1
+LAYOUTS = ("dense", "fortran", "csr", "csc", "csf", "coo")
+_MOST_AXES = 64
+# The number of pairs of axes grows quadratically, and each costs a sort.
+_MOST_PAIRED_AXES = 5
+
+
+class TensorStats:
+    """What the planner needs to know of a tensor, without its entries.
+
+    `optimizer.stats(array)` measures them. By hand, give the `shape`, and `nnz` if the tensor is sparse.
+    `layout` is "dense", "fortran", "csr", "csc", "csf" or "coo".
+    """
+
+    __slots__ = ("_summary",)
+
+    def __init__(
+        self, shape: Iterable[int], nnz: int | None = None, dtype: Any = "float64", layout: str | None = None
+    ) -> None:
+        if not isinstance(shape, Iterable) or isinstance(shape, str | dict):
+            raise StatisticsError(f"shape must be a list of sizes, not {shape!r}")
+        sizes = tuple(_count(size, "each size in shape") for size in shape)
+        if len(sizes) > _MOST_AXES or any(size >= 2**63 for size in sizes):
+            raise StatisticsError(f"a shape has at most {_MOST_AXES} axes, each of size below 2**63")
+        cells = math.prod(sizes)
+        entries = cells if nnz is None else _count(nnz, "nnz")
+        if entries > cells:
+            raise StatisticsError(f"nnz is {entries}, but the shape {sizes} has only {cells} cells")
+        if layout is None:
+            layout = "dense" if nnz is None or not sizes else "csf"
+        if layout not in LAYOUTS:
+            raise StatisticsError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
+        dense = layout in ("dense", "fortran")
+        if (layout in ("csr", "csc") and len(sizes) != 2) or not (dense or sizes):
+            raise StatisticsError(f"the layout {layout!r} does not fit a tensor of {len(sizes)} axes")
+        if not dense and (nnz is None or entries >= 2**63):
+            raise StatisticsError(f"the layout {layout!r} is sparse, so it needs an nnz below 2**63")
+        order = tuple(range(len(sizes)))[:: -1 if layout in ("fortran", "csc") else 1]
+        levels = "d" * len(sizes) if dense else sparse_levels(sizes[order[0]], len(sizes), entries)
+        self._summary = Summary(sizes, entries, numeric_dtype(dtype, "dtype"), order, levels, listed=layout == "coo")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._summary.shape
+
+    @property
+    def nnz(self) -> int:
+        return self._summary.nnz
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._summary.dtype
+
+    @property
+    def layout(self) -> str:
+        return _layout_of(self._summary)
+
+    def to_json(self) -> str:
+        """Versioned JSON, which `TensorStats.from_json` reads in this and every later release."""
+        fields = {
+            "version": FORMAT_VERSION,
+            "shape": self.shape,
+            "nnz": self.nnz,
+            "dtype": self.dtype.name,
+            "layout": self.layout,
+        }
+        return json.dumps(fields | write_detail(self._summary), separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "TensorStats":
+        """Reads what `to_json` wrote, or an object with the constructor's arguments."""
+        try:
+            fields = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise StatisticsError(f"the statistics are not valid JSON: {error}") from None
+        if not isinstance(fields, dict) or "shape" not in fields:
+            raise StatisticsError('statistics must be a JSON object with at least a "shape"')
+        if (version := fields.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise StatisticsError(
+                f"the statistics have format version {version!r}, but this release reads {FORMAT_VERSION}"
+            )
+        stats = cls(**{key: fields.pop(key) for key in ("shape", "nnz", "dtype", "layout") if key in fields})
+        read_detail(fields, stats._summary)
+        return stats
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorStats) and self.to_json() == other.to_json()
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.nnz))
+
+    def __repr__(self) -> str:
+        return f"TensorStats(shape={self.shape}, nnz={self.nnz}, dtype='{self.dtype}', layout={self.layout!r})"
+
+
+def detach(live: Summary) -> TensorStats:
+    """Gather everything now, so that the statistics hold no reference to the tensor."""
+    stats = TensorStats(live.shape, live.nnz, live.dtype, _layout_of(live))
+    if live.sparse:
+        summary = stats._summary
+        summary.degrees = live.degrees and tuple(replace(axis, whole=None) for axis in live.degrees)
+        summary.symmetric, summary.closure = live.symmetric, live.closure
+        summary.ones = live.ones
+        if 2 < len(live.shape) <= _MOST_PAIRED_AXES:
+            for first, second in itertools.combinations(range(len(live.shape)), 2):
+                live.pair(first, second, scan=True)
+            summary.known_pairs = dict(live.known_pairs)
+    return stats
+
+
+def summary_of(stats: TensorStats) -> Summary:
+    return stats._summary
+
+
+def _layout_of(summary: Summary) -> str:
+    backwards = len(summary.order) > 1 and summary.order == tuple(reversed(range(len(summary.order))))
+    if not summary.sparse:
+        return "fortran" if backwards else "dense"
+    if summary.listed:
+        return "coo"
+    return "csf" if len(summary.shape) != 2 else "csc" if backwards else "csr"
+
+
+def _count(value: Any, what: str) -> int:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 0:
+        raise StatisticsError(f"{what} must be a whole number, zero or more, not {value!r}")
+    return operator.index(value)
