@@ -4,13 +4,13 @@ import ctypes
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
 from optimizer._errors import MemoryLimitError
+from optimizer._interrupts import always_exits
 
 # Allocations below this are not worth the system calls that a check costs.
 UNCHECKED_BYTES = 64 << 20
@@ -106,13 +106,14 @@ class Allowance:
 ALLOWANCE: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
 
 
-@contextmanager
-def allowing(allowance: Allowance | None) -> Iterator[None]:
-    token = ALLOWANCE.set(allowance)
+@always_exits
+def allowing(allowance: Allowance | None) -> Generator[None, None, None]:
+    earlier = ALLOWANCE.get()
     try:
+        ALLOWANCE.set(allowance)
         yield
     finally:
-        ALLOWANCE.reset(token)
+        ALLOWANCE.set(earlier)
 
 
 def require_bytes(needed: float, what: str, advice: str = "") -> None:

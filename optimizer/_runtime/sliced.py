@@ -13,7 +13,7 @@ from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, Allowance, allowing, for
 from optimizer._plan.schedule import Access
 from optimizer._runtime.joining import DenseJoiner, SparseJoiner
 from optimizer._runtime.ranges import Box, balanced_ranges, even_ranges
-from optimizer._runtime.threads import run_each
+from optimizer._runtime.threads import interruptibly, run_each
 from optimizer._tensors.operand import Operand, View
 
 # A block that does not fit is cut into this many. Each failure wastes about one block's work.
@@ -119,7 +119,10 @@ class Blocks:
                     self._changed.notify_all()
                 raise
 
-        run_each(run_one, range(len(boxes)), at_once)
+        if at_once == 1:
+            run_each(run_one, range(len(boxes)), 1)
+        else:  # blocks wait for each other, so none may run where an interrupt can break in
+            interruptibly(lambda _: run_each(run_one, range(len(boxes)), at_once))
 
     def _parts(self, box: Box, share: float, shares: int) -> Iterator[tuple[Box, Storage]]:
         if self._allowance is None:

@@ -18,6 +18,7 @@ from optimizer._runtime.progress import Gauge
 from optimizer._runtime.reference import run_reference
 from optimizer._runtime.task import Arithmetic, Recorder, Tally
 from optimizer._runtime.tblis import run_tblis
+from optimizer._runtime.threads import interruptibly
 from optimizer._tensors.operand import View
 
 BACKENDS = ("auto", "reference", "compiled")
@@ -141,7 +142,8 @@ class StepRunner:
                 if settings.backend == "auto" and reference < estimate.compile_seconds:
                     return None
                 started = perf_counter()
-                kernel = compile_kernel(spec, settings.cache)
+                # An interrupt inside llvmlite can leave its lock held, or a module with two owners.
+                kernel = interruptibly(lambda _: compile_kernel(spec, settings.cache))
                 if recorder is not None:
                     recorder.phases["compilation"] += perf_counter() - started
             if len(self._launches) >= _MOST_LAUNCHES:

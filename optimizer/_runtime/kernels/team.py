@@ -9,11 +9,10 @@ import os
 import threading
 from array import array
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from functools import cache
 from typing import Any, NamedTuple
 
-from optimizer._runtime.threads import submit
+from optimizer._runtime.threads import interruptibly, submit
 
 # A helper gives its core away this many times, for about 0.2 ms in all, before it goes back to the pool.
 _PATIENCE = 400
@@ -134,7 +133,7 @@ class _Routines(NamedTuple):
 def _routines() -> _Routines:
     from optimizer._codegen.llvm import compile_assembly
 
-    code = compile_assembly(_ASSEMBLY, "light")
+    code = interruptibly(lambda _: compile_assembly(_ASSEMBLY, "light"))
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
     return _Routines(signature(code.address), ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p), code)
 
@@ -143,17 +142,24 @@ class _Helper:
     def __init__(self) -> None:
         self._mailbox = array("q", [0] * _MAILBOX_WORDS)
         self.address = self._mailbox.buffer_info()[0]
-        self._watching: Future[None] | None = None
+        self._watching = False
 
     def rouse(self) -> None:
         self._mailbox[_TURNS_LEFT] = _PATIENCE
-        if self._watching is None or self._watching.done():
-            self._watching = submit(self._watch)
+        if not self._watching:
+            self._watching = True
+            try:
+                submit(self._watch)
+            except BaseException:
+                # It may have been submitted all the same. Two watchers do no harm, since only one can take a seat.
+                self._watching = False
+                raise
 
     def _watch(self) -> None:
         routines = _routines()
         while self._mailbox[_TURNS_LEFT] > 0:
             routines.run(_SERVE, self.address, routines.sched_yield)
+        self._watching = False
 
 
 class _Team:
@@ -174,6 +180,7 @@ def run_parts(kernel: int, parts: Sequence[int], frames: Sequence[list[int]]) ->
     """Call the kernel at that address for each part, on as many threads as there are frames.
 
     A part is `PART_WORDS` words, which go before those of a frame. False, with nothing done, if the team is busy.
+    The seats are offered and waited for in one call of machine code, so no interrupt can leave a helper writing.
     """
     if not hasattr(os, "sched_yield") or _team.lock.locked():
         return False
