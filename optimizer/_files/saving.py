@@ -87,4 +87,7 @@ def _plain(array: Any) -> Any:
         array = np.asarray(array)
     if array.dtype.kind not in "biufc":
         raise DTypeError(f"only arrays of numbers can be saved, not of {array.dtype}")
+    if sparse.issparse(array) and array.format in ("bsr", "dia"):
+        array = array.tocoo(copy=True)
+        array.eliminate_zeros()  # they are padding, and would be read back as entries
     return array

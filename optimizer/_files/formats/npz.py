@@ -106,9 +106,9 @@ def _listing(arrays: _Arrays, shape: tuple[int, ...]) -> _Listing:
         return [indices], values
     if kind == "bsr":
         _, height, width = values.shape
-        block, i, j = np.indices(values.shape).reshape(3, -1)
+        block, i, j = np.nonzero(values)  # the zeros are padding
         rows = _expand(arrays["indptr"], shape[0] // max(height, 1), len(values)).astype(np.int64)
-        return [rows[block] * height + i, indices.astype(np.int64)[block] * width + j], values.ravel()
+        return [rows[block] * height + i, indices.astype(np.int64)[block] * width + j], values[block, i, j]
     if kind.lower() not in ("csr", "csc", "gcxs"):
         raise ValueError(f"the format {kind!r} is unknown")
     outer = {"csr": [0], "csc": [1]}.get(kind.lower()) or _integers(arrays["compressed_axes"]).tolist()
