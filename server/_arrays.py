@@ -79,7 +79,8 @@ class Mapped(LRUCache):
     """Tensors by folder. Each keeps its statistics and converted layouts from one request to the next."""
 
     def __missing__(self, folder: Path) -> optimizer.Tensor:
-        self[folder] = tensor = optimizer.Tensor(read(folder))
+        # A stored tensor's files are never rewritten: its replacement gets a new folder.
+        self[folder] = tensor = optimizer.Tensor(read(folder), mapped=True)
         return tensor
 
     def drop_deleted(self) -> None:

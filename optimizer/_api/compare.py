@@ -129,7 +129,9 @@ def compare_plans(planner: Planner, arrays: Sequence[Any], max_seconds: float, o
         raise OptionError("compare runs every scheduler, so it takes no option scheduler")
     runnable = not any(isinstance(array, TensorStats) for array in arrays)
     distinct = {id(array): array for array in arrays}
-    made = {key: array if isinstance(array, TensorStats) else Tensor(array) for key, array in distinct.items()}
+    made = {
+        key: array if isinstance(array, TensorStats) else Tensor(array, mapped=True) for key, array in distinct.items()
+    }
     tensors = [made[id(array)] for array in arrays]
     if options.get("backend", "auto") == "auto":
         options["backend"] = "compiled"

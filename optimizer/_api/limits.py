@@ -27,7 +27,7 @@ def holdings_of(operands: Sequence[Operand]) -> list[Holding]:
         storage, slowest = operand.storage, None
         if operand.shape and read_only_mapping(storage.values) is not None:
             slowest = (operand.order or (0,))[0] if storage.tree else int(np.argmax(np.abs(storage.values.strides)))
-        holdings.append(Holding(storage.values.size, slowest))
+        holdings.append(Holding(storage.values.size, slowest, operand.foreign))
     return holdings
 
 

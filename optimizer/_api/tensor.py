@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._errors import MemoryLimitError
+from optimizer._errors import MemoryLimitError, OptionError
+from optimizer._formats.mapping import is_mapped
 from optimizer._machine import SLIGHT_BYTES, Allowance, allowing, format_bytes
 from optimizer._runtime.cluster.remote import RemoteOperand, client_of, from_dask, is_dask_array, upload
 from optimizer._runtime.cluster.workers import check_client
@@ -19,19 +20,30 @@ class Tensor:
     """An immutable copy of an array, which keeps its statistics and converted layouts between calls.
 
     With a Dask `client`, the copy is spread over the cluster's workers, and einsums on it run there.
+
+    With `mapped=True`, the parts of the array that are read-only memory maps are not copied, so it may be larger than
+    memory. Their files must then stay as they are for as long as the `Tensor` is used.
     """
 
     __slots__ = ("_bucket", "_operand")
 
-    def __init__(self, array: Any, *, client: Any = None) -> None:
-        if client is None:
-            operand = array._operand if isinstance(array, Tensor) else isolate(ingest(array, "the array"))
+    def __init__(self, array: Any, *, client: Any = None, mapped: bool = False) -> None:
+        if not isinstance(mapped, bool | np.bool_):
+            raise OptionError(f"mapped must be True or False, not {mapped!r}")
+        if client is None and isinstance(array, Tensor):
+            operand = array._operand
+            if not (mapped or isinstance(operand, RemoteOperand)) and is_mapped(operand.storage):
+                operand = isolate(operand, mapped=False)
+        elif client is None:
+            operand = isolate(ingest(array, "the array"), mapped)
         else:
             check_client(client)
             (operand,) = as_operands([array], None, client)
             client_of([operand], client)
             if not isinstance(operand, RemoteOperand):
-                operand = upload(operand, client)
+                # Workers in this process are handed the arrays themselves, and not a message made of them.
+                shared = client.scheduler.address.startswith("inproc")
+                operand = upload(isolate(operand, mapped) if shared else operand, client)
         self._operand: Operand = operand
         self._bucket: Hashable = self._operand.bucket(count_zeros=True)
 
@@ -112,7 +124,7 @@ def _operands_within(arrays: Sequence[Any], limit: float) -> list[Operand]:
                     "raise memory_limit_bytes, or pass it as a Tensor or as CSR with sorted indices"
                 ) from None
             if allowance.held > held:
-                operand.copied_bytes = operand.storage.nbytes
+                operand.copied_bytes = int(min(operand.storage.nbytes, allowance.held - held))
                 held += operand.copied_bytes
             made[id(array)] = operand
     return [made[id(array)] for array in arrays]

@@ -7,7 +7,7 @@ import scipy.sparse
 
 from optimizer._formats.fibres import Array, Level, coordinates_of, index_type, unroll
 from optimizer._formats.levels import is_addressable
-from optimizer._formats.storage import Storage, filled, from_coordinates, grow_tree
+from optimizer._formats.storage import Storage, filled, from_coordinates, grow_tree, is_foreign
 from optimizer._machine import require_bytes
 
 # Rows copied at a time when transposing a dense array, so that the lines being read stay in cache.
@@ -95,7 +95,8 @@ def sort_fibres(storage: Storage) -> Storage:
 
 
 def cast(storage: Storage, dtype: np.dtype) -> Storage:
-    if storage.values.dtype == dtype:
+    """The result is never foreign."""
+    if storage.values.dtype == dtype and not is_foreign(storage.values):
         return storage
     values = storage.values
     require_bytes(values.size * dtype.itemsize, f"a {dtype} copy of an operand")

@@ -12,6 +12,8 @@ from optimizer._machine import ALLOWANCE, UNCHECKED_BYTES, require_bytes
 
 _LINE = 64
 _WORTH_ALIGNING = 1 << 17
+# Values compared at a time. The answers take as many bytes, which is within `SLIGHT_BYTES`.
+_SCAN = 1 << 16
 
 
 class Storage:
@@ -48,6 +50,17 @@ def _unpickled(shape: tuple[int, ...], levels: list[Any], values: Array, ordered
     """Arrays that come over a network lie wherever the message put them, and kernels and BLAS need them aligned."""
     tree = tuple(level and Level(level[0], *(np.require(a, requirements="A") for a in level[1:])) for level in levels)
     return Storage(shape, tree, np.require(values, requirements="A"), ordered, ones)
+
+
+def is_foreign(values: Array) -> bool:
+    """Whether kernels cannot read it in place: its bytes are swapped, or it is not aligned.
+
+    Kernels also count strides in elements, which a field of a structured array can break.
+    """
+    flags = values.flags
+    if not (flags.aligned and values.dtype.isnative):
+        return True
+    return not flags.c_contiguous and any([stride % values.itemsize for stride in values.strides])
 
 
 def filled(shape: Sequence[int], dtype: np.dtype, value: float | None, what: str = "a dense tensor") -> Array:
@@ -131,5 +144,7 @@ def empty(shape: tuple[int, ...], depth: int, dtype: np.dtype, zero: float) -> S
 
 def with_ones_noted(storage: Storage) -> Storage:
     values = storage.values
-    storage.ones = bool(len(values) and values[0] == 1 and values[-1] == 1 and (values == 1).all())
+    storage.ones = bool(len(values) and values[0] == 1 and values[-1] == 1) and all(
+        (values[start : start + _SCAN] == 1).all() for start in range(0, len(values), _SCAN)
+    )
     return storage

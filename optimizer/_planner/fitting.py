@@ -34,7 +34,7 @@ def fit(schedule: Schedule, holdings: Sequence[Holding], limit: float, threads: 
     loads = footprint.loads(grids)
     if _peak(loads) > limit and any(holding.mapped is not None for holding in holdings):
         # The system can take a file's pages back, so they are no reason to refuse.
-        return fit(schedule, [Holding(holding.stored) for holding in holdings], limit, threads)
+        return fit(schedule, [holding._replace(mapped=None) for holding in holdings], limit, threads)
 
     peak, steps = _peak(loads), list(schedule.steps)
     slicings = []

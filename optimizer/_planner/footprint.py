@@ -25,6 +25,7 @@ class Holding(NamedTuple):
 
     stored: float  # values
     mapped: int | None = None  # the axis along which its file is laid out, if its pages are to be counted
+    foreign: bool = False  # kernels cannot read it in place, so it is copied even to its own type
 
 
 class Grid(NamedTuple):
@@ -162,9 +163,9 @@ class Footprint:
         return [item for item in items if item.bytes]
 
     def _copies_of(self, access: Access, step: Step) -> list[_Item]:
-        stored, mapped = self._holdings[access.tensor]
+        stored, mapped, foreign = self._holdings[access.tensor]
         given = np.dtype(self.schedule.operands[access.tensor].dtype)
-        each = self._itemsize * (given.name != self.schedule.dtype or given == np.float16)
+        each = self._itemsize * (foreign or given.name != self.schedule.dtype or given == np.float16)
         if access.conversion:
             each += self._itemsize + 4 * len(access.sparse_part) * (1 if access.levels == "dc" else _SORTING_COPIES)
         items = [_Item(stored * each, access.order)]

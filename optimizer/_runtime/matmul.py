@@ -12,6 +12,7 @@ from optimizer._formats.convert import copy_tiled
 from optimizer._formats.fibres import Array
 from optimizer._formats.storage import Storage, filled
 from optimizer._logical.query import Indices
+from optimizer._machine import ALLOWANCE
 from optimizer._plan.matmul import Side, as_matmul
 from optimizer._plan.schedule import Step
 from optimizer._runtime.ranges import even_ranges
@@ -54,6 +55,8 @@ def run_matmul(step: Step, storages: Sequence[Storage], sizes: Sequence[int], th
     products = recipe.tally.matches
     with np.errstate(all="ignore"):
         left, right = _fold(left, recipe.left, threads), _fold(right, recipe.right, threads).swapaxes(-1, -2)
+        if ALLOWANCE.get() and min(*recipe.folded_shape[-2:], left.shape[-1]) > 1:
+            left, right = _with_unit_stride(left, threads), _with_unit_stride(right, threads)
         out = filled(recipe.folded_shape, left.dtype, None, "a dense product")
         if products < _SMALL_PRODUCT:
             _multiply(left, right, out)
@@ -105,6 +108,13 @@ def _fold(array: Array, folding: _Folding, threads: int) -> Array:
         array = np.asarray(array.sum(folding.presummed, dtype=array.dtype))
     array = array.transpose(folding.axes)
     return (_copy(array, threads) if folding.copied else array).reshape(folding.shape)
+
+
+def _with_unit_stride(array: Array, threads: int) -> Array:
+    """BLAS needs one. NumPy would copy a matrix that has none, such as a record's field, where no limit counts it."""
+    if array.itemsize in array.strides[-2:] or math.prod(array.shape[-2:]) <= _SMALL_COPY:
+        return array
+    return _copy(array, threads)
 
 
 def _copy(array: Array, threads: int) -> Array:

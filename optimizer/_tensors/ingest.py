@@ -11,14 +11,24 @@ from optimizer._errors import DTypeError, OperandError
 from optimizer._formats.fibres import Array, Level, index_type
 from optimizer._formats.levels import is_addressable
 from optimizer._formats.mapping import read_only_mapping
+from optimizer._formats.runs import from_runs, sort_in_place, spans
 from optimizer._formats.storage import Storage, filled, from_coordinates, with_ones_noted
-from optimizer._logical.semirings import numeric_dtype
-from optimizer._machine import require_bytes
+from optimizer._machine import ALLOWANCE, require_bytes
 from optimizer._stats.summary import SKEWLESS_ENTRIES
 from optimizer._stats.tensor_stats import TensorStats
+from optimizer._tensors.checks import (
+    check_range,
+    copied,
+    counted_entries,
+    is_canonical,
+    is_sorted,
+    readable_indices,
+    readable_values,
+    value_type,
+)
 from optimizer._tensors.operand import Operand
+from optimizer._tensors.unpacking import dok_arrays, from_bsr, from_dia, from_gcxs, lil_arrays
 
-_UNSIGNED = {np.dtype(np.int32): np.uint32, np.dtype(np.int64): np.uint64}
 # Checking and sorting a small array takes longer than its einsum, so that is remembered by the bytes of its indices.
 _REMEMBERED_LENGTH = 1024
 _PATTERNS: Cache[tuple[Operand | None, Array]] = Cache(128)
@@ -46,26 +56,20 @@ def ingest(array: Any, name: str) -> Operand:
 
 
 def _dense(array: Array, name: str) -> Operand:
-    array = _numeric(array, name)
-    # Kernels count strides in elements. The fields of a structured array can break that.
-    if not array.flags.c_contiguous and any(stride % array.itemsize for stride in array.strides):
-        array = array.copy()
+    """One that kernels cannot read is left as it is, to be converted when it is read, if need be block by block."""
+    if array.dtype.kind not in "biufc":
+        value_type(array, name)
     return Operand(Storage(array.shape, (), array))
-
-
-def _numeric(values: Array, name: str) -> Array:
-    if values.dtype.kind in "biufc" and values.dtype.isnative and values.flags.aligned:
-        return values
-    return values.astype(numeric_dtype(values.dtype, f"the type of {name}"))
 
 
 def _scipy(array: Any, name: str) -> Operand:
     shape, form = array.shape, array.format
     if form in ("csr", "csc") and len(shape) == 2:
         indices = array.indptr, array.indices
-    else:
-        array, form = array if form == "coo" else array.tocoo(copy=True), "coo"
+    elif form == "coo":
         indices = array.coords
+    else:
+        return _unpacked(array, name)
     values = array.data
     if values.ndim != 1 or len(values) + len(indices[0]) > _REMEMBERED_LENGTH:
         return _checked(form, shape, indices, values, name)
@@ -74,9 +78,25 @@ def _scipy(array: Any, name: str) -> Operand:
     if numbering is None:
         return _checked(form, shape, indices, values, name)
     model = numbering.storage
-    operand = Operand(Storage(model.shape, model.tree, _numeric(values, name).take(positions)), numbering.order)
+    operand = Operand(Storage(model.shape, model.tree, readable_values(values, name).take(positions)), numbering.order)
     operand.numbering = numbering
     return operand
+
+
+def _unpacked(array: Any, name: str) -> Operand:
+    match array.format:
+        case "bsr":
+            return from_bsr(array, name)
+        case "dia":
+            return from_dia(array, name)
+        case "lil":
+            return Operand(_compressed(array.shape, *lil_arrays(array, name), name))
+        case "dok":
+            return Operand(_listed(array.shape, *dok_arrays(array, array, name), name))
+        case "csr":  # a vector
+            entries = counted_entries(array.indptr, 1, min(len(array.indices), len(array.data)), name)
+            return Operand(_listed(array.shape, [array.indices[:entries]], array.data[:entries], name))
+    return _scipy(array.tocoo(copy=True), name)
 
 
 def _numbered(form: str, shape: Any, indices: Any, entries: int, name: str) -> tuple[Operand | None, Array]:
@@ -103,72 +123,63 @@ def _pydata(array: Any, name: str) -> Operand:
         )
     if not array.ndim:
         return Operand(Storage((), (), np.asarray(array.todense())), pydata=True)
-    listed = array.asformat("coo")
-    return Operand(_listed(tuple(map(int, array.shape)), listed.coords, listed.data, name), pydata=True)
+    shape, form = tuple(map(int, array.shape)), getattr(array, "format", None)
+    if form == "dok":
+        operand = Operand(_listed(shape, *dok_arrays(array, array.data, name), name))
+    elif not hasattr(array, "compressed_axes"):
+        listed = array.asformat("coo")
+        operand = Operand(_listed(shape, listed.coords, listed.data, name))
+    elif len(shape) == 1:
+        operand = Operand(_listed(shape, [array.indices], array.data, name))
+    elif len(shape) == 2:
+        form = "csc" if array.compressed_axes[0] else "csr"
+        operand = _checked(form, shape, (array.indptr, array.indices), array.data, name)
+    else:
+        operand = from_gcxs(array, name)
+    operand.pydata = True
+    return operand
 
 
 def _compressed(shape: tuple[int, int], pos: Array, crd: Array, values: Array, name: str) -> Storage:
-    pos, crd = _indices(pos, name), _indices(crd, name)
-    entries = int(pos[-1]) if len(pos) else -1
-    if (
-        len(pos) != shape[0] + 1
-        or pos[0]
-        or entries > len(crd)
-        or entries > len(values)
-        or np.count_nonzero(pos[1:] < pos[:-1])
-    ):
-        raise OperandError(f"{name} is damaged: its indptr must rise from 0 to the number of entries")
-    crd, values = crd[:entries], np.ascontiguousarray(_numeric(values, name)[:entries])
-    _check_range(crd, shape[1], name)
-    level = Level(shape[1], pos, crd)
-    falls = np.zeros(entries + 1, dtype=bool)
-    np.less_equal(crd[1:], crd[:-1], out=falls[1:entries])
-    falls[pos] = False
-    if np.count_nonzero(falls):
-        return _listed(shape, (level.parents(), crd), values, name)
-    return Storage(shape, (None, level), values)
+    pos, crd = readable_indices(pos, name), readable_indices(crd, name)
+    entries = counted_entries(pos, shape[0], min(len(crd), len(values)), name)
+    crd, values = crd[:entries], readable_values(values[:entries], name)
+    check_range(crd, shape[1], name)
+    if not is_canonical(pos, crd):
+        kind, what = np.dtype(index_type(max(entries, *shape))), f"sorting {name}"
+        own = copied(pos, kind, what), copied(crd, kind, what), copied(values, values.dtype, what)
+        pos, crd, values = sort_in_place(shape[1], *own, what)
+    return Storage(shape, (None, Level(shape[1], pos, crd)), values)
 
 
 def _listed(shape: tuple[int, ...], coordinates: Any, values: Array, name: str) -> Storage:
-    columns = [_indices(column, name) for column in coordinates]
-    values = np.ascontiguousarray(_numeric(values, name))
+    columns = [readable_indices(column, name) for column in coordinates]
+    values = readable_values(values, name)
     if len(columns) != len(shape) or any(column.shape != values.shape for column in columns):
         raise OperandError(f"{name} is damaged: it needs one coordinate on each axis for each value")
     for column, size in zip(columns, shape, strict=True):
-        _check_range(column, size, name)
+        check_range(column, size, name)
+    # For a matrix SciPy is quicker, but copies the values.
+    if len(values) > SKEWLESS_ENTRIES and (len(shape) != 2 or ALLOWANCE.get()) and is_sorted(columns):
+        values = values.view()
+        values.flags.writeable = False
+        runs = (([column[span] for column in columns], values[span]) for span in spans(len(values)))
+        return from_runs(shape, runs, values, f"indexing {name}")
     if (
         len(shape) == 2
         and len(values) > SKEWLESS_ENTRIES
         and is_addressable(shape[0], len(values))
         and values.dtype != np.float16
     ):
-        require_bytes(len(values) * (values.itemsize + 8) + 4 * shape[0], f"sorting {name}")
+        require_bytes(len(values) * (values.itemsize + 8) + columns[0].itemsize * shape[0], f"sorting {name}")
         # SciPy's counting sort beats a comparison sort.
         rows = scipy.sparse.coo_array((values, tuple(columns)), shape=shape).tocsr()
         return Storage(shape, (None, Level(shape[1], rows.indptr, rows.indices)), rows.data)
     return from_coordinates(shape, columns, values)
 
 
-def _indices(array: Array, name: str) -> Array:
-    if array.dtype in _UNSIGNED and array.ndim == 1:
-        return np.ascontiguousarray(array)
-    if array.dtype.kind not in "iu" or array.ndim != 1:
-        raise OperandError(f"{name} is damaged: its indices must be a vector of integers")
-    return array.astype(np.int64)
-
-
-def _check_range(column: Array, size: int, name: str) -> None:
-    if not len(column):
-        return
-    # Read as unsigned, a negative index is larger than any that its type can hold.
-    largest = int(np.maximum.reduce(column.view(_UNSIGNED[column.dtype])))
-    if largest >= size or largest >> (8 * column.itemsize - 1):
-        wrong = column.min() if column.min() < 0 else column.max()
-        raise OperandError(f"{name} is damaged: it has the index {wrong} on an axis of size {size}")
-
-
-def isolate(operand: Operand) -> Operand:
-    """A copy that later changes to the user's array cannot reach. Read-only file mappings are not copied.
+def isolate(operand: Operand, mapped: bool) -> Operand:
+    """A copy that later changes to the user's array cannot reach. If `mapped`, read-only file mappings are not copied.
 
     Indices are narrowed to 32 bits where they fit, since kernels spend much of their time reading them.
     """
@@ -176,16 +187,16 @@ def isolate(operand: Operand) -> Operand:
     narrow = np.dtype(index_type(max((storage.values.size, *storage.shape))))
 
     def own(array: Array, dtype: np.dtype) -> Array:
-        if read_only_mapping(array) is None:
-            axes = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
-            copy = filled(array.transpose(axes).shape, dtype, None, "a Tensor").transpose(np.argsort(axes))
-            copy[...] = array
-            copy.flags.writeable = False
-            return copy
-        return array
+        if mapped and read_only_mapping(array) is not None:
+            return array
+        axes = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
+        copy = filled(array.transpose(axes).shape, dtype, None, "a Tensor").transpose(np.argsort(axes))
+        copy[...] = array
+        copy.flags.writeable = False
+        return copy
 
     tree = tuple(level and Level(level.size, own(level.pos, narrow), own(level.crd, narrow)) for level in storage.tree)
-    copy = Storage(storage.shape, tree, own(storage.values, storage.values.dtype), storage.ordered, storage.ones)
+    copy = Storage(storage.shape, tree, own(storage.values, operand.dtype), storage.ordered, storage.ones)
     isolated = Operand(with_ones_noted(copy) if tree else copy, operand.order, operand.pydata)
     isolated.kept = True
     return isolated

@@ -9,7 +9,7 @@ import numpy as np
 from optimizer._formats import convert
 from optimizer._formats.fibres import Array, Tree
 from optimizer._formats.mapping import release_pages
-from optimizer._formats.storage import Storage, with_ones_noted
+from optimizer._formats.storage import Storage, is_foreign, with_ones_noted
 from optimizer._logical.semirings import working_dtype
 from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
 
@@ -75,7 +75,14 @@ class Operand:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.storage.values.dtype
+        """In the machine's byte order, which that of a foreign operand's values may not be."""
+        dtype = self.storage.values.dtype
+        return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+    @property
+    def foreign(self) -> bool:
+        """Its storage is a user's dense array that kernels cannot read in place, so every view of it is a copy."""
+        return is_foreign(self.storage.values)
 
     def is_fortran(self) -> bool:
         return bool(np.isfortran(self.storage.values))
@@ -89,13 +96,15 @@ class Operand:
     def _convert(self, view: View) -> Storage:
         storage = self._arranged(view.placement)
         values = storage.values
-        in_form = storage.tree or (view.form != "nonzeros" and values.flags.c_contiguous)
+        in_form = storage.tree or (view.form != "nonzeros" and (flags := values.flags).c_contiguous and flags.aligned)
         if in_form and values.dtype == view.dtype and view.dtype.char != "e":
             return storage
         for other, converted in list(self.views.items()):
             if other[1:] == view[1:] and self._arranged(other.placement) is storage:
                 return converted
-        storage = convert.cast(convert.cast(storage, view.dtype), working_dtype(view.dtype))
+        if view.dtype != self.dtype:
+            storage = convert.cast(storage, view.dtype)
+        storage = convert.cast(storage, working_dtype(view.dtype))
         if storage.tree or view.form == "as is":
             return storage
         if view.form == "nonzeros":
@@ -164,16 +173,14 @@ class Operand:
             if self._nonzeros is None:
                 nnz = int(np.count_nonzero(storage.values))
                 source = _Pattern(storage, None, {})
-                self._nonzeros = Summary(
-                    self.shape, nnz, storage.values.dtype, (0,), "d", source=source, kept=self.kept
-                )
+                self._nonzeros = Summary(self.shape, nnz, self.dtype, (0,), "d", source=source, kept=self.kept)
             return self._nonzeros
         if self._summary is None:
             self._summary = self._summarise()
         return self._summary
 
     def _summarise(self) -> Summary:
-        storage, dtype = self.storage, self.storage.values.dtype
+        storage, dtype = self.storage, self.dtype
         if not storage.tree:
             strides = storage.values.strides
             order = tuple(
