@@ -5,6 +5,8 @@ import threading
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
+from optimizer._interrupts import holding
+
 Value = TypeVar("Value")
 
 
@@ -20,17 +22,17 @@ class Cache(Generic[Value]):
             os.register_at_fork(after_in_child=self._renew_lock)
 
     def _renew_lock(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def put(self, key: Hashable, value: Value) -> Value:
-        with self._lock:
+        with holding(self._lock):
             if len(self._entries) >= self._capacity:
                 del self._entries[next(iter(self._entries))]
             self._entries[key] = value
         return value
 
     def clear(self) -> None:
-        with self._lock:
+        with holding(self._lock):
             self._entries.clear()
 
     def __len__(self) -> int:

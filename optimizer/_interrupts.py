@@ -5,6 +5,7 @@ a call returns. So a `finally` block is certain to get as far as the end of its 
 """
 
 import ctypes
+from _thread import RLock
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from functools import partial, wraps
@@ -47,3 +48,15 @@ def always_exits(
         return _Scope(function(*arguments, **keywords))
 
     return scope
+
+
+@always_exits
+def holding(lock: RLock, blocking: bool = True) -> Generator[bool, None, None]:
+    """Gives whether it has the lock. On Python 3.14, a plain `with lock` can be interrupted once it has taken it."""
+    try:
+        yield lock.acquire(blocking)
+    finally:
+        try:  # noqa: SIM105, since `suppress` would be a call before the release
+            lock.release()
+        except RuntimeError:  # this thread never got it
+            pass

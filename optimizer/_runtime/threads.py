@@ -17,7 +17,7 @@ from operator import methodcaller
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from optimizer._interrupts import always_exits
+from optimizer._interrupts import always_exits, holding
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -35,12 +35,12 @@ class _Pool:
 
     def __init__(self) -> None:
         self._tasks: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._lock = threading.RLock()  # a signal's handler may run an einsum of its own
+        self._lock = threading.RLock()
         self._threads = self._unfinished = 0
 
     def post(self, task: Callable[[], object]) -> bool:
         """False, with nothing posted, if the system has no thread to give. The task must not raise."""
-        with self._lock:
+        with holding(self._lock):
             # Each count changes just before the call that it counts, so that no interrupt comes between the two.
             if self._threads <= self._unfinished and self._threads <= MOST_THREADS:
                 self._threads += 1
@@ -67,9 +67,9 @@ class _Shared:
     def reset(self, forked: bool = True) -> None:
         """A forked child inherits neither threads nor the right to any lock."""
         self.forked = forked
-        self.openmp_lock = threading.Lock()
+        self.openmp_lock = threading.RLock()
         self.pool = _Pool()
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.blas_users: set[object] = set()
         self.blas_threads: list[int] | None = None  # the settings to go back to, while they are changed
 
@@ -221,7 +221,7 @@ def interruptibly(work: Callable[[int], Result]) -> Result:
 @always_exits
 def openmp_threads(wanted: int) -> Generator[int, None, None]:
     """One user at a time gets OpenMP's threads. In a forked child they are gone, and asking for them hangs."""
-    with _shared.openmp_lock:
+    with holding(_shared.openmp_lock):
         yield 1 if _shared.forked else wanted
 
 
@@ -241,7 +241,7 @@ def serial_blas() -> Generator[None, None, None]:
     """BLAS's own threads spin for milliseconds after a call, so products are split over our pool instead."""
     libraries, user = _blas_libraries(), object()
     try:
-        with _shared.lock:
+        with holding(_shared.lock):
             _shared.blas_users.add(user)
             if _shared.blas_threads is None:
                 _shared.blas_threads = [library.get_num_threads() for library in libraries]
@@ -264,7 +264,7 @@ def serial_blas() -> Generator[None, None, None]:
 
 
 def _leave_blas(libraries: Sequence[Any], user: object) -> None:
-    with _shared.lock:
+    with holding(_shared.lock):
         _shared.blas_users.discard(user)
         if not _shared.blas_users and _shared.blas_threads is not None:
             for library, count in zip(libraries, _shared.blas_threads, strict=True):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from optimizer._interrupts import holding
 from optimizer._runtime.threads import interruptibly, submit
 
 # A helper gives its core away this many times, for about 0.2 ms in all, before it goes back to the pool.
@@ -167,7 +168,7 @@ class _Team:
         self.reset()
 
     def reset(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.helpers: list[_Helper] = []
 
 
@@ -182,10 +183,12 @@ def run_parts(kernel: int, parts: Sequence[int], frames: Sequence[list[int]]) ->
     A part is `PART_WORDS` words, which go before those of a frame. False, with nothing done, if the team is busy.
     The seats are offered and waited for in one call of machine code, so no interrupt can leave a helper writing.
     """
-    if not hasattr(os, "sched_yield") or _team.lock.locked():
+    if not hasattr(os, "sched_yield"):
         return False
     routines = _routines()
-    with _team.lock:
+    with holding(_team.lock, blocking=False) as free:
+        if not free:
+            return False
         helpers = _team.helpers
         while len(helpers) < len(frames) - 1:
             helpers.append(_Helper())
