@@ -67,6 +67,14 @@ class Network(_Table):
     operands: Annotated[int, Field(ge=4, le=2000)] = 30
 
 
+class Program(_Table):
+    """The functions of this name in the folder's `operands.py` and `programs.py`, and its peers in `peers.py`."""
+
+    folder: LocalPath
+    name: str
+    tolerance: PositiveFloat = 1e-9
+
+
 class Case(_Table):
     name: str
     group: str = ""
@@ -75,6 +83,7 @@ class Case(_Table):
     sizes: dict[str, PositiveInt] = {}
     patterns: Patterns | None = None
     network: Network | None = None
+    program: Program | None = None
     options: dict[Literal["semiring", "output", "estimator", "backend", "threads"], str | int] = {}
     workers: PositiveInt | None = None
     baselines: tuple[Literal["default", "greedy", "reference"], ...] = ("default", "reference")
@@ -87,8 +96,8 @@ class Case(_Table):
 
     @model_validator(mode="after")
     def _has_one_query(self) -> "Case":
-        if bool(self.einsum) + bool(self.patterns) + bool(self.network) != 1:
-            raise ValueError("give exactly one of einsum, patterns and network")
+        if bool(self.einsum) + bool(self.patterns) + bool(self.network) + bool(self.program) != 1:
+            raise ValueError("give exactly one of einsum, patterns, network and program")
         return self
 
 
@@ -103,6 +112,8 @@ class Config(_Table):
     baseline_max_seconds: PositiveFloat = 3.0
     max_memory_gb: PositiveFloat = 8.0
     timing_seconds: PositiveFloat = 0.3
+    rounds: PositiveInt = 5
+    headroom_mb: PositiveFloat = 150.0
     targets: dict[str, float] = {}
     tensors: dict[str, TensorSpec] = {}
     case: tuple[Case, ...] = ()

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from optimizer._bench.config import Case, Config
+from optimizer._bench.interpreter import THIS_CHECKOUT, Interpreter
 from optimizer._bench.report import Figure, Report
 from optimizer._bench.store import Einsum, Store, origin_of
 from optimizer._bench.worker import Stopped, Worker
@@ -40,8 +42,11 @@ class Run:
     def worker(self, fresh: bool = False) -> Worker:
         return Worker(self.config.max_memory_gb * 1e9, fresh)
 
-    def cap(self, case: Case) -> float:
-        return case.max_seconds or self.config.max_seconds or _CASE_SECONDS
+    def interpreter(self, case: Case | None = None, checkout: Path = THIS_CHECKOUT) -> Interpreter:
+        return Interpreter(self.cap(case), self.config.max_memory_gb * 1e9, checkout)
+
+    def cap(self, case: Case | None) -> float:
+        return (case and case.max_seconds) or self.config.max_seconds or _CASE_SECONDS
 
     def attempt(self, worker: Worker, case: Case, function: Callable[..., Any], *arguments: Any) -> Any:
         """The call's result, or None with a failure on record."""

@@ -16,7 +16,7 @@ from optimizer._machine import cores
 FORMAT_VERSION = 1
 _PACKAGES = (
     *("einplan", "numpy", "scipy", "llvmlite", "opt_einsum", "cotengra", "python-graphblas"),
-    *("duckdb", "sesum", "pyttb", "sparse", "pytblis", "numba", "distributed"),
+    *("duckdb", "sesum", "pyttb", "sparse", "pytblis", "numba", "distributed", "torch"),
 )
 
 

@@ -7,6 +7,7 @@ from optimizer._bench.suites import (
     networks,
     overhead,
     planning,
+    programs,
     regret,
     scaling,
     threads,
@@ -24,4 +25,6 @@ SUITES = {
     "first-call": first_call.measure,
     "threads": threads.measure,
     "scaling": scaling.measure,
+    "programs": programs.measure,
+    "program-memory": programs.measure_memory,
 }

@@ -1,0 +1,112 @@
+"""The far end of an `Interpreter`, run by path as `python -P guest.py CHECKOUT`.
+
+`optimizer` here is that checkout's, and a peer's process never imports it. So this file reaches its neighbours by
+path, and imports NumPy only once a call has been timed or has imported it itself.
+"""
+
+import os
+import pickle
+import runpy
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+# The idle threads of BLAS and OpenMP spin for up to about 0.2 s, on cores that the next contender needs.
+_MOST_SETTLING_SECONDS = 0.3
+_SETTLING_STEP_SECONDS = 0.005
+
+
+@cache
+def _names_in(file: Path) -> dict[str, Any]:
+    return runpy.run_path(str(file))
+
+
+def _neighbour(module: str, name: str) -> Any:
+    return _names_in(Path(__file__).with_name(f"{module}.py"))[name]
+
+
+def _status_bytes(field: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
+
+
+def _settle() -> None:
+    deadline = time.monotonic() + _MOST_SETTLING_SECONDS
+    while time.monotonic() < deadline:
+        before = time.process_time()
+        time.sleep(_SETTLING_STEP_SECONDS)
+        if time.process_time() - before < _SETTLING_STEP_SECONDS / 10:
+            return
+
+
+def _arrays_in(result: Any) -> Iterator[Any]:
+    """A plan or a file's path has no values to compare, and gives none."""
+    if isinstance(result, list | tuple):
+        for part in result:
+            yield from _arrays_in(part)
+    elif hasattr(result, "dtype") or isinstance(result, int | float | complex):
+        yield result
+
+
+class Guest:
+    """Each public method is a request. All but `prepare` run the call that was prepared last."""
+
+    def __init__(self, checkout: Path) -> None:
+        self._checkout = checkout
+        self._call: Callable[[], Any] = lambda: None
+
+    def prepare(self, file: Path, function: str, arguments: tuple[Any, ...]) -> None:
+        self._call = _names_in(file)[function](*arguments)
+        if (library := sys.modules.get("optimizer")) and Path(library.__path__[0]).parent != self._checkout:
+            raise ImportError(f"optimizer came from {library.__path__[0]}, not from {self._checkout}")
+
+    def once(self) -> tuple[float, int | None]:
+        before = None
+        with suppress(OSError):  # only Linux can reset a process's peak
+            Path("/proc/self/clear_refs").write_text("5")
+            before = _status_bytes("VmRSS")
+        started = time.perf_counter()
+        result = self._call()
+        seconds = time.perf_counter() - started
+        del result
+        return seconds, None if before is None else _status_bytes("VmHWM") - before
+
+    def warm(self, budget: float) -> float:
+        return _neighbour("timing", "warm")(self._call, budget)
+
+    def answer(self) -> Any:
+        result = self._call()
+        import numpy as np
+
+        return np.asarray(result.toarray() if hasattr(result, "toarray") else result)
+
+    def fingerprints(self) -> list[tuple[Any, ...]]:
+        return [tuple(_neighbour("fingerprint", "fingerprint")(array)) for array in _arrays_in(self._call())]
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, by ending this process
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
+    sys.path.insert(0, sys.argv[1])
+    guest = Guest(Path(sys.argv[1]))
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            request, arguments = pickle.load(sys.stdin.buffer)
+            try:
+                reply = None, getattr(guest, request)(*arguments)
+            except Exception as error:
+                reply = f"{type(error).__name__}: {error}"[:300], None
+            _settle()
+            pickle.dump(reply, replies, protocol=5)
+            replies.flush()
+            del reply, arguments
+
+
+if __name__ == "__main__":
+    main()
