@@ -15,7 +15,9 @@ import numpy as np
 
 import optimizer
 from optimizer._bench import timing
+from optimizer._bench.calls import hold
 from optimizer._bench.config import TensorSpec
+from optimizer._bench.interpreter import Recipe, RecipeMaker
 from optimizer._bench.synthetic import random_tensor
 
 Row = dict[str, float | int | str | bool]
@@ -24,9 +26,16 @@ MOST_GROWTH, MOST_SLOWDOWN = 1.1, 1.3
 
 class Case(NamedTuple):
     subscripts: str
-    operands: Callable[[Path | None, Path], list[Any]]  # from the data folder and a scratch folder
+    operands: Callable[[Path | None, Path], list[Any]]  # from the data and a scratch folder; a path is mapped
     limit: float
     written: bool = False
+
+    def out(self, scratch: Path) -> Path | None:
+        return scratch / "result.npz" if self.written else None
+
+    def recipe(self, limit: float | None, data: Path | None, scratch: Path) -> Recipe:
+        options = {"out": self.out(scratch), "memory_limit_bytes": limit}
+        return Recipe("einsums", ([(self.subscripts, self.operands(data, scratch))], "sparse", options))
 
 
 def enron(data: Path | None) -> Any:
@@ -38,7 +47,7 @@ def enron(data: Path | None) -> Any:
 
 
 def graphs(count: int, data: Path | None, _: Path) -> list[Any]:
-    return [optimizer.Tensor(enron(data))] * count
+    return [enron(data)] * count
 
 
 def weighted_graphs(data: Path | None, _: Path) -> list[Any]:
@@ -47,7 +56,7 @@ def weighted_graphs(data: Path | None, _: Path) -> list[Any]:
     weighted = [graph.copy() for _ in range(4)]
     for matrix in weighted:
         matrix.data = rng.random(graph.nnz)
-    return list(map(optimizer.Tensor, weighted))
+    return weighted
 
 
 def tetrahedron(size: int, *_: Any) -> list[Any]:
@@ -58,7 +67,7 @@ def tetrahedron(size: int, *_: Any) -> list[Any]:
 def mapped_matrix(rows: int, _: Path | None, scratch: Path) -> list[Any]:
     path, rng = scratch / "matrix.npy", np.random.default_rng(0)
     np.save(path, rng.random((rows, 1000)))
-    return [np.load(path, mmap_mode="r"), rng.random((1000, 16))]
+    return [path, rng.random((1000, 16))]
 
 
 TETRAHEDRON = "abc,ade,bdf,cef->"
@@ -71,6 +80,15 @@ CASES = {
 }
 
 
+def comparisons() -> dict[str, RecipeMaker]:
+    """For release.toml. Commas part the words of `--only`, so the names have none."""
+    return {
+        f"{name.replace(',', '').replace(' ', '-')}/{variant}": partial(case.recipe, limit)
+        for name, case in CASES.items()
+        for variant, limit in (("limited", case.limit), ("unlimited", None))
+    }
+
+
 def _status(field: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
@@ -80,7 +98,7 @@ def _run(case: Case, limit: float | None, data: Path | None, budget: float) -> t
     if not budget:
         optimizer.einsum("i->", np.ones(2), backend="compiled")
     with tempfile.TemporaryDirectory() as folder:
-        operands, out = case.operands(data, Path(folder)), Path(folder, "result.npz") if case.written else None
+        (operands,), out = hold([case.operands(data, Path(folder))], "sparse"), case.out(Path(folder))
         call = partial(optimizer.einsum, case.subscripts, *operands, out=out, memory_limit_bytes=limit)
         Path("/proc/self/clear_refs").write_text("5")
         before, started = _status("VmRSS"), perf_counter()

@@ -190,16 +190,23 @@ def deviation_numpy(X: np.ndarray, mean: np.ndarray) -> np.ndarray:
 
 
 def deviation_numpy_threads(X: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    def squares(rows: slice) -> np.ndarray:
-        centred = X[rows] - mean
-        return np.einsum("ij,ij->j", centred, centred)
+    """With the mean repeated for a whole block, each pointwise loop is one long run. BLAS adds up the columns."""
+    means, ones = np.tile(mean, (DEVIATION_ROWS, 1)), np.ones(DEVIATION_ROWS, X.dtype)
 
-    return np.sqrt(np.sum(on_threads(squares, len(X), DEVIATION_ROWS), axis=0) / len(X))
+    def squares(share: slice) -> np.ndarray:
+        own, buffer, total = X[share], np.empty_like(means), np.zeros(X.shape[1])
+        for rows in blocks(len(own), DEVIATION_ROWS):
+            count = rows.stop - rows.start
+            centred = np.subtract(own[rows], means[:count], out=buffer[:count])
+            total += np.dot(ones[:count], np.square(centred, out=centred))
+        return total
+
+    return np.sqrt(np.sum(on_threads(squares, len(X), len(X) // CORES + 1), axis=0) / len(X))
 
 
 def deviation_torch(X: np.ndarray, mean: np.ndarray) -> np.ndarray:
     import torch
 
     centre = torch.from_numpy(mean)
-    total = sum((part - centre).square_().sum(dim=0) for part in torch.from_numpy(X).split(DEVIATION_ROWS))
+    total = sum((part - centre).square_().sum(dim=0) for part in torch.from_numpy(X).split(8 * DEVIATION_ROWS))
     return torch.sqrt(total / len(X)).numpy()

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from example_cases import MTTKRP_SIZES_AND_RANKS
 from examples import SECONDS, example
 
 import optimizer
@@ -13,7 +14,7 @@ four = example("all_mttkrps")
 
 
 def measure(data: Path | None) -> list[Row]:
-    return [row(size, rank) for size, rank in ((30, 16), (60, 32))]
+    return [row(size, rank) for size, rank in MTTKRP_SIZES_AND_RANKS]
 
 
 def row(size: int, rank: int) -> Row:

@@ -6,32 +6,24 @@ from typing import Any
 
 import numpy as np
 import pyttb
-import scipy.sparse
+from example_cases import CP_RANKS, cp_start, cp_tensor
+from example_cases import CP_SWEEPS as SWEEPS
 from examples import SECONDS, example
 
 import optimizer
-from optimizer._bench.datasets import read_triples
 from optimizer._bench.report import Row
 from optimizer._bench.timing import once, warm
 
-SHAPE, ENTRIES, SWEEPS = (14541, 237, 14541), 310_116, 10
 cp_als = example("cp_als").cp_als
 
 
 def measure(data: Path | None) -> list[Row]:
-    if data is None:
-        rng = np.random.default_rng(0)
-        coordinates = tuple(rng.integers(size, size=ENTRIES) for size in SHAPE)
-        name, entries = "synthetic", scipy.sparse.coo_array((np.ones(ENTRIES), coordinates), shape=SHAPE)
-    else:
-        name, entries = "FB15k-237", read_triples(data / "tensors" / "FB15k-237.tar.gz").astype(float)
-    entries.sum_duplicates()
-    return [{"tensor": name} | row(entries, rank) for rank in (16, 32)]
+    name, entries = "synthetic" if data is None else "FB15k-237", cp_tensor(data)
+    return [{"tensor": name} | row(entries, rank) for rank in CP_RANKS]
 
 
 def row(entries: Any, rank: int) -> Row:
-    rng = np.random.default_rng(1)
-    start = [rng.random((size, rank)) for size in entries.shape]
+    start = cp_start(entries.shape, rank)
     tensor = optimizer.Tensor(entries)
     first = once(lambda: cp_als(tensor, start, SWEEPS))
     ours = warm(lambda: cp_als(tensor, start, SWEEPS), SECONDS)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from example_cases import LOSS_ENTRIES, LOSS_RANKS, LOSS_SIZE
 from examples import SECONDS, example
 
 import optimizer
@@ -13,11 +14,11 @@ loss = example("low_rank_loss")
 
 
 def measure(data: Path | None) -> list[Row]:
-    return [row(rank) for rank in (8, 32)]
+    return [row(rank) for rank in LOSS_RANKS]
 
 
 def row(rank: int) -> Row:
-    arrays = loss.problem(200_000, 1_000_000, rank)
+    arrays = loss.problem(LOSS_SIZE, LOSS_ENTRIES, rank)
     first = once(lambda: optimizer.compute(loss.squared_error(*arrays)))
     np.testing.assert_allclose(optimizer.compute(loss.squared_error(*arrays)), loss.expanded_by_hand(*arrays))
     ours = warm(lambda: optimizer.compute(loss.squared_error(*arrays)), SECONDS)

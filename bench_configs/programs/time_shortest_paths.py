@@ -1,13 +1,12 @@
 """Searches from the node of highest degree, with seeded lengths. Without the data folder, a random graph stands in."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import graphblas as gb
 import numpy as np
-import scipy.sparse
+from example_cases import GRAPHS, GRID, graph_named, hub_of, with_lengths
 from examples import SECONDS, example
 from scipy.sparse import csgraph
 
@@ -17,30 +16,21 @@ from optimizer._bench.report import Row
 from optimizer._bench.timing import once, warm
 from optimizer._codegen.compiler import KERNELS
 
-GRID = 200
 paths = example("shortest_paths")
 
 
 def measure(data: Path | None) -> list[Row]:
-    line = scipy.sparse.diags_array([1.0, 1.0], offsets=[-1, 1], shape=(GRID, GRID))
-    graphs = {f"{GRID} x {GRID} grid": scipy.sparse.kronsum(line, line, format="csr")}
-    if data is None:
-        graphs["synthetic"] = scipy.sparse.random_array((36_692, 36_692), density=2.7e-4, format="csr", rng=0)
-    else:
-        with warnings.catch_warnings(action="ignore"):
-            for name in ("email-Enron", "ca-CondMat"):
-                graphs[name] = optimizer.load(data / "graphs" / f"{name}.txt.gz", simple_graph=True)
+    labels = {"grid": f"{GRID} x {GRID} grid"} | ({} if data else {GRAPHS[1]: "synthetic"})
+    graphs = {labels.get(name, name): graph_named(name, data) for name in (GRAPHS if data else labels)}
     rows = []
     for name, graph in graphs.items():
-        lengths = graph.astype(float)
-        lengths.data = np.random.default_rng(0).uniform(1, 10, graph.nnz)
         rows.append({"graph": name} | row(paths.breadth_first, graphblas_breadth_first, graph.astype(bool)))
-        rows.append({"graph": name} | row(paths.bellman_ford, graphblas_bellman_ford, lengths))
+        rows.append({"graph": name} | row(paths.bellman_ford, graphblas_bellman_ford, with_lengths(graph)))
     return rows
 
 
 def row(ours: Callable[[Any, int], np.ndarray], peer: Callable[[Any, int], Any], graph: Any) -> Row:
-    source = int(np.diff(graph.indptr).argmax())
+    source = hub_of(graph)
     tensor, matrix = optimizer.Tensor(graph), gb.io.from_scipy_sparse(graph)
     DECISIONS.clear()
     KERNELS.clear()

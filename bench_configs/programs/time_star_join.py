@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from example_cases import STAR_JOINS
 from examples import SECONDS, example
 
 import optimizer
@@ -13,7 +14,7 @@ star = example("star_join")
 
 
 def measure(data: Path | None) -> list[Row]:
-    return [row(1_000_000, [2000, 500, 100], 20), row(500_000, [20_000, 1000], 50)]
+    return [row(*join) for join in STAR_JOINS]
 
 
 def row(rows: int, table_rows: list[int], features: int) -> Row:

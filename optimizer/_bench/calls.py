@@ -61,12 +61,6 @@ def plans_from_counts(queries: list[Query], options: dict[str, Any]) -> Call:
     return _each(optimizer.plan, queries, described, options | {"cache": False})
 
 
-def load(path: Path) -> Call:
-    import optimizer
-
-    return partial(optimizer.load, path)
-
-
 def program(
     file: Path, name: str, operands: Sequence[Any], held: Held, options: dict[str, Any], compiler_loaded: bool = False
 ) -> Call:

@@ -14,7 +14,7 @@ from optimizer._bench.report import Report
 from optimizer._bench.run import Run
 from optimizer._bench.saved import Baseline, to_json
 from optimizer._bench.store import Store
-from optimizer._bench.suites import SUITES, script
+from optimizer._bench.suites import SUITES, comparisons, release, script
 from optimizer._errors import FileAccessError, OptionError
 from optimizer._runtime.cluster.workers import connect
 
@@ -44,6 +44,8 @@ def run_configs(paths: list[Path], choices: Choices) -> bool:
             raise OptionError(f"--cluster applies to the suite `workloads`, which {local[0]} does not use")
         connect(choices.cluster).close()
     for path, config in configs.items():
+        if config.compare:
+            release.other_checkout()
         if any(case.workers for case in config.case) and not find_spec("distributed"):
             raise OptionError(f"{path} starts a cluster, which needs Dask: install einplan with its `dask` extra")
     saved = choices.baseline
@@ -72,23 +74,25 @@ def _chosen(path: Path, only: list[str]) -> Config | None:
         return config if not only or any(word in path.stem for word in only) else None
     if config.suite not in SUITES:
         raise OptionError(f"{path}: suite must be one of {', '.join(SUITES)}, not {config.suite!r}")
+    if config.compare:
+        return config if comparisons.choose(config, only) else None
     wanted = {case.name for word in only for case in config.named(word)}
     cases = tuple(case for case in config.case if not only or case.name in wanted)
     return config.model_copy(update={"case": cases}) if cases else None
 
 
 def _measure(config: Config, store: Store, choices: Choices) -> Report:
-    console, total = Console(stderr=True), len(config.case) or 1
+    console = Console(stderr=True)
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=console, transient=True, refresh_per_second=1) as progress:
-        task = progress.add_task("", total=total)
+        task = progress.add_task("", total=None)
 
-        def show(done: int, activity: str) -> None:
-            progress.update(task, completed=done, description=activity)
+        def show(done: int, total: int, activity: str) -> None:
+            progress.update(task, completed=done, total=total, description=activity)
             if not console.is_terminal:
                 console.out(f"[{done + 1}/{total}] {activity}")
 
-        run = Run(config, store, choices.contenders, choices.cache, show, choices.cluster)
+        run = Run(config, store, choices.contenders, choices.cache, show, choices.cluster, choices.only)
         (script.measure if config.script else SUITES[config.suite])(run)
     return run.report
 

@@ -108,11 +108,13 @@ class Config(_Table):
     suite: str = "workloads"
     script: LocalPath | None = None
     include: tuple[LocalPath, ...] = ()
+    compare: tuple[LocalPath, ...] = ()
     max_seconds: PositiveFloat | None = None
     baseline_max_seconds: PositiveFloat = 3.0
     max_memory_gb: PositiveFloat = 8.0
     timing_seconds: PositiveFloat = 0.3
     rounds: PositiveInt = 5
+    processes: PositiveInt = 5
     headroom_mb: PositiveFloat = 150.0
     targets: dict[str, float] = {}
     tensors: dict[str, TensorSpec] = {}
@@ -130,7 +132,9 @@ def read_config(path: Path) -> Config:
     parts = [*map(_read, config.include), config]
     tensors = {name: spec for part in parts for name, spec in part.tensors.items()}
     cases = tuple(case for part in parts for case in part.case)
-    if not cases and config.script is None:
+    if bool(config.compare) != (config.suite == "release"):
+        raise FileFormatError(f'{path}: `compare` and suite = "release" go together')
+    if not cases and config.script is None and not config.compare:
         raise FileFormatError(f"{path} has no [[case]] and no script")
     seen = set()
     for case in cases:

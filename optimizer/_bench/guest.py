@@ -98,6 +98,7 @@ def main() -> None:
     with suppress(EOFError, BrokenPipeError):
         while True:
             request, arguments = pickle.load(sys.stdin.buffer)
+            reply: tuple[str | None, Any]
             try:
                 reply = None, getattr(guest, request)(*arguments)
             except Exception as error:

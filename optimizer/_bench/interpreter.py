@@ -38,8 +38,8 @@ class Recipe(NamedTuple):
     file: Path = Path(__file__).with_name("calls.py")
 
 
-# Makes a case's operands, if the case is chosen. It is given a folder for any files, which lasts as long as the case.
-RecipeMaker = Callable[[Path], Recipe]
+# Makes a case's operands, from the data folder if there is one, and a scratch folder that lasts as long as the case.
+RecipeMaker = Callable[[Path | None, Path], Recipe]
 
 
 class Once(NamedTuple):

@@ -1,9 +1,9 @@
 """One config being run: its chosen cases, their operands, and the report so far."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from optimizer._bench.config import Case, Config
 from optimizer._bench.interpreter import THIS_CHECKOUT, Interpreter
@@ -14,25 +14,38 @@ from optimizer._bench.worker import Stopped, Worker
 _CASE_SECONDS = 60.0
 
 
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Counted = TypeVar("Counted", bound=_Named)
+
+
 @dataclass(slots=True)
 class Run:
     config: Config
     store: Store
     contenders: list[str]  # empty for all
     cache: bool
-    show: Callable[[int, str], None]  # told the number of cases done, and what runs now
+    show: Callable[[int, int, str], None]  # told the numbers of cases done and in all, and what runs now
     cluster: str | None = None  # a Dask scheduler's address
+    only: list[str] = field(default_factory=list)  # for a suite whose cases are not the config's own
     report: Report = field(default_factory=Report)
     _done: int = 0
+    _total: int = 1
 
     def cases(self) -> Iterator[Case]:
-        for number, case in enumerate(self.config.case):
-            self._done = number
+        return self.counted(self.config.case)
+
+    def counted(self, cases: Sequence[Counted]) -> Iterator[Counted]:
+        for number, case in enumerate(cases):
+            self._done, self._total = number, len(cases)
             self.announce(case.name)
             yield case
 
     def announce(self, activity: str) -> None:
-        self.show(self._done, activity)
+        self.show(self._done, self._total, activity)
 
     def einsums(self, case: Case) -> list[Einsum]:
         einsums = self.store.einsums(case, self.config.tensors)

@@ -9,6 +9,7 @@ from optimizer._bench.suites import (
     planning,
     programs,
     regret,
+    release,
     scaling,
     threads,
     workloads,
@@ -27,4 +28,5 @@ SUITES = {
     "scaling": scaling.measure,
     "programs": programs.measure,
     "program-memory": programs.measure_memory,
+    "release": release.measure,
 }

@@ -1,7 +1,7 @@
 """One einsum with its matrices in every layout, against a peer and against converting first."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -48,6 +48,15 @@ def measure(run: Run) -> None:
             label = f"{name}, slowest layout against {case.peers[0]}"
             run.figure(label, least, higher=True, bound=peer.stopped, target=case.target)
         run.figure(f"{name}, worst layout over converting first", max(row["raw/converting"] for row in rows))
+
+
+def every_layout(sparse: list[bool]) -> list[tuple[str, ...]]:
+    """Each way to give every operand a layout, from whether each is sparse."""
+    return list(itertools.product(*(_SPARSE if is_sparse else "CF" for is_sparse in sparse)))
+
+
+def in_layouts(arrays: Sequence[Any], layouts: tuple[str, ...]) -> list[Any]:
+    return list(map(_laid_out, arrays, layouts))
 
 
 def _laid_out(array: Any, layout: str) -> Any:

@@ -21,7 +21,7 @@ def measure(run: Run) -> None:
                 raise OptionError(f"case {case.name!r} needs a network")
             path = run.store.locate(case.network)
             run.report.synthetic |= path is None
-            network = read_network(path) if path else _random_network(case.network.operands)
+            network = read_network(path) if path else random_network(case.network.operands)
             if row := run.attempt(worker, case, _plan, *network):
                 rows.append({"network": case.name} | row)
     if rows:
@@ -29,7 +29,7 @@ def measure(run: Run) -> None:
         run.figure("longest planning", max(row["planning s"] for row in rows), unit="s")
 
 
-def _random_network(operands: int) -> tuple[str, list[tuple[int, ...]]]:
+def random_network(operands: int) -> tuple[str, list[tuple[int, ...]]]:
     from cotengra.utils import rand_equation
 
     inputs, output, _, sizes = rand_equation(operands, 3, d_min=2, d_max=3, seed=operands)

@@ -172,7 +172,7 @@ def _time_repeats(run: Run, job: _Job, entrants: dict[str, _Entrant], expected: 
 
 
 def _time_first_calls(run: Run, job: _Job, entrants: dict[str, _Entrant]) -> None:
-    for number in range(run.config.rounds):
+    for number in range(run.config.processes):
         for name, entrant in entrants.items():
             # A first call on `Tensor`s has had part of its work done beforehand, so no peer is like it.
             if not entrant.note and name != "cost-tensors":
