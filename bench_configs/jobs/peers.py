@@ -1,8 +1,8 @@
 """The programs as a specialist would write them with libraries. Peer `a-b` of program `p` is the function `p_a_b`.
 
 Each starts from the same NumPy and SciPy arrays as einplan, and keeps nothing between calls. The first word of a peer's
-name is the package that is imported before the clock starts. Block sizes were the fastest of a few powers of two, on
-cores with 1 MB of L2 cache.
+name is the package that is imported before the clock starts. Block sizes were among the fastest of a few that were
+tried, on cores with 1 MB of L2 cache.
 """
 
 import os
@@ -23,12 +23,12 @@ BLAS = ThreadpoolController()
 CLIP = 10
 
 JACCARD_ROWS = 256
-GATHERED_ENTRIES = 2048
+GATHERED_ENTRIES = 4096
 PRODUCT_ROWS = 256
-TILE = 384
+TILE = 512
 DISTANCE_ROWS = 128
 PROJECTED_ROWS = 32_768
-DEVIATION_ROWS = 2048
+DEVIATION_ROWS = 1024
 
 
 def blocks(size: int, step: int) -> list[slice]:
@@ -125,7 +125,7 @@ def best_inner_product_torch(Q: np.ndarray) -> np.ndarray:
     import torch
 
     points = torch.from_numpy(Q)
-    return torch.cat([(part @ points.T).amax(dim=1) for part in points.split(PRODUCT_ROWS // 4)]).numpy()
+    return torch.cat([(part @ points.T).amax(dim=1) for part in points.split(PRODUCT_ROWS)]).numpy()
 
 
 def manhattan_scipy(P: np.ndarray) -> np.ndarray:
@@ -152,7 +152,7 @@ def manhattan_torch(P: np.ndarray) -> np.ndarray:
 
 
 def manhattan_torch_pdist(P: np.ndarray) -> np.ndarray:
-    """`pdist` takes each pair once, and its loop is vectorised where that of `cdist` is not."""
+    """`pdist` takes each pair once, and `squareform` mirrors them."""
     import torch
 
     return distance.squareform(torch.pdist(torch.from_numpy(P), p=1).numpy())
@@ -208,5 +208,5 @@ def deviation_torch(X: np.ndarray, mean: np.ndarray) -> np.ndarray:
     import torch
 
     centre = torch.from_numpy(mean)
-    total = sum((part - centre).square_().sum(dim=0) for part in torch.from_numpy(X).split(8 * DEVIATION_ROWS))
+    total = sum((part - centre).square_().sum(dim=0) for part in torch.from_numpy(X).split(2 * DEVIATION_ROWS))
     return torch.sqrt(total / len(X)).numpy()

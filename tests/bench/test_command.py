@@ -3,12 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from optimizer import EinplanError
 from optimizer._bench.report import Figure, Report
 from optimizer._bench.saved import Baseline
-from optimizer._cli import app
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "bench-v1.json"
 TENSORS = """
@@ -42,18 +40,6 @@ sizes = { k = 20 }
 peers = ["scipy"]
 """
 PATTERNS = '[[case]]\nname = "p"\npatterns = { graph = "L", data = "q.tar", member = "{}", last = 2, vertices = 3 }'
-
-
-@pytest.fixture
-def bench(tmp_path):
-    def run(config, *flags, exit_code=0):
-        (tmp_path / "c.toml").write_text(config)
-        arguments = ["bench", tmp_path / "c.toml", "--out", tmp_path / "out", *flags]
-        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-        assert done.exit_code == exit_code, done.output
-        return json.loads((tmp_path / "out" / "c.json").read_text())
-
-    return run
 
 
 def test_contenders_agree_on_synthetic_data_and_the_run_says_so(bench, tmp_path):

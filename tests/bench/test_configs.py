@@ -18,7 +18,7 @@ def test_a_shipped_config_names_only_what_exists(path):
     config = read_config(path)
     assert config.script.is_file() if config.script else config.suite in SUITES
     for case in config.case:
-        assert {*(case.peers or ()), *case.peer_targets} <= PEERS.keys()
+        assert case.program or {*(case.peers or ()), *case.peer_targets} <= PEERS.keys()
         assert config.named(case.name) == [case]
 
 
@@ -42,6 +42,7 @@ def test_a_whole_name_or_group_comes_before_a_part_of_a_name():
         ("title = ", "not valid TOML"),
         ("", "has no [[case]]"),
         ("version = 2", "version"),
+        ('compare = ["other.toml"]', "go together"),
         (CASE, "names the tensor 'X'"),
         ("tensors.X = {}\n" + CASE * 2, "two cases named 'a'"),
         ("tensors.X = { densty = 0.1 }\n" + CASE, "tensors.X.densty"),
