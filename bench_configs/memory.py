@@ -33,8 +33,8 @@ class Case(NamedTuple):
     def out(self, scratch: Path) -> Path | None:
         return scratch / "result.npz" if self.written else None
 
-    def recipe(self, limit: float | None, data: Path | None, scratch: Path) -> Recipe:
-        options = {"out": self.out(scratch), "memory_limit_bytes": limit}
+    def recipe(self, data: Path | None, scratch: Path) -> Recipe:
+        options = {"out": self.out(scratch), "memory_limit_bytes": self.limit}
         return Recipe("einsums", ([(self.subscripts, self.operands(data, scratch))], "sparse", options))
 
 
@@ -82,11 +82,7 @@ CASES = {
 
 def comparisons() -> dict[str, RecipeMaker]:
     """For release.toml. Commas part the words of `--only`, so the names have none."""
-    return {
-        f"{name.replace(',', '').replace(' ', '-')}/{variant}": partial(case.recipe, limit)
-        for name, case in CASES.items()
-        for variant, limit in (("limited", case.limit), ("unlimited", None))
-    }
+    return {name.replace(",", "").replace(" ", "-"): case.recipe for name, case in CASES.items()}
 
 
 def _status(field: str) -> int:

@@ -59,9 +59,10 @@ class Guest:
     def __init__(self, checkout: Path) -> None:
         self._checkout = checkout
         self._call: Callable[[], Any] = lambda: None
+        self._has_values = True
 
     def prepare(self, file: Path, function: str, arguments: tuple[Any, ...]) -> None:
-        self._call = _names_in(file)[function](*arguments)
+        self._call, self._has_values = _names_in(file)[function](*arguments), True
         if (library := sys.modules.get("optimizer")) and Path(library.__path__[0]).parent != self._checkout:
             raise ImportError(f"optimizer came from {library.__path__[0]}, not from {self._checkout}")
 
@@ -73,7 +74,7 @@ class Guest:
         started = time.perf_counter()
         result = self._call()
         seconds = time.perf_counter() - started
-        del result
+        self._has_values = any(True for _ in _arrays_in(result))
         return seconds, None if before is None else _status_bytes("VmHWM") - before
 
     def warm(self, budget: float) -> float:
@@ -86,7 +87,8 @@ class Guest:
         return np.asarray(result.toarray() if hasattr(result, "toarray") else result)
 
     def fingerprints(self) -> list[tuple[Any, ...]]:
-        return [tuple(_neighbour("fingerprint", "fingerprint")(array)) for array in _arrays_in(self._call())]
+        arrays = _arrays_in(self._call()) if self._has_values else ()
+        return [tuple(_neighbour("fingerprint", "fingerprint")(array)) for array in arrays]
 
 
 def main() -> None:

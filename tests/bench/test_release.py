@@ -53,7 +53,9 @@ def test_each_suite_lends_its_cases(release):
         "layouts/square/csc-int64-coo-int32/raw": True,
     }
     worst = next(figure for figure in saved["figures"] if figure["name"] == "other over this, worst")
-    assert worst["value"] == pytest.approx(min(row["other ms"] / row["this ms"] for row in rows))
+    assert worst["value"] == min(row["other/this"] for row in rows)
+    (single,) = (row for row in rows if row["rounds"] == 1)
+    assert single["other/this"] == pytest.approx(single["other ms"] / single["this ms"])
 
 
 def test_the_other_checkout_runs_and_a_miss_is_timed_again(release, tmp_path):
@@ -87,4 +89,4 @@ def test_the_shipped_configs_name_each_case_once():
     configs = [read_config(path) for path in sorted((ROOT / "bench_configs").glob("release*.toml"))]
     names = [comparison.name for config in configs for comparison in choose(config, [])]
     assert len(names) == len(set(names)) and not any("," in name for name in names)
-    assert {"workloads/ladder", "memory/4-cycles/limited", "example_cases/cp-als/rank=16"} <= set(names)
+    assert {"workloads/ladder", "memory/4-cycles", "example_cases/cp-als/rank=16"} <= set(names)

@@ -104,16 +104,18 @@ def _compare(run: Run, comparison: Comparison, checkouts: tuple[Path, Path], pro
         run.report.failures.append(f"{comparison.name}: {this.note}")
     named = {"this": this, "other": other}
     row: Row = {"case": comparison.name}
-    row |= {f"{name} ms": None if side.note else 1e3 * min(side.times) for name, side in named.items()}
+    row |= {f"{name} ms": None if side.note else 1e3 * median(side.times) for name, side in named.items()}
     row |= {_RATIO: (ratio := _ratio(this, other))}
-    row |= {"median round": ratio and median(b / a for a, b in zip(this.times, other.times, strict=True))}
+    row |= {"of least times": ratio and min(other.times) / min(this.times)}
     note = "; ".join(f"{name}: {side.note}"[:70] for name, side in named.items() if side.note)
     return row | {"rounds": len(this.times), "agrees": agrees, "note": note}
 
 
 def _ratio(this: _Side, other: _Side) -> float | None:
-    """Of the least times, since a disturbance only ever adds to one."""
-    return None if this.note or other.note else min(other.times) / min(this.times)
+    """The median of the rounds' own ratios. A machine has fast and slow spells, which both turns of a round share."""
+    if this.note or other.note:
+        return None
+    return median(theirs / ours for ours, theirs in zip(this.times, other.times, strict=True))
 
 
 def _turns(sides: list[_Side], rounds: int) -> Iterator[int]:
@@ -130,10 +132,13 @@ def _time_repeats(run: Run, recipe: Recipe, sides: list[_Side], processes: list[
         with side.attempt():
             process.prepare(recipe)
             process.once()
-            side.results = process.fingerprints()  # of the second call, which may compile what the first did not
     for turn in _turns(sides, run.config.rounds):
         with sides[turn].attempt():
             sides[turn].times.append(processes[turn].warm(run.config.timing_seconds / run.config.rounds))
+    # Last, since an early call may run on the reference executor and not on the code that was timed.
+    for side, process in zip(sides, processes, strict=True):
+        with side.attempt():
+            side.results = [] if side.note else process.fingerprints()
 
 
 def _time_first_calls(run: Run, recipe: Recipe, sides: list[_Side]) -> None:
