@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import optimizer
-from optimizer._api.distributing import cutter_for
-from optimizer._api.tensor import summaries_of
-from optimizer._planner.cluster_grid import Machines
+from optimizer._bench.cluster_grids import predicted_grid
+from optimizer._plan.request import Machines
 
 WORKERS = (1, 2, 4, 8, 16, 32, 64)
 stats = optimizer.TensorStats
@@ -24,13 +23,8 @@ JOBS: dict[str, tuple[str, list[Any]]] = {
 def measure(data: Path | None) -> list[dict[str, Any]]:
     rows = []
     for name, (subscripts, operands) in JOBS.items():
-        schedule = optimizer.plan(subscripts, *operands, threads=1)._schedule
         for where, on_client in (("cluster", False), ("client", True)):
-            seconds = []
-            for workers in WORKERS:
-                local, machines = [on_client] * len(operands), Machines(workers, workers)
-                cutter = cutter_for(schedule, summaries_of(operands), local, machines, fetched=on_client)
-                seconds.append(cutter.price(cutter.choose()).seconds)
+            seconds = [predicted_grid(subscripts, operands, Machines(n, n), on_client)[1] for n in WORKERS]
             speedups = {f"{n} workers": seconds[0] / own for n, own in zip(WORKERS[1:], seconds[1:], strict=True)}
             rows.append({"job": name, "data on the": where, "predicted seconds on 1": seconds[0], **speedups})
     return rows

@@ -5,15 +5,16 @@ The names listed here are the public interface. Modules whose names start with a
 
 import typing as _typing
 
-from optimizer._api.compare import Comparison
-from optimizer._api.plan import Plan
+from optimizer._api.compare import Comparison, compare
+from optimizer._api.einsum import analyze, compute, einsum
+from optimizer._api.loading import load_operands
+from optimizer._api.plan import Plan, plan
 from optimizer._api.profile import Profile
 from optimizer._api.tensor import Tensor, stats
 from optimizer._errors import EinplanError
 from optimizer._files import load, save
-from optimizer._programs.entry import analyze, compare, compute, einsum, load_operands, plan
-from optimizer._programs.functions import abs, any, exp, log, max, maximum, min, minimum, sqrt, sum, tensordot
-from optimizer._programs.lazy import lazy, matmul, permute_dims
+from optimizer._frontend.functions import abs, any, exp, log, max, maximum, min, minimum, sqrt, sum, tensordot
+from optimizer._frontend.lazy import lazy, matmul, permute_dims
 from optimizer._stats.tensor_stats import TensorStats
 
 if _typing.TYPE_CHECKING:

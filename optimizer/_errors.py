@@ -1,5 +1,8 @@
 """The errors einplan raises. Each is also the builtin that NumPy or Python raises for the same fault."""
 
+from collections.abc import Collection
+from typing import Any
+
 
 class EinplanError(Exception):
     """The base of every error that einplan raises on purpose."""
@@ -51,3 +54,10 @@ class MemoryLimitError(EinplanError, MemoryError):
 
 class ClusterError(EinplanError, ConnectionError):
     """A Dask cluster cannot be reached, or has lost data that cannot be made again."""
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> Any:
+    """The value of an option, if it is one of those allowed."""
+    if not isinstance(value, str) or value not in allowed:
+        raise OptionError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value

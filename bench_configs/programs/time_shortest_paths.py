@@ -11,10 +11,10 @@ from examples import SECONDS, example
 from scipy.sparse import csgraph
 
 import optimizer
-from optimizer._api.planning import DECISIONS
 from optimizer._bench.report import Row
 from optimizer._bench.timing import once, warm
 from optimizer._codegen.compiler import KERNELS
+from optimizer._planner.planner import DECISIONS
 
 paths = example("shortest_paths")
 

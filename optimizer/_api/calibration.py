@@ -9,18 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from optimizer._api.call import Call
 from optimizer._api.options import Options
 from optimizer._api.tensor import Tensor, as_operands
-from optimizer._api.trace import Trace
+from optimizer._frontend.programs import from_subscripts
 from optimizer._frontend.subscripts import parse
-from optimizer._logical.query import build_query
-from optimizer._plan.schedule import Schedule
 from optimizer._planner.constants import Constants
-from optimizer._planner.contraction.planner import make_plan
-from optimizer._planner.contraction.pricing import price
+from optimizer._planner.contraction.pricing import Priced, price
 from optimizer._planner.contraction.problem import Problem
-from optimizer._runtime.executable import Executable
+from optimizer._planner.planner import PLANNER, contraction_of
+from optimizer._runtime.call import Call
+from optimizer._runtime.task import Recorder
 from optimizer._stats.estimators import Sampled
 
 # The probes cannot tell every constant apart, so each is also pulled, with this weight, towards its default.
@@ -94,26 +92,25 @@ def probes() -> list[Probe]:
 def observe(probe: Probe) -> Iterator[Observation]:
     tensors = {id(array): Tensor(array) for array in probe.arrays}
     operands = as_operands([tensors[id(array)] for array in probe.arrays])
-    query = build_query(parse(probe.subscripts), [operand.shape for operand in operands])
-    request = probe.options.request([operand.storage.values.dtype for operand in operands])
+    program = from_subscripts(parse(probe.subscripts), [o.signature for o in operands], probe.options.meaning, None)
+    request, settings = probe.options.request(program), probe.options._replace(cache=False).settings()
     # Sampling converts layouts, so the statistics come from copies and the first run pays for its own.
     summaries = [operand.summary() for operand in as_operands(probe.arrays)]
-    problem = Problem(query, summaries, request, Sampled, Constants())
-    steps = make_plan(query, summaries, request)[0].steps
-    schedule = price(problem, steps, "sketch")
-    call = Call(Executable(schedule), request, probe.options._replace(cache=False).settings(), query, given=True)
-    first = Trace()
-    call.run(operands, first)
+    schedule = PLANNER.plan(program, summaries, request, cache=False, exact=False)
+    problem, steps = Problem(contraction_of(schedule), summaries, request, Sampled, Constants()), schedule.steps
+    priced = price(problem, steps)
+    call, first = Call(PLANNER, replace(schedule, steps=priced.steps), request, given=True), Recorder()
+    call.run(operands, settings, first)
     times: list[float] = []
     while sum(times) < _TIMING_SECONDS or len(times) < 3:
         started = perf_counter()
-        call.executable.run(operands, call.settings)
+        call.run(operands, settings)
         times.append(perf_counter() - started)
 
     nudged = []
     for name, value in asdict(Constants()).items():
         problem.constants = replace(Constants(), **{name: value * _NUDGE})
-        nudged.append(price(problem, steps, "sketch"))
+        nudged.append(price(problem, steps))
     warm = "reference_seconds" if probe.options.backend == "reference" else "seconds"
     measured = {
         warm: statistics.median(times),
@@ -121,14 +118,14 @@ def observe(probe: Probe) -> Iterator[Observation]:
         "compile_seconds": first.phases["compilation"],
     }
     for field, seconds in measured.items():
-        predicted = _total(schedule, field)
+        predicted = _total(priced, field)
         if seconds and predicted > (1e-3 if field == "conversion_seconds" else 0):
             parts = np.array([_total(other, field) - predicted for other in nudged]) / (_NUDGE - 1)
             yield Observation(seconds, np.maximum(parts, 0))
 
 
-def _total(schedule: Schedule, field: str) -> float:
-    return sum(getattr(step.estimate, field) for step in schedule.steps)
+def _total(priced: Priced, field: str) -> float:
+    return sum(getattr(step.estimate, field) for step in priced.steps)
 
 
 def fit(observations: list[Observation]) -> Fit:

@@ -3,7 +3,7 @@
 import json
 import statistics
 import tracemalloc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from optimizer._api.plan import Plan, plan
+from optimizer._api.options import Options, parse_options
+from optimizer._api.plan import Plan, plan_of
 from optimizer._api.profile import Profile
+from optimizer._api.sources import source_of
 from optimizer._api.tensor import Tensor
 from optimizer._errors import MemoryLimitError, OptionError, PlanError
 from optimizer._formats.fibres import pack
-from optimizer._frontend.subscripts import split_arguments
 from optimizer._machine import format_bytes
 from optimizer._plan.explain import format_count, format_seconds
 from optimizer._stats.tensor_stats import TensorStats
@@ -26,8 +27,6 @@ _TIMING_SECONDS = 0.3
 _MOST_REPEATS = 25
 # A first run also compiles and converts, which no prediction counts.
 _SETUP_SECONDS = 1.0
-# Makes a plan from operands and options.
-Planner = Callable[[Sequence[Any], dict[str, Any]], Plan]
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,16 +114,9 @@ def compare(subscripts: Any, /, *operands: Any, max_seconds: float = 30.0, **opt
     A plan that is predicted to take over `max_seconds`, or that does not fit in memory, is reported and not run.
     One that overruns all the same is stopped.
     """
-    arrays = split_arguments(subscripts, operands)[1]
-
-    def planner(tensors: Sequence[Any], chosen: dict[str, Any]) -> Plan:
-        made = dict(zip(map(id, arrays), tensors, strict=True))
-        return plan(*[made.get(id(argument), argument) for argument in (subscripts, *operands)], **chosen)
-
-    return compare_plans(planner, arrays, max_seconds, options)
-
-
-def compare_plans(planner: Planner, arrays: Sequence[Any], max_seconds: float, options: dict[str, Any]) -> Comparison:
+    source = source_of(subscripts, operands, options, lift_numbers=False)
+    parse_options("compare", options).request()
+    arrays = source.arrays
     if "scheduler" in options:
         raise OptionError("compare runs every scheduler, so it takes no option scheduler")
     runnable = not any(isinstance(array, TensorStats) for array in arrays)
@@ -139,7 +131,7 @@ def compare_plans(planner: Planner, arrays: Sequence[Any], max_seconds: float, o
     first_result, agree = None, None
     for name in ("default", "greedy", "cost"):
         try:
-            chosen = planner(tensors, options | {"scheduler": name})
+            chosen = plan_of(source._replace(arrays=tensors), Options(**options | {"scheduler": name}))
         except (PlanError, MemoryLimitError) as error:
             entries[name] = Contender(None, error=str(error))
             continue

@@ -1,27 +1,27 @@
-"""`einsum` and `analyze`: plan and run in one call."""
+"""`einsum`, `compute` and `analyze`: plan and run in one call."""
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
-from optimizer._api.call import Call
-from optimizer._api.destinations import checked_out, placed, run_into
-from optimizer._api.options import Options, choice, parse_options
+from optimizer._api.destination import Destination
+from optimizer._api.options import Options, parse_options
 from optimizer._api.profile import Profile, profile_of
-from optimizer._api.tensor import Tensor, as_operands, looks_at_zeros
-from optimizer._api.trace import Trace
+from optimizer._api.sources import Source, is_lazy, lazily, of_lazy, source_of
+from optimizer._api.tensor import Tensor, as_operands
 from optimizer._cache import Cache
-from optimizer._errors import ShapeError
-from optimizer._frontend.subscripts import Subscripts, parse, split_arguments
-from optimizer._logical.query import build_query
-from optimizer._logical.semirings import numeric_dtype
+from optimizer._frontend.subscripts import split_arguments
+from optimizer._frontend.text import is_program
+from optimizer._planner import constants
+from optimizer._planner.planner import PLANNER
+from optimizer._runtime.call import Call
 from optimizer._runtime.cluster.remote import client_of
+from optimizer._runtime.task import Recorder, Settings
 from optimizer._tensors.operand import Operand
+from optimizer._tensors.summaries import buckets_for, looks_at_zeros
 
-# In front of the plan cache: a repeated call finds everything with one lookup, and parses nothing.
-CALLS: Cache[Call] = Cache(512)
+# In front of the plan cache: a repeated call finds everything with one lookup. Subscripts are then not even parsed.
+CALLS: Cache[tuple[Call, Settings]] = Cache(512)
 
 
 def einsum(
@@ -58,8 +58,6 @@ def einsum(
     run by raising. With a Dask `client`, the work is done on its cluster, and with `out=client` the result stays
     there as a `Tensor`.
     """
-    if type(subscripts) is not str:
-        subscripts, operands = split_arguments(subscripts, operands)
     options = (
         dtype,
         casting,
@@ -73,70 +71,86 @@ def einsum(
         cache,
         memory_limit_bytes,
     )
-    if out is not None and not isinstance(out, np.ndarray):
-        return _run_once(subscripts, operands, Options(*options, progress, client), out, None)
-    if order != "K":
-        order = choice("order", order.upper() if isinstance(order, str) else order or "K", ("C", "F", "A", "K"))
+    if is_lazy(subscripts, operands):
+        given = Options(*options, progress, client)._asdict() | {"out": out, "order": order}
+        usual = Options._field_defaults | {"out": None, "order": "K"}
+        return lazily(
+            subscripts,
+            operands,
+            {name: x for name, x in given.items() if x is not usual[name] and (type(x) is not str or x != usual[name])},
+        )
+    if order != "K" or not (out is progress is client is None) or is_program(subscripts):
+        source = source_of(subscripts, operands, {}, lift_numbers=True)
+        return _run(source, Options(*options, progress, client), Destination(out, order, casting), None)
 
-    tensors = as_operands(operands, memory_limit_bytes and Options(*options).settings().limit, client)
+    if type(subscripts) is not str:
+        subscripts, operands = split_arguments(subscripts, operands)
+    tensors = as_operands(operands, memory_limit_bytes and Options(*options).settings().limit)
     count_zeros = looks_at_zeros(tensors)
     buckets = [
         given._bucket if type(given) is Tensor else tensor.bucket(count_zeros)
         for given, tensor in zip(operands, tensors, strict=True)
     ]
-    key = (subscripts, options, out is None or out.dtype, *buckets, *map(tensors.index, tensors))
+    key = (subscripts, options, *buckets, *map(tensors.index, tensors))
     try:
-        call = CALLS.get(key) if progress is client is None else None
+        found = CALLS.get(key)
     except TypeError:  # a path given as a list; the plan cache still serves it
-        call, cache = None, False
-    if call is None:
-        call = _prepare(subscripts, tensors, Options(*options, progress, client), out, None)
-        if cache and progress is call.settings.client is None:
-            CALLS.put(key, call)
+        found, cache = None, False
+    if found is None:
+        source, chosen = source_of(subscripts, operands, {}, lift_numbers=True), Options(*options)
+        found = _prepared(source, tensors, chosen, Destination(None), None)
+        if found[1].client is not None:
+            return Destination(None).deliver(*found, tensors, None)
+        if cache:
+            CALLS.put(key, found)
+    return found[0].run(tensors, found[1])
 
-    if out is not None:
-        if out.shape != (shape := call.query.shape(call.query.output)):
-            raise ShapeError(f"out has the shape {out.shape}, but the result has {shape}")
-        if not out.flags.writeable:
-            raise ShapeError("out is read-only")
-        np.copyto(out, call.run(tensors), casting="unsafe")
-        return out
-    result = call.run(tensors)
-    if order != "K" and isinstance(result, np.ndarray):
-        fortran = order == "F" or (order == "A" and all(t.is_fortran() for t in tensors if len(t.shape) > 1))
-        return np.asarray(result, order="F" if fortran else "C")
-    return result
+
+def compute(expressions: Any, /, **options: Any) -> Any:
+    """The value of a lazy array. A list of them is planned as one program, and gives a tuple.
+
+    The options are those of `einsum`, but for `dtype` and `semiring`, which belong to the expression.
+    """
+    destination = Destination.taken_from(options)
+    chosen = parse_options("compute", options)
+    return _run(of_lazy(expressions, chosen.meaning, lift_numbers=True), chosen, destination, None)
 
 
 def analyze(subscripts: Any, /, *operands: Any, **options: Any) -> Profile:
-    """Run an einsum as `einsum` would, and time every phase of it, planning included."""
-    parsed, operands = split_arguments(subscripts, operands)
-    trace, out = Trace(), options.pop("out", None)
-    return profile_of(_run_once(parsed, operands, parse_options("analyze", options), out, trace), trace)
+    """Run an einsum or a program as `einsum` would, and time every phase of it, planning included."""
+    destination, recorder = Destination.taken_from(options), Recorder()
+    source = source_of(subscripts, operands, options, lift_numbers=False)
+    return profile_of(_run(source, parse_options("analyze", options), destination, recorder), recorder)
 
 
-def _run_once(
-    subscripts: str | Subscripts, arrays: Sequence[Any], options: Options, out: Any, trace: Trace | None
-) -> Any:
-    """Past the cache of calls. `out` is None, a path or a client."""
-    options = checked_out(out, options)
-    started = perf_counter()
-    operands = as_operands(arrays, options.settings().limit, options.client)
-    if trace:
-        trace.phases["conversion"] += perf_counter() - started
-    call = _prepare(subscripts, operands, options, None, trace)
-    return run_into(out, call, operands, trace)
+def _run(source: Source, options: Options, destination: Destination, recorder: Recorder | None) -> Any:
+    options, started = destination.applied_to(options), perf_counter()
+    operands = as_operands(source.arrays, options.settings().limit, options.client)
+    if recorder:
+        recorder.phases["conversion"] += perf_counter() - started
+    return destination.deliver(*_prepared(source, operands, options, destination, recorder), operands, recorder)
 
 
-def _prepare(
-    subscripts: str | Subscripts,
-    operands: Sequence[Operand],
-    options: Options,
-    out: np.ndarray | None,
-    trace: Trace | None,
-) -> Call:
-    query = build_query(parse(subscripts) if isinstance(subscripts, str) else subscripts, [o.shape for o in operands])
-    out_dtype = None if out is None else numeric_dtype(out.dtype, "the type of out")
+def _prepared(
+    source: Source, operands: Sequence[Operand], options: Options, destination: Destination, recorder: Recorder | None
+) -> tuple[Call, Settings]:
     options = options._replace(client=client_of(operands, options.client))
-    request = options.request([operand.dtype for operand in operands], out_dtype)
-    return placed(Call.prepare(query, operands, request, options.settings(), trace))
+    program = source.program([operand.signature for operand in operands], options.meaning, destination.dtype)
+    destination.check(program, options)
+    request, settings = options.request(program), options.settings()
+    if destination.dtype is not None:
+        request = request._replace(output="dense")
+    if recorder or not settings.cache:
+        return Call.prepare(PLANNER, program, operands, request, settings, recorder), settings
+    key = (
+        program,
+        request,
+        settings.backend,
+        constants.current(),
+        *buckets_for(program, operands),
+        *map(operands.index, operands),
+    )
+    found = CALLS.get(key) or CALLS.put(
+        key, (Call.prepare(PLANNER, program, operands, request, settings, None), Settings("", 0, True))
+    )
+    return found[0], settings

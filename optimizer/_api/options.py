@@ -2,19 +2,19 @@
 
 import numbers
 import operator
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from optimizer._errors import OptionError
-from optimizer._logical.semirings import SEMIRINGS, result_dtype
+from optimizer._errors import OptionError, choice
+from optimizer._frontend.meaning import Meaning
+from optimizer._logical.program import Program
 from optimizer._machine import cores
-from optimizer._planner.contraction.planner import SCHEDULERS
-from optimizer._planner.contraction.problem import Request
-from optimizer._planner.fitting import Limit
+from optimizer._plan.request import Request
+from optimizer._plan.schedule import Output
+from optimizer._planner.planner import SCHEDULERS
 from optimizer._runtime.cluster.workers import check_client
-from optimizer._runtime.step_runner import BACKENDS, Settings
+from optimizer._runtime.task import BACKENDS, Settings
 from optimizer._runtime.threads import MOST_THREADS
 from optimizer._stats.estimators import ESTIMATORS
 
@@ -42,9 +42,9 @@ class Options(NamedTuple):
         threads = cores() if self.threads is None else self.threads
         if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1:
             raise OptionError(f"threads must be a positive whole number or None, not {threads!r}")
-        limit = self.memory_limit_bytes
+        limit: Any = self.memory_limit_bytes
         if limit is not None and (
-            isinstance(limit, bool) or not isinstance(limit, numbers.Real) or not float(limit) > 0
+            isinstance(limit, bool) or not issubclass(type(limit), numbers.Real) or not limit > 0
         ):
             raise OptionError(f"memory_limit_bytes must be a positive number or None, not {limit!r}")
         if self.progress is not None and not callable(self.progress):
@@ -56,27 +56,24 @@ class Options(NamedTuple):
             choice("backend", self.backend, BACKENDS),
             min(int(threads), MOST_THREADS),
             bool(self.cache),
-            None if limit is None else min(max(float(limit), 1.0), 1e300),
+            None if limit is None else max(float(min(limit, 1e300)), 1.0),
             self.progress,
             self.client,
         )
 
-    def request(self, dtypes: Sequence[np.dtype], out: np.dtype | None = None) -> Request:
-        semiring = SEMIRINGS[choice("semiring", self.semiring, SEMIRINGS)]
-        output = choice("output", self.output, ("auto", "dense", "sparse"))
-        if out is not None and output == "sparse":
-            raise OptionError("out is a dense array, so it cannot be combined with output='sparse'")
-        settings = self.settings()
-        request = Request(
-            result_dtype(dtypes, semiring, self.dtype, self.casting, out),
-            semiring,
-            "dense" if out is not None else output,
+    @property
+    def meaning(self) -> Meaning:
+        return Meaning(self.dtype, self.casting, self.semiring, self.optimize)
+
+    def request(self, program: Program | None = None) -> Request:
+        """Only an einsum's has a path."""
+        return Request(
+            choice("output", self.output, get_args(Output)),
             choice("scheduler", self.scheduler, SCHEDULERS),
             choice("estimator", self.estimator, ("auto", *ESTIMATORS)),
-            settings.threads,
-            _groups(self.optimize, len(dtypes)),
+            self.settings().threads,
+            _groups(self.optimize, len(program.signatures)) if program and program.query else None,
         )
-        return request if settings.limit is None else request._replace(roomy_bytes=Limit(settings.limit))
 
 
 def parse_options(function: str, given: dict[str, Any]) -> Options:
@@ -84,12 +81,6 @@ def parse_options(function: str, given: dict[str, Any]) -> Options:
         if name not in Options._fields:
             raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
     return Options(**given)
-
-
-def choice(name: str, value: Any, allowed: Collection[str]) -> Any:
-    if not isinstance(value, str) or value not in allowed:
-        raise OptionError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
-    return value
 
 
 def _groups(optimize: Any, operands: int) -> tuple[tuple[int, ...], ...] | None:

@@ -1,26 +1,34 @@
 """`Plan` and `plan`."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from optimizer._api.given import GivenPlan
+from optimizer._api.bound_plan import BoundPlan
 from optimizer._api.options import Options, parse_options
-from optimizer._api.planning import decide, described
 from optimizer._api.profile import Profile, profile_of
+from optimizer._api.sources import Source, source_of
+from optimizer._api.stored import schedule_from
 from optimizer._api.tensor import summaries_of
-from optimizer._api.trace import Trace
 from optimizer._errors import PlanError, SubscriptError
 from optimizer._formats.levels import describe
-from optimizer._frontend.subscripts import parse, split_arguments
-from optimizer._logical.query import build_query
-from optimizer._plan import serialize
+from optimizer._frontend.meaning import Meaning
+from optimizer._frontend.programs import from_text
+from optimizer._frontend.subscripts import build_query, parse
+from optimizer._frontend.text import is_program
+from optimizer._logical.program import Program
 from optimizer._plan.drawing import svg
-from optimizer._plan.explain import explain, formula
-from optimizer._plan.schedule import Schedule
-from optimizer._runtime.executable import Executable
+from optimizer._plan.explain import Explanation
+from optimizer._plan.request import Holding
+from optimizer._plan.schedule import Schedule, Step
+from optimizer._plan.serialize import to_json
+from optimizer._plan.totals import output_nnz, path_of
+from optimizer._planner.planner import PLANNER
+from optimizer._runtime.limits import refusal
 from optimizer._runtime.loops import loops_of
+from optimizer._runtime.task import Recorder
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,31 +50,31 @@ class PlanStep:
 class Plan:
     """A frozen choice of steps, loop orders and formats. Get one from `optimizer.plan` or `Plan.from_json`."""
 
-    __slots__ = ("_given", "_options", "_schedule")
+    __slots__ = ("_arrays", "_bound", "_options", "_schedule")
 
-    def __init_subclass__(cls, kind: str | None = None) -> None:
-        """A layer above this one adds a kind of plan, which its JSON names."""
-        if kind is not None:
-            _KINDS[kind] = cls
-
-    def __init__(self, _schedule: Schedule, _options: Options | None = None) -> None:
+    def __init__(self, _schedule: Schedule, _options: Options | None = None, _arrays: Sequence[Any] = ()) -> None:
         self._schedule = _schedule
         self._options = _options or Options()
-        self._given = GivenPlan(_schedule, self._options)
+        self._arrays = _arrays  # of the lazy arrays that it was made from
+        self._bound = BoundPlan(_schedule, self._options)
+
+    @property
+    def _program(self) -> Program:
+        return self._bound.program
 
     @property
     def steps(self) -> tuple[PlanStep, ...]:
         """In the order in which they run, each with its estimates."""
         schedule = self._schedule
-        label = schedule.query.labels.__getitem__
+        label, words = schedule.labels.__getitem__, Explanation(schedule)
         return tuple(
             PlanStep(
-                formula=formula(schedule, number),
+                formula=words.formula(number),
                 inputs=tuple(access.tensor for access in step.inputs),
                 loops=tuple(map(label, step.loops)),
                 output=tuple(map(label, step.output)),
                 format=describe(step.levels),
-                kernel=step.kernel,
+                kernel=_kernel(step),
                 nnz=step.estimate.nnz,
                 nnz_bound=step.estimate.nnz_bound,
                 flops=step.estimate.flops,
@@ -78,7 +86,9 @@ class Plan:
     @property
     def path(self) -> list[tuple[int, ...]]:
         """The order in opt_einsum's form. NumPy takes `["einsum_path", *plan.path]`."""
-        return self._schedule.path
+        if (path := path_of(self._schedule)) is None:
+            raise PlanError("only a plan of one contraction has a path; a program's order is in its steps")
+        return path
 
     @property
     def flops(self) -> float:
@@ -98,59 +108,52 @@ class Plan:
     @property
     def output_nnz(self) -> float:
         """The result's estimated nonzeros."""
-        return self._schedule.steps[-1].estimate.nnz
+        return output_nnz(self._schedule)
 
     @property
     def output_nnz_bound(self) -> float:
         """Never below the result's nonzeros, for operands with the statistics that were planned for."""
-        return self._schedule.steps[-1].estimate.nnz_bound
+        return output_nnz(self._schedule, bound=True)
 
     def explain(self, *, loops: bool = False, timings: bool = True) -> str:
         """The plan as text. `loops` adds each step's generated code."""
-        schedule = self._schedule
-        notes = []
-        if loops:
-            arithmetic = Executable(schedule).arithmetic
-            notes = [[f"| {line}" for line in loops_of(schedule, n, arithmetic)] for n in range(len(schedule.steps))]
-        return explain(schedule, timings, notes)
+        notes = [[f"| {line}" for line in lines] for lines in loops_of(self._schedule)] if loops else []
+        return Explanation(self._schedule).text(timings, notes)
 
     def computes(self, subscripts: str, *operands: Any) -> bool:
-        """Whether this is a plan for that einsum on operands of those shapes, whatever its indices are called."""
+        """Whether this is a plan for that einsum or program on operands of those shapes, whatever their names."""
+        program, shapes = self._program, [np.shape(operand) for operand in operands]
+        if is_program(subscripts):
+            if program.query or shapes != [signature.shape for signature in program.signatures]:
+                return False
+            meaning = Meaning(program.dtype, "unsafe", program.semiring)
+            return from_text(subscripts, program.signatures, meaning).listing == program.listing
         try:
-            query = build_query(parse(subscripts), [np.shape(operand) for operand in operands])
+            return program.query is not None and build_query(parse(subscripts), shapes) == program.query
         except SubscriptError:
             return False
-        return query == self._schedule.query
 
     def to_json(self) -> str:
         """Versioned JSON, which `Plan.from_json` reads in this and every later release."""
-        return serialize.to_json(self._schedule)
+        return to_json(self._schedule)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Plan":
         """Every part of the plan is checked, so the text need not be trusted."""
-        document = serialize.document_in(text)
-        kind = document.get("kind", "einsum")
-        if not isinstance(kind, str) or kind not in _KINDS:
-            raise PlanError(f"the plan is of the kind {kind!r}, but this release reads {' and '.join(_KINDS)}")
-        return _KINDS[kind]._from_document(document)
-
-    @classmethod
-    def _from_document(cls, document: dict[str, Any]) -> "Plan":
-        return cls(serialize.schedule_in(document))
+        return cls(schedule_from(text))
 
     def __call__(self, *operands: Any, **options: Any) -> Any:
-        """Run on any operands of the planned shapes.
+        """Run on any operands of the planned shapes. A plan of lazy arrays runs on those, if it is given none.
 
         `backend`, `threads`, `cache`, `memory_limit_bytes`, `progress` and `client` may be given anew, and `out` may
         be a path or a client.
         """
-        return self._given.run(operands, options, None)
+        return self._bound.run(operands or self._arrays, options, None)
 
     def analyze(self, *operands: Any, **options: Any) -> Profile:
         """Run and measure. The phases cover this call alone, so not the making of the plan."""
-        trace = Trace()
-        return profile_of(self._given.run(operands, options, trace), trace)
+        recorder = Recorder()
+        return profile_of(self._bound.run(operands or self._arrays, options, recorder), recorder)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Plan) and self._schedule == other._schedule
@@ -162,16 +165,18 @@ class Plan:
         return Plan, (self._schedule, self._options)
 
     def _repr_svg_(self) -> str | None:
-        return svg(self._schedule)
+        """A program's steps share tensors and form no tree to draw, so a notebook shows its text."""
+        return svg(self._schedule) if self._program.query else None
 
     def __str__(self) -> str:
         return self.explain()
 
     def __repr__(self) -> str:
-        return f"<Plan for {self._schedule.query}: {len(self._schedule.steps)} step(s), {self.flops:.3g} flops>"
+        return f"<Plan for {Explanation(self._schedule).title()}: {len(self._schedule.steps)} step(s), {self.flops:.3g} flops>"
 
 
-_KINDS: dict[str, type[Plan]] = {"einsum": Plan}
+def _kernel(step: Step) -> str:
+    return step.kernel if not step.expression else "pointwise" if len(step.output) == len(step.loops) else "fold"
 
 
 def plan(subscripts: Any, /, *operands: Any, **options: Any) -> Plan:
@@ -179,10 +184,22 @@ def plan(subscripts: Any, /, *operands: Any, **options: Any) -> Plan:
 
     A lazy array, or a list of them, may stand in place of the subscripts and the operands.
     """
-    parsed, operands = split_arguments(subscripts, operands)
-    chosen = parse_options("plan", options)
-    summaries = summaries_of(operands)
-    query = build_query(parsed, [summary.shape for summary in summaries])
-    request = chosen.request([summary.dtype for summary in summaries])
-    schedule = described(query, summaries, request, *decide(query, summaries, request, bool(chosen.cache)))
-    return Plan(replace(schedule, dtype_is_fixed=chosen.dtype is not None), chosen)
+    source = source_of(subscripts, operands, options, lift_numbers=False)
+    return plan_of(source, parse_options("plan", options))
+
+
+def plan_of(source: Source, options: Options) -> Plan:
+    """One that is predicted to break the memory limit is refused."""
+    summaries, settings = summaries_of(source.arrays), options.settings()
+    program = source.program([summary.signature for summary in summaries], options.meaning, None)
+    request = options.request(program)
+    if settings.limit is None:
+        schedule = PLANNER.plan(program, summaries, request, settings.cache, exact=True)
+    else:
+        holdings = [Holding(summary.stored) for summary in summaries]
+        schedule = PLANNER.plan_within(
+            program, summaries, request, holdings, settings.limit, settings.cache, exact=True
+        )
+        if schedule.peak_bytes > settings.limit:
+            raise refusal(schedule, settings.limit, PLANNER.result_bytes(schedule))
+    return Plan(schedule, options, source.arrays if source.is_lazy else ())

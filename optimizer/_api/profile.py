@@ -1,19 +1,18 @@
 """What a run measured, beside what its plan predicted."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
-from optimizer._api.trace import Trace
-from optimizer._plan.explain import explain, format_count, format_seconds, formula
-from optimizer._runtime.task import Measured
+from optimizer._plan.explain import Explanation, format_count, format_seconds
+from optimizer._runtime.task import Measured, Recorder
 
 
 @dataclass(frozen=True, slots=True)
 class StepProfile:
     """What one step counted and took, beside its estimates.
 
-    `executor` is "compiled", "reference", "blas", "tblis", "numpy", "reused", "fused" (into an earlier step) or "none".
+    `executor` is "compiled", "reference", "blas", "tblis", "reused", "fused" (into an earlier step) or "none".
     """
 
     formula: str
@@ -32,7 +31,8 @@ class Profile:
     """A run's result and measurements. Get one from `optimizer.analyze` or `Plan.analyze`.
 
     `phases` holds the seconds in statistics, planning, compilation, conversion and execution. `notes` says where the
-    run departed from its plan, and `replanned` whether it stopped midway to plan the rest again.
+    run departed from its plan, and `replanned` whether it made another plan midway, for the rest of an einsum or for cells
+    that failed a check.
     """
 
     result: Any
@@ -66,37 +66,26 @@ class Profile:
         return self._text
 
 
-def profile_of(result: Any, trace: Trace) -> Profile:
+def profile_of(result: Any, recorder: Recorder) -> Profile:
     steps, texts = [], []
-    for schedule, measurements in trace.stages:
-        for number, measured in sorted(measurements.items()):
-            steps.append(step_profile(formula(schedule, number), schedule.steps[number].estimate, measured))
-        actuals = [[actual_line(measurements.get(number))] for number in range(len(schedule.steps))]
-        texts.append(explain(schedule, notes=actuals))
-    texts += [f"note: {note}" for note in trace.notes]
-    texts.append(phases_line(trace.phases))
-    return Profile(result, tuple(steps), trace.phases, len(trace.stages) > 1, tuple(trace.notes), "\n\n".join(texts))
-
-
-def step_profile(formula: str, estimate: Any, measured: Measured) -> StepProfile:
-    """`estimate` has the predicted `nnz`, `flops` and `seconds`."""
-    flops, iterations, _ = measured.tally
-    return StepProfile(
-        formula,
-        measured.executor,
-        *(estimate.nnz, measured.nnz, estimate.flops, flops, estimate.seconds, measured.seconds),
-        iterations,
+    for schedule, measurements in recorder.plans:
+        words = Explanation(schedule)
+        for number, (executor, tally, nnz, seconds) in sorted((n, astuple(m)) for n, m in measurements.items()):
+            estimate = schedule.steps[number].estimate
+            figures = estimate.nnz, nnz, estimate.flops, tally.flops, estimate.seconds, seconds
+            steps.append(StepProfile(words.formula(number), executor, *figures, tally.iterations))
+        texts.append(words.text(notes=[[_actual(measurements.get(n))] for n in range(len(schedule.steps))]))
+    texts += [f"note: {note}" for note in recorder.notes]
+    texts.append("phases: " + ", ".join(f"{name} {format_seconds(spent)}" for name, spent in recorder.phases.items()))
+    return Profile(
+        result, tuple(steps), recorder.phases, len(recorder.plans) > 1, tuple(recorder.notes), "\n\n".join(texts)
     )
 
 
-def actual_line(measured: Measured | None) -> str:
+def _actual(measured: Measured | None) -> str:
     if measured is None:
         return "actual    not run"
     return (
         f"actual    {format_count(measured.nnz)} nonzeros, {format_count(measured.tally.flops)} flops, "
         f"{format_seconds(measured.seconds)} ({measured.executor})"
     )
-
-
-def phases_line(phases: dict[str, float]) -> str:
-    return "phases: " + ", ".join(f"{name} {format_seconds(seconds)}" for name, seconds in phases.items())

@@ -7,6 +7,7 @@ import numpy as np
 
 from optimizer._errors import MemoryLimitError, OptionError
 from optimizer._formats.mapping import is_mapped
+from optimizer._logical.program import Signature
 from optimizer._machine import SLIGHT_BYTES, Allowance, allowing, format_bytes
 from optimizer._runtime.cluster.remote import RemoteOperand, client_of, from_dask, is_dask_array, upload
 from optimizer._runtime.cluster.workers import check_client
@@ -14,6 +15,7 @@ from optimizer._stats.summary import Summary
 from optimizer._stats.tensor_stats import TensorStats, detach, summary_of
 from optimizer._tensors.ingest import ingest, isolate
 from optimizer._tensors.operand import Operand
+from optimizer._tensors.summaries import looks_at_zeros
 
 
 class Tensor:
@@ -63,6 +65,10 @@ class Tensor:
     def nnz(self) -> int:
         """The number of values stored."""
         return self._operand.summary().nnz
+
+    @property
+    def _signature(self) -> Signature:
+        return self._operand.signature
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, nnz={self.nnz}, dtype='{self.dtype}')"
@@ -152,8 +158,3 @@ def summaries_of(items: Sequence[Any]) -> list[Summary]:
 def _statistics_of_dask(array: Any) -> Any:
     """Planning for a dense Dask array needs none of its chunks."""
     return TensorStats(array.shape, None, array.dtype) if isinstance(array._meta, np.ndarray) else array.compute()
-
-
-def looks_at_zeros(operands: Sequence[Operand]) -> bool:
-    """A dense vector can be a selective filter, which matters once there is a join to filter."""
-    return len(operands) > 2 and any([operand.sparse for operand in operands])

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import optimizer
 from optimizer._api.options import Options
-from optimizer._api.planning import decide
 from optimizer._api.tensor import summaries_of
 from optimizer._errors import PlanError
 from optimizer._planner import constants
-from optimizer._planner.contraction.planner import bare
 from optimizer._planner.contraction.pricing import price
 from optimizer._planner.contraction.problem import Problem
+from optimizer._planner.planner import PLANNER, contraction_of
 from optimizer._stats.estimators import ESTIMATORS
 
 _MOST_PATHS = 5
@@ -36,16 +35,16 @@ def alternatives(subscripts: str, tensors: list[optimizer.Tensor], options: dict
         with suppress(PlanError):
             plans[name] = optimizer.plan(subscripts, *tensors, **options | way)
 
-    query, summaries = plans["cost"]._schedule.query, summaries_of(tensors)
-    request = Options(**options).request([summary.dtype for summary in summaries])
-    problem = Problem(query, summaries, request, ESTIMATORS["sketch"][1], constants.current())
-    for number, steps in enumerate(decide(query, summaries, request, True)[0].rivals, 1):
-        plans[f"rejected {number}"] = optimizer.Plan(price(problem, steps, "sketch"), Options(**options))
+    schedule, summaries = plans["cost"]._schedule, summaries_of(tensors)
+    request = Options(**options).request()
+    problem = Problem(contraction_of(schedule), summaries, request, ESTIMATORS["sketch"][1], constants.current())
+    for number, rival in enumerate(PLANNER.rivals(plans["cost"]._program, summaries, request), 1):
+        plans[f"rejected {number}"] = optimizer.Plan(rival, Options(**options))
 
     distinct: dict[Any, Alternative] = {}
     for name, plan in plans.items():
-        if (steps := bare(plan._schedule.steps)) not in distinct:
-            distinct[steps] = Alternative([], plan, price(problem, steps, "sketch").seconds)
+        if (steps := tuple([step.bare() for step in plan._schedule.steps])) not in distinct:
+            distinct[steps] = Alternative([], plan, price(problem, steps).seconds)
         distinct[steps].names.append(name)
     return list(distinct.values())
 

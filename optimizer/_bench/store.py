@@ -17,8 +17,7 @@ from optimizer._bench import datasets, synthetic
 from optimizer._bench.config import Case, Patterns, TensorSpec
 from optimizer._errors import OptionError, SubscriptError
 from optimizer._files import load
-from optimizer._frontend.subscripts import ELLIPSIS, expand, parse
-from optimizer._logical.query import build_query
+from optimizer._frontend.subscripts import ELLIPSIS, build_query, expand, parse
 
 
 class Stored(NamedTuple):

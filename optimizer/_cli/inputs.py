@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from optimizer._errors import EinplanError, FileAccessError, FileFormatError, OptionError, SubscriptError
 from optimizer._files import load, load_operands
+from optimizer._frontend.indices import indices_of
 from optimizer._frontend.subscripts import parse
-from optimizer._programs.indices import indices_of
-from optimizer._programs.text import is_program, parse_program
+from optimizer._frontend.text import is_program, parse_program
 from optimizer._stats.tensor_stats import TensorStats
 
 _Value = TypeVar("_Value")

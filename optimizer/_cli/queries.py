@@ -15,9 +15,8 @@ from optimizer._cli.results import deliver, names_by_axis, save_names
 from optimizer._cli.watching import progress_bar
 from optimizer._errors import OptionError
 from optimizer._files import check_savable
-from optimizer._frontend.subscripts import parse
-from optimizer._logical.query import build_query
-from optimizer._programs.text import is_program
+from optimizer._frontend.subscripts import build_query, parse
+from optimizer._frontend.text import is_program
 from optimizer._runtime.cluster.workers import connect
 
 

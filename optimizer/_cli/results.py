@@ -10,9 +10,9 @@ import typer
 
 from optimizer._errors import FileAccessError
 from optimizer._files import save
+from optimizer._frontend.indices import indices_of
 from optimizer._frontend.subscripts import ELLIPSIS, expand, parse
-from optimizer._programs.indices import indices_of
-from optimizer._programs.text import is_program
+from optimizer._frontend.text import is_program
 
 _MOST_SHOWN = 20
 # For each axis, the names of its coordinates.

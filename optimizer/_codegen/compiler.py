@@ -18,6 +18,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 class Kernel(NamedTuple):
     call: Callable[[int], int]  # takes the frame's address, and returns 0, FULL or HALTED
     address: int
+    routines: tuple[int, ...]  # their addresses, which are arguments like any other
     lowered: Lowered
     owners: tuple[Any, ...]  # keep the machine code alive
 
@@ -29,17 +30,14 @@ _ROUTINES: dict[Function, Any] = {}
 def compile_kernel(spec: Spec, cache: bool) -> Kernel:
     from optimizer._codegen.llvm import Effort, compile_assembly
 
-    routines = _ROUTINES if cache else {}
-
-    def address_of(routine: Function) -> int:
-        if routine not in routines:
-            routines.setdefault(routine, compile_assembly(assembly(routine, address_of, False), "light"))
-        return routines[routine].address
-
-    lowered = lower(spec)
+    lowered, known = lower(spec), _ROUTINES if cache else {}
+    for routine in lowered.routines:
+        if routine not in known:
+            known.setdefault(routine, compile_assembly(assembly(routine, False), "light"))
     function = split_lanes(lowered.function) if spec.lanes.bit_count() > 1 else lowered.function
     only_joins = spec.lanes == 1 and lowered.intersects
     effort: Effort = "vectorise" if lowered.vectorises else "light" if only_joins else "full"
-    code = compile_assembly(assembly(function, address_of, True), effort)
-    kernel = Kernel(_SIGNATURE(code.address), code.address, lowered, (code, routines))
+    code = compile_assembly(assembly(function, True), effort)
+    routines = tuple([known[routine].address for routine in lowered.routines])
+    kernel = Kernel(_SIGNATURE(code.address), code.address, routines, lowered, (code, known))
     return KERNELS.put(spec, kernel) if cache else kernel

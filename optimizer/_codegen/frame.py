@@ -1,11 +1,12 @@
 """A kernel's parameters, in the order in which a launch packs them into one array of words:
 
-`start, stop, capacity, tally`, the output's arrays, `halt`, the loops' sizes, each factor's arrays, and scratch.
+`start, stop, capacity, tally`, the output's arrays, `halt`, the routines that it calls, the loops' sizes,
+ each factor's arrays, and scratch.
 """
 
 from typing import Literal, NamedTuple
 
-from optimizer._codegen.ir import Buffer, Builder, Const, Expr, Type, Var
+from optimizer._codegen.ir import Buffer, Builder, Const, Expr, Function, Load, Select, Type, Var
 from optimizer._codegen.spec import Factor, Spec
 
 # The words of `tally`. If a kernel runs out of room, they describe the work before coordinate RESUME.
@@ -44,7 +45,7 @@ class Frame:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.code = Builder()
-        self.semiring, dtype = spec.arithmetic
+        self.semiring, dtype = spec.sink.arithmetic
         self.dtype = dtype.name
         self.start, self.stop, self.capacity = Var("start"), Var("stop"), Var("capacity")
         self.tally = Buffer("tally", "int64")
@@ -54,6 +55,8 @@ class Frame:
         self.scratch: list[Scratch] = []
         self.coordinates: dict[int, Expr] = {}  # of the loops that are open
         self.positions: list[Expr] = [Const(0)] * len(spec.factors)  # of each factor, in its deepest open level
+        self.found: list[Expr | None] = [None] * len(spec.factors)  # whether it is there; None if that is certain
+        self.routines: dict[Function, Var] = {}  # with the parameter that holds each one's address
         self.flops, self.iterations, self.matches = (self.code.let(n, 0) for n in ("flops", "iterations", "matches"))
         self.lane = spec.loops - 1 if spec.lanes > 1 else None
 
@@ -65,7 +68,7 @@ class Frame:
         ]
         axes = len(factor.loops) - depth + bool(depth)
         strides = [Var(f"{name}_stride{axis}") for axis in range(axes)]
-        return Arrays(levels, Buffer(name, self.dtype, True), strides, Var(f"{name}_entries") if depth else None)
+        return Arrays(levels, Buffer(name, factor.dtype, True), strides, Var(f"{name}_entries") if depth else None)
 
     def allocate(
         self, buffer: Buffer, length: Literal["axis", "fibre"] | int, loop: int, zeroed: bool = False
@@ -76,11 +79,34 @@ class Frame:
     def constant(self, value: float, lanes: int = 1) -> Expr:
         return Const(value, Type(self.dtype, lanes))
 
+    def total(self, lanes: int = 1) -> Expr:
+        """An empty sum."""
+        return Const(self.semiring.zero, Type(self.spec.sink.accumulator, lanes))
+
+    def address_of(self, routine: Function) -> Var:
+        return self.routines.setdefault(routine, Var(f"routine{len(self.routines)}"))
+
+    def read(self, number: int) -> Expr:
+        """A factor's value where the loops stand. It is 0 where the factor stores nothing."""
+        factor, arrays = self.spec.factors[number], self.factors[number]
+        position, found = self.positions[factor.leader], self.found[factor.leader]
+        depth = len(factor.form.levels)
+        subscripts = [position if found is None else Select(found, position, Const(0))] * bool(depth)
+        subscripts += [self.coordinates[loop] for loop in factor.loops[depth:] if loop != self.lane]
+        strides: list[Expr | int] = list(arrays.strides)
+        if factor.form.unit_stride or depth == len(factor.loops) > 0:
+            strides[-1] = 1
+        terms = [subscript * stride for subscript, stride in zip(subscripts, strides, strict=False)]
+        offset = sum(terms[1:], terms[0]) if terms else Const(0)
+        value = Load(arrays.values, offset, self.spec.lanes if self.lane in factor.loops else 1)
+        return value if found is None else Select(found, value, Const(0, Type(factor.dtype)))
+
     def parameters(self, output: list[Var | Buffer]) -> list[Var | Buffer]:
         return [
             *(self.start, self.stop, self.capacity, self.tally),
             *output,
             self.halt,
+            *self.routines.values(),
             *self.sizes,
             *(parameter for arrays in self.factors for parameter in arrays.parameters()),
             *(scratch.buffer for scratch in self.scratch),

@@ -66,15 +66,15 @@ def _gallop(a_type: str, b_type: str, out_type: str) -> Function:
         code.set(out[n], coordinate)
         code.set(in_a[n], p)
         code.set(in_b[n], q)
-        code.set(n, n + Convert(hit, INDEX))
+        code.set(n, n + Convert(hit, INDEX.name))
 
     with code.when(b_hi - q <= (a_hi - p) * _MERGE_RATIO):
         code.set(state[STEPS], state[STEPS] + (a_hi - p) + (b_hi - q))
         with code.repeat((p < a_hi) & (q < b_hi)):
             x, y = code.let("x", a[p]), code.let("y", b[q])
             record(x, x.equals(y))
-            code.set(p, p + Convert(x <= y, INDEX))
-            code.set(q, q + Convert(y <= x, INDEX))
+            code.set(p, p + Convert(x <= y, INDEX.name))
+            code.set(q, q + Convert(y <= x, INDEX.name))
         code.emit(Return(n))
 
     steps = code.let("steps", 0)
@@ -127,7 +127,7 @@ def intersect(a_type: str, b_type: str, marks_type: str) -> Function:
         with code.loop("p", b_lo, b_hi, "unroll") as p:
             if not counting:
                 code.set(in_b[n], p)
-            code.set(n, n + (marks[b[p]] if counting else Convert(marks[b[p]].differs(0), INDEX)))
+            code.set(n, n + (marks[b[p]] if counting else Convert(marks[b[p]].differs(0), INDEX.name)))
         if not counting:
             with code.loop("e", 0, n) as e:
                 coordinate = code.let("coordinate", b[in_b[e]])

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple, Union
 
+import numpy as np
+
 
 class Type(NamedTuple):
     name: str  # "index", "flag", or the name of a NumPy dtype
@@ -63,7 +65,7 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True)
 class Const(Expr):
-    value: float
+    value: complex
     type: Type = INDEX
 
 
@@ -87,6 +89,15 @@ class Binary(Expr):
     op: str
     left: Expr
     right: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Apply(Expr):
+    """A row of the operator table, on values. Unlike a `Binary`, it is rounded exactly as written."""
+
+    op: str
+    args: tuple[Expr, ...]
+    dtype: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,16 +131,17 @@ class Reduce(Expr):
 
 @dataclass(frozen=True, slots=True)
 class Convert(Expr):
-    """A flag as an index, or an index as a value."""
+    """A flag, an index or a value as another of these, with as many lanes."""
 
     operand: Expr
-    type: Type
+    name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Call(Expr):
     function: "Function"
     arguments: tuple[Expr | Buffer, ...]
+    address: Expr | None = None  # where it was compiled on its own; otherwise it joins the caller's module
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,10 +217,24 @@ def binary(op: str, left: Operand, right: Operand) -> Expr:
     return Binary(op, lift(left), lift(right))
 
 
+def converted(value: Expr, name: str) -> Expr:
+    return value if type_of(value).name == name else Convert(value, name)
+
+
+def combined(op: str, left: Expr, right: Expr) -> Expr:
+    """A sum or a product, in the wider type where a long sum is kept in one."""
+    name = np.promote_types(type_of(left).name, type_of(right).name).name
+    return Binary(op, converted(left, name), converted(right, name))
+
+
 def type_of(expr: Expr) -> Type:
     match expr:
-        case Const(type=found) | Var(type=found) | Convert(type=found):
+        case Const(type=found) | Var(type=found):
             return found
+        case Convert(operand, name):
+            return Type(name, type_of(operand).lanes)
+        case Apply(_, args, dtype):
+            return Type(dtype, max([type_of(arg).lanes for arg in args]))
         case Load(buffer, _, lanes):
             return Type(buffer.dtype, lanes) if buffer.holds_values else INDEX
         case Binary(op, left, right):
@@ -248,7 +274,8 @@ class Builder:
         return variable
 
     def set(self, target: Var | Load, value: Operand) -> None:
-        self.emit(Assign(target, lift(value)) if isinstance(target, Var) else Store(target, lift(value)))
+        value = converted(lift(value), type_of(target).name)
+        self.emit(Assign(target, value) if isinstance(target, Var) else Store(target, value))
 
     @contextmanager
     def _nested(self) -> Iterator[list[Statement]]:

@@ -49,6 +49,10 @@ def _expr(expr: ir.Expr, part: _Part) -> ir.Expr:
             return ir.Load(buffer, at + part.start, part.lanes)
         case ir.Binary(op, left, right):
             return ir.Binary(op, _expr(left, part), _expr(right, part))
+        case ir.Apply(op, args, dtype):
+            return ir.Apply(op, tuple([_expr(arg, part) for arg in args]), dtype)
+        case ir.Convert(operand, name):
+            return ir.Convert(_expr(operand, part), name)
         case ir.Select(condition, then, otherwise):
             return ir.Select(condition, _expr(then, part), _expr(otherwise, part))
         case ir.Reduce(op, vector):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from optimizer._codegen import ir
+from optimizer._logical.operators import OPERATORS
 
 _INFIX = {"add": "+", "multiply": "*", "logical_or": "|", "logical_and": "&"}
 _PRECEDENCE = {"|": 1, "&": 2, "^": 2, "<": 3, "<=": 3, "==": 3, "!=": 3, ">>": 4, "+": 5, "-": 5, "*": 6, "/": 6}
@@ -53,6 +54,10 @@ def _expr(expr: ir.Expr | ir.Buffer, outer: int = 0) -> str:
             return f"({text})" if rank < outer else text
         case ir.Binary(op, left, right):
             return f"{op}({_expr(left)}, {_expr(right)})"
+        case ir.Apply(op, (left, right)) if OPERATORS[op].symbol:
+            return f"({_expr(left, 9)} {OPERATORS[op].symbol} {_expr(right, 9)})"
+        case ir.Apply(op, args):
+            return f"{OPERATORS[op].spelling or op}({', '.join(map(_expr, args))})"
         case ir.Select(condition, then, otherwise):
             return f"({_expr(then)} if {_expr(condition)} else {_expr(otherwise)})"
         case ir.Pack(lanes):

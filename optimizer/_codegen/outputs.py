@@ -6,7 +6,6 @@ from optimizer._codegen import frame as words
 from optimizer._codegen.frame import Frame
 from optimizer._codegen.ir import (
     INDEX,
-    Binary,
     Buffer,
     Const,
     Convert,
@@ -16,7 +15,10 @@ from optimizer._codegen.ir import (
     Select,
     Var,
     binary,
+    combined,
+    converted,
 )
+from optimizer._codegen.spec import writes_once
 
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
@@ -28,11 +30,9 @@ class Output:
         self.frame = frame
         self.spec = spec = frame.spec
         self.code = frame.code
-        self.values = Buffer("out", frame.dtype, True)
-        self.tail = spec.output[spec.sparse_depth :]
-        # No cell is written twice if only output indices lie outside the write.
-        outer = [loop for loop in spec.output if loop != frame.lane]
-        self.writes_once = len(outer) == max(outer, default=-1) + 1
+        self.values = Buffer("out", spec.sink.stored, True)
+        self.tail = spec.sink.output[spec.sparse_depth :]
+        self.writes_once = writes_once(spec.sink.output, frame.lane)
 
     def parameters(self) -> list[Var | Buffer]:
         return [self.values]
@@ -60,7 +60,7 @@ class Output:
         return Const(self.spec.lanes) if loop == self.frame.lane else self.frame.sizes[loop]
 
     def _add(self, total: Expr, value: Expr) -> Expr:
-        return Binary(self.frame.semiring.add.__name__, total, value)
+        return combined(self.frame.semiring.add.__name__, total, value)
 
 
 class _Growing(Output):
@@ -68,7 +68,7 @@ class _Growing(Output):
 
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame)
-        self.sparse = self.spec.output[: self.spec.sparse_depth]
+        self.sparse = self.spec.sink.output[: self.spec.sparse_depth]
         self.columns = [Buffer(f"out_x{loop}", self.spec.index_type) for loop in self.sparse]
         self.entries = self.code.let("entries", 0)
 
@@ -152,7 +152,9 @@ class Workspace(_Rows):
 
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame)
-        self.sums = frame.allocate(Buffer("row", frame.dtype, True), "axis", self.sparse[-1], zeroed=True)
+        self.sums = frame.allocate(
+            Buffer("row", self.spec.sink.accumulator, True), "axis", self.sparse[-1], zeroed=True
+        )
         self.seen = frame.allocate(Buffer("seen", "uint8"), "axis", self.sparse[-1], zeroed=True)
 
     def enter(self, depth: int) -> None:
@@ -163,7 +165,7 @@ class Workspace(_Rows):
     def write(self, value: Expr) -> None:
         code, coordinate = self.code, self.frame.coordinates[self.sparse[-1]]
         seen = code.let("was_seen", self.seen[coordinate])
-        value = code.let("term", value)
+        value = code.let("term", converted(value, self.sums.dtype))
         total = self._add(self.sums[coordinate], value)
         code.set(
             self.sums[coordinate], total if self.frame.semiring.zero == 0 else Select(seen.equals(0), value, total)
@@ -211,7 +213,7 @@ class Hash(_Growing):
                 for column, coordinate in zip(self.columns, key, strict=True):
                     code.set(column[held], coordinate)
             same = _product(
-                [Convert(column[held].equals(x), INDEX) for column, x in zip(self.columns, key, strict=True)]
+                [Convert(column[held].equals(x), INDEX.name) for column, x in zip(self.columns, key, strict=True)]
             )
             code.set(entry, Select(same.equals(1), held, Const(-1)))
             code.set(slot, (slot + 1) & last_slot)

@@ -34,12 +34,12 @@ def prefetch(frame: Frame, depth: int, driver: int, at: Expr) -> None:
             row = ahead(min(max(_LINES_AHEAD // len(offsets), _NEAREST), _FARTHEST)) * own.strides[0]
             for offset in offsets:
                 frame.code.emit(Prefetch(own.values[row + offset]))
-        elif own.levels[:1] == [None]:
+        elif own.levels[:1] == [None] and factor.role == "drives":
             _prefetch_fibre(frame, factor, own, ahead(_NEAREST), ahead(2 * _NEAREST))
 
 
 def _lines_of_row(frame: Frame, factor: Factor) -> list[int]:
-    step = max(_LINE // np.dtype(frame.dtype).itemsize, 1)
+    step = max(_LINE // np.dtype(factor.dtype).itemsize, 1)
     cells = frame.spec.lanes if factor.loops[1] == frame.lane else _LINES_OF_LONG_ROW * step
     return sorted({*range(0, cells, step), cells - 1})
 

@@ -1,15 +1,21 @@
 """All that a kernel's code depends on, and so its cache key. Indices appear only as loop depths."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from optimizer._formats.levels import is_addressable
-from optimizer._formats.storage import Storage
-from optimizer._plan.nest import fits_lanes
-from optimizer._plan.schedule import Assembly, Step
-from optimizer._runtime.task import Arithmetic
+import numpy as np
 
+from optimizer._formats.levels import CSR, is_addressable
+from optimizer._formats.storage import Storage
+from optimizer._logical.semirings import Arithmetic, arithmetic_of
+from optimizer._plan.expression import Term, input_dtypes, product_terms
+from optimizer._plan.nest import accumulator_for, fits_lanes
+from optimizer._plan.schedule import Assembly, Role, Step
+
+ROW = -1
 # Marks are allocated lazily, so an axis may be this much longer than a dense level is allowed to be.
 _SPARE_MARKS = 8
 _CACHED_BYTES = 1 << 20
@@ -36,7 +42,20 @@ class Form(NamedTuple):
 class Factor(NamedTuple):
     loops: tuple[int, ...]  # the loop of each level
     form: Form
-    power: int  # how many of the step's inputs are this very tensor, read the same way
+    power: int  # how many of a product's inputs are this very tensor, read the same way
+    dtype: str
+    role: Role
+    leader: int  # the factor whose positions it takes: a driver that has the same tree, or else itself
+
+
+class Sink(NamedTuple):
+    """What is aggregated, and into what."""
+
+    output: tuple[int, ...]
+    arithmetic: Arithmetic
+    accumulator: str  # the type of a running total
+    stored: str  # the type of the output's array, which is as wide if totals run in it
+    terms: tuple[Term, ...] = ()  # whose inputs are factors; without any, it is the factors' product
 
 
 class Spec(NamedTuple):
@@ -44,26 +63,28 @@ class Spec(NamedTuple):
     loops: int
     lanes: int  # the size of the innermost loop if it is held in a vector, or else 1
     markable: tuple[bool, ...]  # for each loop, whether fibres may be scattered over its whole axis
-    output: tuple[int, ...]
+    sink: Sink
+    when: int | None
     sparse_depth: int
     assembly: Assembly
     mask: int  # the factor whose pattern the output takes, or -1
     counts_rows: bool  # the output is CSR, so a row is recorded as its length alone
     index_type: str
-    arithmetic: Arithmetic
     grouped: bool  # the innermost loop sums over a single long fibre
-    # If `row` is not empty, the product is summed to these loops, raised to `power`, and only then summed to `output`.
-    row: tuple[int, ...] = ()
-    power: int = 1
+    # If there are any, the sink is only a row, and these are the outputs. Their input `ROW` is the row's entry.
+    readers: tuple[Sink, ...] = ()
     # The product is a matrix times its own transpose, so each row stops at the diagonal and counts twice.
     mirrored: bool = False
 
-    def raised(self, power: int, output: tuple[int, ...], gram: bool) -> "Spec":
-        """The kernel that sums a power of this one's output. `gram`: the two factors are each other's transposes."""
-        by_rows = [(f.loops, len(f.form.levels), f.form.ordered) for f in self.factors] == _ROW_BY_ROW
-        mirrored = gram and by_rows and self.output == (0, 2) and not output
-        stored = self._replace(output=output, sparse_depth=0, assembly="dense", counts_rows=False)
-        return stored._replace(row=self.output, power=power, mirrored=mirrored)
+
+class Inputs(NamedTuple):
+    """What a spec depends on of the storages that a step is given."""
+
+    forms: Sequence[Form]
+    twins: Sequence[int]  # for each, the first with its storage
+    trees: Sequence[int]  # the same for its tree
+    long: bool  # a cell of the output may have too many terms for single precision
+    entries: int
 
 
 def form_of(storage: Storage) -> Form:
@@ -85,57 +106,103 @@ def form_of(storage: Storage) -> Form:
 _form = lru_cache(maxsize=1024)(Form)
 
 
-def specify(
-    step: Step,
-    forms: Sequence[Form],
-    twins: Sequence[int],
-    sizes: Sequence[int],
-    entries: int,
-    arithmetic: Arithmetic,
-) -> tuple[Spec, list[int]]:
-    """The spec, and the input behind each factor. `twins[n]` is the first input with input n's storage."""
-    depth = {index: number for number, index in enumerate(step.loops)}
-    groups: dict[tuple[int, tuple[int, ...]], list[int]] = {}
-    for number, access in enumerate(step.inputs):
-        groups.setdefault((twins[number], tuple([depth[index] for index in access.order])), []).append(number)
-    skips_ones = arithmetic.semiring.one == 1
-    pairs = sorted(
-        (
-            (
-                Factor(loops, forms[first]._replace(ones=forms[first].ones and skips_ones, long=False), len(inputs)),
-                first,
-            )
-            for (first, loops), inputs in groups.items()
-        ),
-        key=lambda pair: (pair[0].loops, len(pair[0].form.levels)),
-    )
-    factors = tuple([factor for factor, _ in pairs])
-    output = tuple([depth[index] for index in step.output])
-    sparse_depth = len(step.sparse_part)
+def writes_once(output: Sequence[int], lane: int | None) -> bool:
+    """No cell is written twice if only output indices lie outside the write."""
+    outer = [loop for loop in output if loop != lane]
+    return len(outer) == max(outer, default=-1) + 1
+
+
+def specify(step: Step, inputs: Inputs, sizes: Sequence[int]) -> tuple[Spec, list[int]]:
+    """The spec, and the input behind each factor."""
+    arithmetic = arithmetic_of(step.semiring, step.dtype)
+    factors, sources, numbers = _factors(step, inputs, arithmetic)
+    output, sparse_depth = tuple(map(step.loops.index, step.output)), step.levels.depth
     last = len(step.loops) - 1
+    dtypes = [np.dtype(term.dtype) for term in step.expression if term.dtype != "bool"]
     in_lanes = (
         last > 0
-        and fits_lanes(sizes[step.loops[-1]], arithmetic.dtype)
+        and all(fits_lanes(sizes[step.loops[-1]], dtype) for dtype in (arithmetic.dtype, *dtypes))
         and last not in output[: max(len(output) - 1, sparse_depth)]
         and all(last not in f.loops[:-1] and (last not in f.loops or f.form.unit_stride) for f in factors)
     )
+    driving = [n for n, f in enumerate(factors) if (f.role, f.leader) == ("drives", n)]
     mask = -1
     if step.assembly == "pattern":
-        mask = next(n for n, f in enumerate(factors) if f.loops[: len(f.form.levels)] == output[:sparse_depth])
+        mask = next(n for n in driving if factors[n].loops[: len(factors[n].form.levels)] == output[:sparse_depth])
     unsorted = {f.loops[len(f.form.levels) - 1] for f in factors if not f.form.ordered}
-    drivers = [forms[first] for factor, first in pairs if last in factor.loops[: len(factor.form.levels)]]
+    drivers = [inputs.forms[sources[n]] for n in driving if last in factors[n].loops[: len(factors[n].form.levels)]]
+    accumulator = accumulator_for(arithmetic.dtype, math.inf if inputs.long else 0).name
+    # Slices of the outermost loop add up their parts of a cell, unless that loop is an output index.
+    is_final = 0 in output and (step.assembly == "workspace" or writes_once(output, last if in_lanes else None))
+    stored = arithmetic.dtype.name if is_final and step.assembly != "hash" else accumulator
     spec = Spec(
         factors,
         len(step.loops),
         sizes[step.loops[-1]] if in_lanes else 1,
-        tuple([n in unsorted or is_addressable(sizes[x], _SPARE_MARKS * entries) for n, x in enumerate(step.loops)]),
-        output,
+        tuple(
+            [n in unsorted or is_addressable(sizes[x], _SPARE_MARKS * inputs.entries) for n, x in enumerate(step.loops)]
+        ),
+        Sink(output, arithmetic, accumulator, stored, _reading(step.expression, numbers)),
+        step.when,
         sparse_depth,
         step.assembly,
         mask,
-        step.levels.rstrip("d") == "dc" and step.assembly in ("append", "workspace"),
+        step.levels._replace(tail=0) == CSR and step.assembly in ("append", "workspace"),
         "int32" if all(sizes[index] < 2**31 for index in step.sparse_part) else "int64",
-        arithmetic,
-        len(drivers) == 1 and drivers[0].long and last not in output and arithmetic.dtype.kind in "iuf",
+        len(drivers) == 1
+        and drivers[0].long
+        and last not in output
+        and arithmetic.dtype.kind in "iuf"
+        and not step.expression,
     )
-    return spec, [first for _, first in pairs]
+    return spec, sources
+
+
+def _factors(step: Step, inputs: Inputs, arithmetic: Arithmetic) -> tuple[tuple[Factor, ...], list[int], list[int]]:
+    """With the input behind each factor, and the factor of each input."""
+    forms = inputs.forms
+    keys = [(tuple(map(step.loops.index, a.order)), inputs.twins[n], a.role) for n, a in enumerate(step.inputs)]
+    ranked = sorted(dict.fromkeys(keys), key=lambda key: (key[0], len(forms[key[1]].levels), key[2]))
+    dtypes = {inputs.twins[position]: dtype.name for position, dtype in input_dtypes(step.expression).items()}
+    leaders: dict[Hashable, int] = {}
+    factors = []
+    for number, (loops, source, role) in enumerate(ranked):
+        if role == "drives" and forms[source].levels and step.expression:
+            leaders.setdefault((loops, inputs.trees[source]), number)
+        leader = leaders.get((loops, inputs.trees[source]), number) if role != "unites" else number
+        form = forms[source]._replace(ones=forms[source].ones and arithmetic.semiring.one == 1, long=False)
+        power = 0 if step.expression else keys.count((loops, source, role))
+        factors.append(Factor(loops, form, power, dtypes.get(source, arithmetic.dtype.name), role, leader))
+    return tuple(factors), [source for _, source, _ in ranked], list(map(ranked.index, keys))
+
+
+def _reading(terms: Sequence[Term], factors: Sequence[int]) -> tuple[Term, ...]:
+    return tuple([term if term.input is None else replace(term, input=factors[term.input]) for term in terms])
+
+
+def with_readers(
+    spec: Spec, readers: Sequence[Step], forms: Sequence[Form], sizes: Sequence[int], mirrored: bool
+) -> Spec:
+    """The kernel in which these steps read the rows of its product. `forms` are those of their other inputs, in order."""
+    factors, sinks = list(spec.factors), []
+    others = iter(forms)
+    for step in readers:
+        arithmetic, terms = (
+            arithmetic_of(step.semiring, step.dtype),
+            step.expression or product_terms(len(step.inputs), step.dtype, step.semiring),
+        )
+        loop_of = dict(zip(step.loops, spec.sink.output, strict=True))
+        numbers, dtypes = [], input_dtypes(terms)
+        for position, access in enumerate(step.inputs):
+            numbers.append(ROW if access.levels.depth else len(factors))
+            if not access.levels.depth:
+                loops, dtype = tuple([loop_of[index] for index in access.order]), dtypes.get(position, arithmetic.dtype)
+                factors.append(Factor(loops, next(others)._replace(large=False), 0, dtype.name, "probes", len(factors)))
+        summed = math.prod([sizes[index] for index in step.loops if index not in step.output])
+        total = accumulator_for(arithmetic.dtype, summed * (arithmetic.semiring.add is np.add)).name
+        sinks.append(
+            Sink(tuple([loop_of[index] for index in step.output]), arithmetic, total, total, _reading(terms, numbers))
+        )
+    by_rows = [(f.loops, len(f.form.levels), f.form.ordered) for f in factors] == _ROW_BY_ROW
+    stored = spec._replace(factors=tuple(factors), sparse_depth=0, assembly="dense", counts_rows=False)
+    return stored._replace(readers=tuple(sinks), mirrored=mirrored and by_rows)

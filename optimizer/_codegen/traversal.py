@@ -7,13 +7,14 @@ and an empty set cuts the search short.
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from optimizer._codegen.frame import HALTED, Frame
 from optimizer._codegen.intersect import STATE_WORDS, intersect, lower_bound, restart
 from optimizer._codegen.ir import Buffer, Call, Const, Count, Expr, Return, Var, binary
+from optimizer._codegen.lookups import Lookups
 from optimizer._codegen.prefetch import prefetch
 from optimizer._codegen.spec import GROUP
 
@@ -36,8 +37,14 @@ class Candidates(NamedTuple):
 
 
 class Traversal:
-    def __init__(self, frame: Frame, counted_loop: int | None) -> None:
-        """Only the number of iterations of `counted_loop` is wanted, not their coordinates."""
+    def __init__(
+        self, frame: Frame, counted_loop: int | None, entered: Callable[[int], Expr | None], condition_depth: int
+    ) -> None:
+        """Only the number of iterations of `counted_loop` is wanted, not their coordinates.
+
+        `entered` is called first in each loop's body. At `condition_depth` it returns whether the cell counts.
+        """
+        self._entered = entered
         self.frame = frame
         self.counted_loop = counted_loop
         self.candidates: dict[int, Candidates] = {}
@@ -46,7 +53,9 @@ class Traversal:
         self._arrivals: dict[int, list[tuple[int, int, int]]] = {}
         self._awaited: dict[int, int] = {}
         for number, factor in enumerate(frame.spec.factors):
-            for level, types in enumerate(factor.form.levels):
+            for level, types in enumerate(
+                factor.form.levels if factor.role == "drives" and factor.leader == number else ()
+            ):
                 if types is not None:
                     loop = factor.loops[level]
                     self._arrivals.setdefault(factor.loops[level - 1] if level else -1, []).append(
@@ -57,6 +66,9 @@ class Traversal:
         loops = frame.spec.loops - (frame.lane is not None)
         self._polling_depth = min(loops - 3, 2) if loops > 2 else None
         self.sparse_loops = frozenset(self._awaited)
+        self.lookups = Lookups(frame, self.sparse_loops)
+        # Inside this loop, every iteration is a term.
+        self.deciding_depth = max([*self.sparse_loops, *self.lookups.merged_loops, condition_depth])
         self._meetings = frame.code.let("meetings", 0) if max(self._awaited.values(), default=0) > 2 else None
 
     def poll(self) -> None:
@@ -110,7 +122,10 @@ class Traversal:
             restart(code, state)
         arguments = (held.crd, held.start, held.stop, fibre.crd, fibre.start, fibre.stop, out, in_held, in_fibre)
         routine = intersect(held.crd.dtype, fibre.crd.dtype, marks.dtype)
-        count = code.let(name, Call(routine, (*arguments, state, marks, marked, held.epoch, Const(policy))))
+        count = code.let(
+            name,
+            Call(routine, (*arguments, state, marks, marked, held.epoch, Const(policy)), frame.address_of(routine)),
+        )
         epoch: Expr = Const(1)
         if self._meetings is not None and self._awaited[loop]:
             code.set(self._meetings, self._meetings + 1)
@@ -120,11 +135,19 @@ class Traversal:
 
     @contextmanager
     def loop(self, depth: int, hint: str = "") -> Iterator[None]:
+        with self._loop(depth, hint):
+            self.lookups.enter(depth)
+            with self.frame.code.when(self._entered(depth)):
+                self._count_match(depth)
+                yield
+
+    @contextmanager
+    def _loop(self, depth: int, hint: str) -> Iterator[None]:
         frame, code = self.frame, self.frame.code
         candidates = self.candidates.get(depth)
         if candidates is None:
             start, stop = (frame.start, frame.stop) if depth == 0 else (Const(0), frame.sizes[depth])
-            with code.loop(f"x{depth}", start, stop, hint) as coordinate:
+            with self.lookups.loop(depth, start, stop, hint) as coordinate:
                 self._enter(depth, coordinate)
                 yield
             return
@@ -162,6 +185,7 @@ class Traversal:
         with code.loop(f"at_x{depth}", fibre.start, stop, step=GROUP) as at:
             coordinates = [code.let(f"x{depth}", fibre.crd[at + lane]) for lane in range(GROUP)]
             self._enter(depth, coordinates[0])
+            self._count_match(depth)
             frame.positions[fibre.factor] = at
             yield coordinates, stop - at
         self.candidates[depth] = fibre._replace(start=stop)
@@ -172,8 +196,10 @@ class Traversal:
         frame.code.emit(Count(frame.iterations, Const(1)))
         if depth == self._polling_depth:
             self.poll()
-        if depth == max(self.sparse_loops, default=None):
-            frame.code.emit(Count(frame.matches, Const(1)))
         for number, factor in enumerate(frame.spec.factors):
             if factor.form.levels[:1] == (None,) and factor.loops[0] == depth:
                 frame.positions[number] = coordinate
+
+    def _count_match(self, depth: int) -> None:
+        if depth == self.deciding_depth:
+            self.frame.code.emit(Count(self.frame.matches, Const(1)))

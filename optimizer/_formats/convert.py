@@ -91,7 +91,15 @@ def listed(storage: Storage) -> list[Array]:
 def sort_fibres(storage: Storage) -> Storage:
     if storage.ordered:
         return storage
-    return from_coordinates(storage.shape, listed(storage), storage.values)
+    last = storage.tree[-1]
+    assert last is not None
+    if storage.values.ndim > 1 or storage.values.dtype == np.float16 or last.pos.dtype != last.crd.dtype:
+        return from_coordinates(storage.shape, listed(storage), storage.values)
+    require_bytes(storage.values.nbytes + last.crd.nbytes, "sorting a sparse tensor's fibres")
+    fibres = scipy.sparse.csr_array((storage.values, last.crd, last.pos), (len(last.pos) - 1, last.size), copy=True)
+    fibres.sort_indices()
+    tree = *storage.tree[:-1], Level(last.size, fibres.indptr, fibres.indices)
+    return Storage(storage.shape, tree, fibres.data, ones=storage.ones)
 
 
 def cast(storage: Storage, dtype: np.dtype) -> Storage:
@@ -102,7 +110,8 @@ def cast(storage: Storage, dtype: np.dtype) -> Storage:
     require_bytes(values.size * dtype.itemsize, f"a {dtype} copy of an operand")
     if values.dtype.kind == "c" and dtype.kind in "iuf":
         values = values.real
-    return Storage(storage.shape, storage.tree, values.astype(dtype), storage.ordered, storage.ones)
+    with np.errstate(all="ignore"):
+        return Storage(storage.shape, storage.tree, values.astype(dtype), storage.ordered, storage.ones)
 
 
 def fastest_axis(array: Array) -> int | None:
@@ -144,6 +153,10 @@ def sparsify(storage: Storage, zero: float | None) -> Storage:
     if len(storage.tree) == len(storage.shape) and entries == len(values):
         return storage
     require_bytes(entries * (values.itemsize + 12 * len(storage.shape)), f"a tensor of {entries:,} entries")
+    if values.ndim == 1 and storage.tree[:1] == (None,) and len(storage.tree) == 2 and (rows := storage.tree[1]):
+        kept = np.flatnonzero(stored)
+        level = Level(rows.size, kept.searchsorted(rows.pos).astype(rows.pos.dtype), rows.crd[kept])
+        return Storage(storage.shape, (None, level), values[kept], storage.ordered)
     if values.ndim == 2 and not storage.tree:
         kind = index_type(max(entries, *values.shape))
         pos = np.concatenate([[0], np.cumsum(np.count_nonzero(stored, axis=1))]).astype(kind)

@@ -11,12 +11,13 @@ Array = np.ndarray
 class Level:
     """Under parent position `p` lie the coordinates `crd[pos[p]:pos[p + 1]]`."""
 
-    __slots__ = ("_keys", "crd", "pos", "size")
+    __slots__ = ("_keys", "crd", "longest", "pos", "size")
 
     def __init__(self, size: int, pos: Array, crd: Array) -> None:
         self.size = size
         self.pos = pos
         self.crd = crd
+        self.longest: int | None = None  # of its fibres, once someone has asked
         self._keys: tuple[Array, Array | None] | None = None
 
     def parents(self) -> Array:
@@ -63,6 +64,16 @@ def coordinates_of(tree: Tree) -> list[Array]:
             columns = [np.arange(len(lengths), dtype=index_type(len(lengths)))]
         columns = [*(np.repeat(column, lengths) for column in columns), level.crd]
     return columns
+
+
+def coordinates_at(tree: Tree, positions: Array) -> list[Array]:
+    """One array for each level, with the coordinates of the entries at these positions."""
+    columns = []
+    for level in reversed(tree):
+        columns.append(positions if level is None else level.crd[positions].astype(np.int64))
+        if level is not None:
+            positions = level.pos.searchsorted(positions.astype(level.pos.dtype), side="right") - 1
+    return columns[::-1]
 
 
 def index_type(largest: float) -> type[np.signedinteger]:

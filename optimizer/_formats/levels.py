@@ -1,12 +1,8 @@
-"""Formats, written as one letter for each level, outermost first: `d` is dense and `c` is compressed.
-
-A format is all dense, or `d?c+d*`. The levels up to the last `c` are the *sparse part*, a tree of
-fibres that loops must visit from the top. The rest is the *tail*, a dense block under each entry.
-"""
+"""Formats. A tensor has one level for each axis, outermost first, and each level is dense or compressed."""
 
 import re
+from typing import Any, NamedTuple
 
-_VALID = re.compile(r"d*|d?c+d*")
 # A dense root costs a word a row whatever the entries, so it is kept to this many rows an entry.
 _ROWS_PER_ENTRY = 8
 _FREE_ROWS = 1 << 16
@@ -14,12 +10,38 @@ _FREE_ROWS = 1 << 16
 MOST_CSR_ROWS = 1 << 27
 
 
-def is_valid(levels: str) -> bool:
-    return _VALID.fullmatch(levels) is not None
+class Levels(NamedTuple):
+    """In JSON and in explanations it is spelled with a letter for each level: `d` is dense and `c` is compressed."""
+
+    depth: int = 0  # of the sparse part: a tree of fibres, which loops must visit from the top
+    tail: int = 0  # the axes of the dense block under each entry
+    dense_root: bool = False  # the tree has a fibre for every coordinate of its first axis
+
+    def is_compressed(self, level: int) -> bool:
+        return self.dense_root <= level < self.depth
+
+    def __str__(self) -> str:
+        return "d" * self.dense_root + "c" * (self.depth - self.dense_root) + "d" * self.tail
+
+    @classmethod
+    def parse(cls, letters: str) -> "Levels":
+        if not re.fullmatch(r"d*|d?c+d*", letters):
+            raise ValueError("levels are all d, or a run of c after at most one d")
+        depth = letters.rfind("c") + 1
+        return cls(depth, len(letters) - depth, depth > 0 and letters[0] == "d")
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _: Any, handler: Any) -> Any:
+        from pydantic import AfterValidator
+
+        return AfterValidator(cls.parse).__get_pydantic_core_schema__(str, handler)
 
 
-def sparse_depth(levels: str) -> int:
-    return levels.rfind("c") + 1
+SPARSE_VECTOR, CSR, DCSR = Levels(1), Levels(2, 0, True), Levels(2)
+
+
+def dense_levels(axes: int) -> Levels:
+    return Levels(0, axes)
 
 
 def is_addressable(size: int, entries: float) -> bool:
@@ -27,12 +49,11 @@ def is_addressable(size: int, entries: float) -> bool:
     return size < 2**31 and size <= max(_FREE_ROWS, _ROWS_PER_ENTRY * entries)
 
 
-def sparse_levels(root_size: int, depth: int, entries: float, tail: int = 0) -> str:
-    root = "d" if depth > 1 and is_addressable(root_size, entries) else "c"
-    return root + "c" * (depth - 1) + "d" * tail
+def sparse_levels(root_size: int, depth: int, entries: float, tail: int = 0) -> Levels:
+    return Levels(depth, tail, depth > 1 and is_addressable(root_size, entries))
 
 
-def describe(levels: str) -> str:
-    if "c" not in levels:
-        return "dense" if levels else "scalar"
-    return {"c": "sparse", "dc": "csr", "cc": "dcsr"}.get(levels, f"csf({levels})")
+def describe(levels: Levels) -> str:
+    if not levels.depth:
+        return "dense" if levels.tail else "scalar"
+    return {SPARSE_VECTOR: "sparse", CSR: "csr", DCSR: "dcsr"}.get(levels, f"csf({levels})")

@@ -1,4 +1,4 @@
-"""Reading NumPy's two spellings of an einsum into one label per axis."""
+"""Reading NumPy's two spellings of an einsum into a hypergraph of indices."""
 
 import operator
 import string
@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from optimizer._errors import SubscriptError
+from optimizer._errors import ShapeError, SubscriptError
+from optimizer._logical.query import Query, spell
 
 ELLIPSIS = "..."
 Term = tuple[str, ...]
@@ -112,6 +113,36 @@ def _fill_ellipsis(term: Term, axes: int) -> Term:
     return (*term[:at], *(f".{n}" for n in range(axes, 0, -1)), *term[at + 1 :])
 
 
-def spell(term: Sequence[str]) -> str:
-    letters = all(label == ELLIPSIS or (len(label) == 1 and not label.isdigit()) for label in term)
-    return ("" if letters else " ").join(term)
+def build_query(subscripts: Subscripts, shapes: Sequence[tuple[int, ...]]) -> Query:
+    terms, output = expand(subscripts, [len(shape) for shape in shapes])
+    sizes: dict[str, tuple[int, int]] = {}
+    for number, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
+        own: dict[str, int] = {}
+        for label, size in zip(term, shape, strict=True):
+            if own.setdefault(label, size) != size:
+                raise ShapeError(
+                    f"operand {number} repeats index {label!r} on axes of sizes {own[label]} and {size}; "
+                    "a diagonal needs them equal"
+                )
+            known, source = sizes.setdefault(label, (size, number))
+            if known == 1:
+                sizes[label] = size, number
+            elif size not in (1, known):
+                name = f"axis -{label[1:]} of '...'" if label[0] == "." else f"index {label!r}"
+                raise ShapeError(
+                    f"{name} has size {known} in operand {source} but {size} in operand {number}; "
+                    "the sizes must be equal, or one of them 1"
+                )
+
+    # A broadcast axis becomes an index of its own, of size 1, which is summed like any other.
+    numbers: dict[tuple[str, int], int] = {}
+    inputs = tuple(
+        tuple(numbers.setdefault(axis, len(numbers)) for axis in zip(term, shape, strict=True))
+        for term, shape in zip(terms, shapes, strict=True)
+    )
+    return Query(
+        inputs,
+        tuple(numbers[label, sizes[label][0]] for label in output),
+        tuple(size for _, size in numbers),
+        tuple(label if size == sizes[label][0] else label + "'" for label, size in numbers),
+    )

@@ -1,10 +1,9 @@
 """An einsum as a hypergraph: indices are the vertices and operands are the edges."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-
-from optimizer._errors import ShapeError
-from optimizer._frontend.subscripts import Subscripts, expand, spell
+from string import ascii_letters
 
 Indices = tuple[int, ...]
 # Counts are floats, and are capped here so that the product of two cannot overflow.
@@ -30,39 +29,18 @@ class Query:
         return ",".join(map(self.spell, self.inputs)) + "->" + self.spell(self.output)
 
 
-def build_query(subscripts: Subscripts, shapes: Sequence[tuple[int, ...]]) -> Query:
-    terms, output = expand(subscripts, [len(shape) for shape in shapes])
-    sizes: dict[str, tuple[int, int]] = {}
-    for number, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
-        own: dict[str, int] = {}
-        for label, size in zip(term, shape, strict=True):
-            if own.setdefault(label, size) != size:
-                raise ShapeError(
-                    f"operand {number} repeats index {label!r} on axes of sizes {own[label]} and {size}; "
-                    "a diagonal needs them equal"
-                )
-            known, source = sizes.setdefault(label, (size, number))
-            if known == 1:
-                sizes[label] = size, number
-            elif size not in (1, known):
-                name = f"axis -{label[1:]} of '...'" if label[0] == "." else f"index {label!r}"
-                raise ShapeError(
-                    f"{name} has size {known} in operand {source} but {size} in operand {number}; "
-                    "the sizes must be equal, or one of them 1"
-                )
+def spell(term: Sequence[str]) -> str:
+    letters = all(label == "..." or (len(label) == 1 and not label.isdigit()) for label in term)
+    return ("" if letters else " ").join(term)
 
-    # A broadcast axis becomes an index of its own, of size 1, which is summed like any other.
-    numbers: dict[tuple[str, int], int] = {}
-    inputs = tuple(
-        tuple(numbers.setdefault(axis, len(numbers)) for axis in zip(term, shape, strict=True))
-        for term, shape in zip(terms, shapes, strict=True)
-    )
-    return Query(
-        inputs,
-        tuple(numbers[label, sizes[label][0]] for label in output),
-        tuple(size for _, size in numbers),
-        tuple(label if size == sizes[label][0] else label + "'" for label, size in numbers),
-    )
+
+def letter(index: int) -> str:
+    """A label for an index that has none: i, j, k and so on."""
+    return (ascii_letters[8:26] + ascii_letters[:8] + ascii_letters[26:])[index] if index < 52 else chr(0xC0 + index)
+
+
+def cells(sizes: Iterable[int]) -> float:
+    return float(min(math.prod(sizes), HUGE))
 
 
 def mask_of(indices: Iterable[int]) -> int:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,11 @@ class Semiring:
     one: float
     domain: Literal["numbers", "floats", "nonnegative", "bools"]
 
+    @property
+    def kinds(self) -> str:
+        """Of the dtypes that it works in."""
+        return {"numbers": "biufc", "floats": "f", "nonnegative": "biuf", "bools": "b"}[self.domain]
+
 
 PLUS_TIMES = Semiring("plus_times", np.add, np.multiply, 0, 1, "numbers")
 OR_AND = Semiring("or_and", np.logical_or, np.logical_and, 0, 1, "bools")
@@ -33,6 +39,8 @@ SEMIRINGS = {
         OR_AND,
     )
 }
+# These two aggregate an expression, and have no product.
+EXTREMES = {"max": np.maximum, "min": np.minimum}
 CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
 
 
@@ -60,8 +68,7 @@ def result_dtype(
         if not np.can_cast(given, result, casting):
             raise DTypeError(f"operand {number} cannot be cast from {given} to {result} with {casting=}")
 
-    kinds = {"numbers": "biufc", "floats": "f", "nonnegative": "biuf", "bools": "b"}[semiring.domain]
-    if result.kind not in kinds:
+    if result.kind not in semiring.kinds:
         if dtype is not None or (result.kind == "c" and semiring.domain != "bools"):
             raise DTypeError(f"the {semiring.name} semiring cannot work in {result}")
         result = np.dtype(bool if semiring.domain == "bools" else np.float64)
@@ -72,3 +79,27 @@ def result_dtype(
 
 def working_dtype(result: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if result.char == "e" else result
+
+
+class Arithmetic(NamedTuple):
+    """What a step computes in."""
+
+    semiring: Semiring
+    dtype: np.dtype
+
+
+@cache
+def arithmetic_of(name: str, dtype_name: str) -> Arithmetic:
+    dtype = np.dtype(dtype_name)
+    if name in EXTREMES:
+        semiring = Semiring(name, EXTREMES[name], np.multiply, extreme_of(dtype, highest=name == "min"), 1, "numbers")
+    else:
+        semiring = OR_AND if dtype.kind == "b" and SEMIRINGS[name].zero == 0 else SEMIRINGS[name]
+    return Arithmetic(semiring, working_dtype(dtype))
+
+
+def extreme_of(dtype: np.dtype, highest: bool) -> Any:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
+    bound = math.inf if highest else -math.inf
+    return highest if dtype.kind == "b" else complex(bound, bound) if dtype.kind == "c" else bound

@@ -3,7 +3,7 @@
 from html import escape
 
 from optimizer._formats.levels import describe
-from optimizer._plan.explain import format_count, format_seconds, formula, tensor_name
+from optimizer._plan.explain import Explanation, format_count, format_seconds
 from optimizer._plan.schedule import Schedule
 
 # In pixels, for a monospace font of 12.
@@ -12,14 +12,14 @@ _OPERAND, _STEP = "#eef1f5", "#dcebff"
 
 
 def svg(schedule: Schedule) -> str:
-    """The plan as a tree, with the result at the top and each step's inputs indented beneath it."""
-    operands = len(schedule.operands)
+    """An einsum's plan as a tree, with the result at the top and each step's inputs indented beneath it."""
+    operands, words = len(schedule.operands), Explanation(schedule)
     shapes, width, top = [], 0.0, _GAP
     # (tensor, depth, the foot of its reader's box)
     pending = [(operands + len(schedule.steps) - 1, 0, 0)]
     while pending:
         tensor, depth, foot = pending.pop()
-        lines = _operand(schedule, tensor) if tensor < operands else _step(schedule, tensor - operands)
+        lines = _operand(schedule, words, tensor) if tensor < operands else _step(schedule, words, tensor - operands)
         left = _GAP + depth * _INDENT
         across, down = max(map(len, lines)) * _CHARACTER + 2 * _GAP, len(lines) * _LINE + _GAP
         if depth:
@@ -39,25 +39,22 @@ def svg(schedule: Schedule) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{top}" viewBox="0 0 {width:.0f} {top}" '
         f'font-family="monospace" font-size="12" fill="#123" role="img">'
-        f"<title>Plan for {escape(str(schedule.query))}</title>{''.join(shapes)}</svg>"
+        f"<title>Plan for {escape(words.title())}</title>{''.join(shapes)}</svg>"
     )
 
 
-def _operand(schedule: Schedule, tensor: int) -> list[str]:
-    query = schedule.query
-    axes = query.inputs[tensor]
-    labels = ",".join(query.labels[index] for index in axes)
-    shape = " × ".join(f"{size:,}" for size in query.shape(axes)) or "scalar"
-    return [f"{tensor_name(schedule, tensor)}[{labels}]: {shape}" + ", sparse" * schedule.operands[tensor].sparse]
+def _operand(schedule: Schedule, words: Explanation, tensor: int) -> list[str]:
+    axes = next(access.axes for step in schedule.steps for access in step.inputs if access.tensor == tensor)
+    shape = " × ".join(f"{size:,}" for size in schedule.shape(axes)) or "scalar"
+    return [f"{words.names[tensor]}[{words.labels(axes)}]: {shape}" + ", sparse" * schedule.operands[tensor].sparse]
 
 
-def _step(schedule: Schedule, number: int) -> list[str]:
+def _step(schedule: Schedule, words: Explanation, number: int) -> list[str]:
     step = schedule.steps[number]
-    loops = ",".join(schedule.query.labels[index] for index in step.loops) or "none"
     estimate = step.estimate
     return [
-        formula(schedule, number),
-        f"{'loops ' + loops if step.kernel == 'loops' else step.kernel}, into {describe(step.levels)}",
+        words.formula(number),
+        f"{words.method(step)}, into {describe(step.levels)}",
         f"{format_count(estimate.nnz)} nonzeros, {format_count(estimate.flops)} flops, "
         + format_seconds(estimate.seconds),
     ]

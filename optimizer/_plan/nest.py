@@ -12,6 +12,8 @@ _MOST_LANE_BYTES = 512
 # Each thread costs this much to start, and this much for each byte of its own copy of an output that all add into.
 THREAD_SECONDS = 55e-6
 COPY_BYTE_SECONDS = 0.25e-9
+# Adding so many equal terms one by one in single precision leaves the fifth digit right.
+_LONGEST_SINGLE_SUM = 512
 
 
 def useful_threads(seconds: float, copy_bytes: float, threads: int) -> int:
@@ -56,3 +58,8 @@ def operations(
     if summed_lanes and False in products:
         counts[output_depth] -= lanes - 1
     return counts[:loops]
+
+
+def accumulator_for(dtype: np.dtype, terms: float) -> np.dtype:
+    """The type in which so many terms are added up."""
+    return np.result_type(dtype, np.float64) if dtype.char in "fF" and terms > _LONGEST_SINGLE_SUM else dtype

@@ -1,10 +1,13 @@
-"""The data of a plan. The fields of these classes are the stored JSON format."""
+"""The data of a plan: a DAG of steps. The fields of these classes are the stored JSON format."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from optimizer._formats.levels import sparse_depth
-from optimizer._logical.query import Indices, Query
+from optimizer._formats.levels import Levels
+from optimizer._logical.listing import Listing
+from optimizer._logical.program import Program, Signature
+from optimizer._logical.query import Indices
+from optimizer._plan.expression import Term
 
 # A "tblis" step runs as "matmul" where TBLIS is not installed.
 Kernel = Literal["loops", "matmul", "tblis"]
@@ -16,6 +19,13 @@ Kernel = Literal["loops", "matmul", "tblis"]
 #   hash       collects entries in a hash table, then sorts them
 Assembly = Literal["dense", "pattern", "append", "workspace", "hash"]
 Conversion = Literal["transpose", "sort", "diagonal", "nonzeros"]
+# The loops visit the cells that every sparse input which drives them stores, and one of those that they unite.
+# Any other sparse input is probed: it is looked up in each of those cells.
+Role = Literal["drives", "unites", "probes"]
+# A "part" is read by the next step of the same einsum, and may store zeros that are no entries.
+Gives = Literal["part", "dense", "sparse"]
+Output = Literal["auto", "dense", "sparse"]
+MOST_BLOCKS = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +35,13 @@ class Access:
     tensor: int
     axes: Indices  # the index on each of the tensor's axes
     order: Indices  # the distinct indices, from the outermost level in
-    levels: str
+    levels: Levels
     conversion: Conversion | None = None
+    role: Role = "drives"
 
     @property
     def sparse_part(self) -> Indices:
-        return self.order[: sparse_depth(self.levels)]
+        return self.order[: self.levels.depth]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,52 +58,77 @@ class Estimate:
 
 
 @dataclass(frozen=True, slots=True)
+class Check:
+    """A rewrite gives NaN in the cells where it loses too many digits. Such cells are computed again as written."""
+
+    written: Listing  # its one output has the axes of the step's
+    tensors: tuple[int, ...]  # those that stand for its operands
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
-    """`output = aggregate(product of inputs)`, where every loop index that the output lacks is summed."""
+    """`output = aggregate(expression)`, where the aggregate is over every loop index that the output lacks."""
 
     inputs: tuple[Access, ...]
     loops: Indices
     output: Indices  # the axes of the result, which are also its levels
-    levels: str
+    levels: Levels
     kernel: Kernel
     assembly: Assembly
     estimate: Estimate = Estimate()
+    dtype: str = "float64"
+    semiring: str = "plus_times"  # or "max" or "min", which aggregate an expression
+    gives: Gives = "part"
+    expression: tuple[Term, ...] = ()  # its last term is the value; without any, that is the product of the inputs
+    when: int | None = None  # a term that is false in the visited cells which do not count
+    check: Check | None = None
 
     @property
     def sparse_part(self) -> Indices:
-        return self.output[: sparse_depth(self.levels)]
+        return self.output[: self.levels.depth]
 
     @property
     def padded(self) -> bool:
         """Whether the output may store zeros where no product of stored entries falls."""
-        sparse_inputs = sum("c" in access.levels for access in self.inputs)
+        sparse_inputs = 0 if self.expression else sum([access.levels.depth > 0 for access in self.inputs])
         return sparse_inputs > {"dense": 0, "pattern": 1}.get(self.assembly, sparse_inputs)
+
+    def bare(self) -> "Step":
+        """Its layouts and loops alone."""
+        return Step(self.inputs, self.loops, self.output, self.levels, self.kernel, self.assembly)
+
+
+class Cut(NamedTuple):
+    along: int
+    parts: int
 
 
 @dataclass(frozen=True, slots=True)
-class Slicing:
-    """These steps run together on one range of `index` at a time. Only the last one's output is ever whole.
+class Partition:
+    """These steps run together on one block of a grid at a time, so what only they read never exists whole.
 
-    Slicings of the same steps form a grid. A step that lacks the index is done again for each range.
+    A step that lacks a cut index is done again for each of its ranges.
     """
 
     steps: tuple[int, ...]
-    index: int
-    parts: int
-    bytes: float = 0.0  # that one block of the grid is predicted to hold, where the plan was fitted to a limit
-
-
-MOST_BLOCKS = 1 << 20
-
-
-def blocks_at_once(block_bytes: float, room: float, threads: int) -> int:
-    """Blocks run side by side as far as they fit with room to spare. The other threads work within them."""
-    return threads if not block_bytes else int(max(min(threads, 0.7 * room / block_bytes), 1))
+    cuts: tuple[Cut, ...]
+    bytes: float = 0.0  # that one block is predicted to hold, where the plan was fitted to a limit
 
 
 @dataclass(frozen=True, slots=True)
-class OperandType:
-    dtype: str
+class Guard:
+    """What a plan assumes beyond shapes. Only operands can be the "same" tensor, or "symmetric"."""
+
+    kind: Literal["same", "symmetric", "finite"]
+    tensors: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """How a tensor becomes an array that the caller gets."""
+
+    tensor: int
+    placement: tuple[int, ...]  # the level that holds each axis of the result
     sparse: bool
 
 
@@ -105,42 +141,50 @@ class Rejected:
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    query: Query
-    operands: tuple[OperandType, ...]
-    dtype: str
-    semiring: str
-    output: Literal["auto", "dense", "sparse"]
+    program: Program | None  # None for a section of another plan, which cannot be planned again
+    operands: tuple[Signature, ...]
+    sizes: tuple[int, ...]  # of each index
+    labels: tuple[str, ...]
     steps: tuple[Step, ...]
-    slicings: tuple[Slicing, ...] = ()
+    results: tuple[Result, ...]
+    output: Output = "auto"
+    partitions: tuple[Partition, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    strict: bool = False  # no part stores a zero for a missing entry, so inf and NaN need no guard
     scheduler: str = "cost"
     estimator: str = "uniform"
     seconds: float = 0.0
     peak_bytes: float = 0.0
     rejected: tuple[Rejected, ...] = ()
-    dtype_is_fixed: bool = False  # by the user; otherwise it follows the operands that the plan is run on
 
     @property
     def flops(self) -> float:
         return sum(step.estimate.flops for step in self.steps)
 
     @property
-    def groups(self) -> list[tuple[int, ...]]:
+    def groups(self) -> tuple[tuple[int, ...], ...]:
         """The tensors that each step takes."""
-        return [tuple(access.tensor for access in step.inputs) for step in self.steps]
+        return tuple(tuple(access.tensor for access in step.inputs) for step in self.steps)
 
     @property
-    def path(self) -> list[tuple[int, ...]]:
-        """opt_einsum's form: positions in a list that loses each step's inputs and gains its output at the end."""
-        live = list(range(len(self.operands)))
-        path = []
-        for number, group in enumerate(self.groups, len(live)):
-            path.append(tuple(sorted(live.index(tensor) for tensor in group)))
-            live = [tensor for tensor in live if tensor not in group] + [number]
-        return path
+    def noun(self) -> str:
+        """What messages call it."""
+        return "program" if self.program and self.program.query is None else "einsum"
+
+    def shape(self, indices: Indices) -> tuple[int, ...]:
+        return tuple([self.sizes[index] for index in indices])
+
+    def producer(self, tensor: int) -> Step | None:
+        return self.steps[tensor - len(self.operands)] if tensor >= len(self.operands) else None
+
+    def step_of(self, result: Result) -> Step:
+        return self.steps[result.tensor - len(self.operands)]
+
+    def indices_of(self, result: Result) -> Indices:
+        output = self.step_of(result).output
+        return tuple([output[level] for level in result.placement])
 
 
-def has_sparse_result(query: Query, sparse_operands: list[bool], output: str) -> bool:
-    if output != "auto":
-        return output == "sparse" and bool(query.output)
-    held = {x for axes, sparse in zip(query.inputs, sparse_operands, strict=True) if sparse for x in axes}
-    return len(held.intersection(query.output)) >= 2
+def blocks_at_once(block_bytes: float, room: float, threads: int) -> int:
+    """Blocks run side by side as far as they fit with room to spare. The other threads work within them."""
+    return threads if not block_bytes else int(max(min(threads, 0.7 * room / block_bytes), 1))

@@ -1,156 +1,208 @@
-"""The invariants of a plan. One that passes computes its query, and is safe to hand to a kernel."""
+"""The invariants of a plan. One that passes is safe to hand to kernels, and an einsum's computes its query."""
 
 import math
 from collections import Counter
 from dataclasses import astuple
+from typing import NamedTuple
 
-from optimizer._errors import PlanError
-from optimizer._formats.levels import is_valid
+import numpy as np
+
+from optimizer._logical.checking import check_listing, check_number, check_type, require
+from optimizer._logical.nodes import MOST_AXES
+from optimizer._logical.program import Signature
 from optimizer._logical.query import Indices, Query
-from optimizer._logical.semirings import PLUS_TIMES, SEMIRINGS, numeric_dtype
+from optimizer._logical.semirings import EXTREMES, PLUS_TIMES, SEMIRINGS
+from optimizer._plan.dataflow import Dataflow
+from optimizer._plan.expression import depths_of, input_dtypes, is_well_typed
 from optimizer._plan.nest import MOST_LOOPS
-from optimizer._plan.schedule import MOST_BLOCKS, Access, Schedule, Slicing, Step
+from optimizer._plan.schedule import MOST_BLOCKS, Access, Schedule, Step
+
+
+class _Tensor(NamedTuple):
+    signature: Signature
+    sparse_axes: int  # how many of its first axes are in the tree
 
 
 def validate(schedule: Schedule) -> None:
-    query = schedule.query
-    _check_query(query)
-    _require(len(schedule.operands) == len(query.inputs), "it needs one type for each operand")
-    _require(schedule.semiring in SEMIRINGS, f"the semiring {schedule.semiring!r} is unknown")
-    for dtype in (schedule.dtype, *(operand.dtype for operand in schedule.operands)):
-        try:
-            numeric_dtype(dtype, "a type in it")
-        except TypeError as error:
-            raise PlanError(f"the plan is invalid: {error}") from None
-    _check_steps(schedule)
-    _check_grids(schedule)
+    """The program must have been checked."""
+    program = schedule.program
+    assert program is not None
+    check_type("bool", schedule.sizes)
+    require(len(schedule.labels) == len(schedule.sizes), "it needs one label for each index")
+    tensors = [_Tensor(operand, len(operand.shape) * operand.sparse) for operand in schedule.operands]
+    for number, step in enumerate(schedule.steps):
+        _check_step(step, schedule, tensors, f"step {number}")
+        depth = {"part": step.levels.depth, "dense": 0, "sparse": len(step.output)}[step.gives]
+        tensors.append(_Tensor(Signature(schedule.shape(step.output), step.dtype, depth > 0), depth))
+    if program.query is not None:
+        _check_einsum(schedule, program.query)
+    require(len(schedule.results) == len(program.results), "it needs one tensor for each result")
+    for result, (shape, dtype) in zip(schedule.results, program.result_types(), strict=True):
+        require(len(schedule.operands) <= result.tensor < len(tensors), "a result must be the output of a step")
+        step = schedule.step_of(result)
+        fits = sorted(result.placement) == list(range(len(step.output))) and step.gives != "part"
+        fits = fits and (schedule.shape(schedule.indices_of(result)), step.dtype) == (shape, dtype.name)
+        require(fits and (bool(shape) or not result.sparse), "a result has the wrong shape or type")
+    for guard in schedule.guards:
+        fits = bool(guard.tensors) and all(0 <= tensor < len(schedule.operands) for tensor in guard.tensors)
+        require(fits or guard.kind == "finite", "a guard must name operands")
+    _check_partitions(schedule, Dataflow(schedule))
     _check_estimates(schedule)
 
 
-def _check_steps(schedule: Schedule) -> None:
-    query = schedule.query
-    # For each tensor not yet consumed: its axes, and those that are in its sparse part.
-    live = {
-        number: (axes, axes if operand.sparse else ())
-        for number, (axes, operand) in enumerate(zip(query.inputs, schedule.operands, strict=True))
-    }
+def _check_einsum(schedule: Schedule, query: Query) -> None:
+    live = dict(enumerate(query.inputs))  # the axes of each tensor that has not been read yet
     holders = Counter(index for axes in (*query.inputs, query.output) for index in set(axes))
     for number, step in enumerate(schedule.steps):
-        where = f"step {number}"
         for access in step.inputs:
-            _require(access.tensor in live, f"{where} reads tensor {access.tensor}, which is not available")
-            _check_access(access, *live.pop(access.tensor), step, where, access.tensor < len(query.inputs))
+            require(live.pop(access.tensor, None) == access.axes, f"step {number} misreads tensor {access.tensor}")
             holders.subtract(set(access.axes))
-        _check_step(step, schedule, where)
         for index in set(step.loops) - set(step.output):
-            _require(not holders[index], f"{where} sums index {query.labels[index]!r}, which is still needed")
+            require(not holders[index], f"step {number} sums index {query.labels[index]!r}, which is still needed")
+        require(not step.expression and not step.check, f"step {number} of an einsum must be a plain product")
         holders.update(step.output)
-        live[len(query.inputs) + number] = step.output, step.sparse_part
-    _require(len(live) == 1 and bool(schedule.steps), "its steps must use every tensor exactly once")
-    _require(_same_set(schedule.steps[-1].output, query.output), "its last step must produce the output")
+        live[len(query.inputs) + number] = step.output
+    require(len(live) == 1 and bool(schedule.steps), "its steps must use every tensor exactly once")
 
 
-def _check_grids(schedule: Schedule) -> None:
-    grids = {slicing.steps for slicing in schedule.slicings}
-    sliced = [number for steps in grids for number in steps]
-    _require(len(sliced) == len(set(sliced)), "a step belongs to two slicings")
-    for steps in grids:
-        cuts = [slicing for slicing in schedule.slicings if slicing.steps == steps]
-        _require(len({cut.index for cut in cuts}) == len(cuts), "a grid cuts an index twice")
-        _require(math.prod(cut.parts for cut in cuts) <= MOST_BLOCKS, f"a grid has over {MOST_BLOCKS} blocks")
-    for slicing in schedule.slicings:
-        _check_slicing(slicing, schedule)
+def _check_step(step: Step, schedule: Schedule, tensors: list[_Tensor], where: str) -> None:
+    check_type(step.dtype)
+    require(_is_subset(step.loops, range(len(schedule.sizes))), f"{where}: the loops must name distinct indices")
+    require(_is_subset(step.output, step.loops), f"{where}: the output must name distinct loop indices")
+    require(len(step.output) == sum(step.levels[:2]) <= MOST_AXES, f"{where}: bad output levels")
+    for access in step.inputs:
+        require(0 <= access.tensor < len(tensors), f"{where} reads tensor {access.tensor}, which is not available")
+        _check_access(access, tensors[access.tensor], step, schedule, f"{where}, tensor {access.tensor}")
+    (_check_expression if step.expression else _check_product)(step, where)
+    require(step.kernel != "loops" or len(step.loops) <= MOST_LOOPS, f"{where} has over {MOST_LOOPS} loops")
+    _check_assembly(step, schedule, where)
+    if step.check:
+        _check_check(step, schedule, tensors, where)
 
 
-def _check_estimates(schedule: Schedule) -> None:
-    figures = [schedule.seconds, schedule.peak_bytes, *(n for s in schedule.steps for n in astuple(s.estimate))]
-    figures += [n for rejected in schedule.rejected for n in (rejected.flops, rejected.seconds)]
-    figures += [slicing.bytes for slicing in schedule.slicings]
-    _require(all(0 <= figure <= 1e300 for figure in figures), "its estimates must be finite and not negative")
-
-
-def _check_query(query: Query) -> None:
-    used = list(dict.fromkeys(index for axes in query.inputs for index in axes))
-    _require(
-        used == list(range(len(query.sizes))) and len(query.labels) == len(used),
-        "its indices must be numbered in order of first appearance, each with a size and a label",
-    )
-    _require(all(0 <= size < 2**63 for size in query.sizes), "a size is negative, or not below 2**63")
-    _require(all(len(axes) <= 64 for axes in (*query.inputs, query.output)), "a tensor has over 64 axes")
-    _require(_is_subset(query.output, tuple(used)), "its output must name distinct indices of the operands")
-
-
-def _check_access(
-    access: Access, axes: Indices, sparse_axes: Indices, step: Step, where: str, is_operand: bool
-) -> None:
-    where = f"{where}, tensor {access.tensor}"
-    _require(access.axes == axes, f"{where}: the axes are not the tensor's")
-    _require(_same_set(access.order, axes), f"{where}: the order must list each of its indices once")
-    _require(is_valid(access.levels) and len(access.levels) == len(access.order), f"{where}: bad levels")
+def _check_access(access: Access, tensor: _Tensor, step: Step, schedule: Schedule, where: str) -> None:
+    require(_same_set(access.order, access.axes), f"{where}: the order must list each of its indices once")
+    require(set(access.axes) <= set(step.loops), f"{where}: the loops must list each input index")
+    require(schedule.shape(access.axes) == tensor.signature.shape, f"{where}: the axes are not the tensor's")
+    require(len(access.order) == sum(access.levels[:2]), f"{where}: bad levels")
+    made = schedule.producer(access.tensor)
+    if made and made.gives == "part":
+        fits = (made.dtype, made.semiring, access.axes) == (step.dtype, step.semiring, made.output)
+        require(fits and not step.expression, f"{where}: only the next step of its einsum can read a part")
     if access.conversion == "nonzeros":
-        fits = is_operand and not sparse_axes and len(axes) == 1 and access.levels == "c"
-        _require(fits, f"{where}: only a dense vector operand can be reduced to its nonzeros")
+        fits = not tensor.sparse_axes and len(access.axes) == access.levels.depth == 1 and not step.expression
+        require(fits, f"{where}: only a dense vector in a product can be reduced to its nonzeros")
     else:
-        _require(set(access.sparse_part) == set(sparse_axes), f"{where}: the wrong levels are sparse")
+        require(
+            set(access.sparse_part) == set(access.axes[: tensor.sparse_axes]), f"{where}: the wrong levels are sparse"
+        )
     in_loop_order = tuple(index for index in step.loops if index in access.sparse_part)
-    _require(access.sparse_part == in_loop_order, f"{where}: the sparse levels must follow the loop order")
+    fits = access.sparse_part == in_loop_order or access.role == "probes"
+    require(fits, f"{where}: the sparse levels must follow the loop order")
+    fits = access.role == "drives" or (bool(step.expression) and access.levels.depth > 0)
+    require(fits, f"{where}: only an expression's sparse inputs can be united or probed")
 
 
-def _check_step(step: Step, schedule: Schedule, where: str) -> None:
+def _check_product(step: Step, where: str) -> None:
+    require(step.semiring in SEMIRINGS, f"the semiring {step.semiring!r} is unknown")
+    kinds = SEMIRINGS[step.semiring].kinds
+    require(np.dtype(step.dtype).kind in kinds, f"{where}: {step.semiring} cannot work in {step.dtype}")
+    require(bool(step.inputs) and step.when is None, f"{where} has no inputs, or a condition without an expression")
     indices = tuple(index for access in step.inputs for index in access.order)
-    _require(bool(step.inputs), f"{where} has no inputs")
-    _require(_same_set(step.loops, indices), f"{where}: the loops must list each input index once")
-    _require(_is_subset(step.output, indices), f"{where}: the output must name distinct input indices")
-    _require(is_valid(step.levels) and len(step.levels) == len(step.output), f"{where}: bad output levels")
-    _require(len(step.output) <= 64, f"{where}: the output has over 64 axes")
-    held = {index for access in step.inputs for index in access.sparse_part}
-    sparse, depth = step.sparse_part, len(step.sparse_part)
+    require(_same_set(step.loops, indices), f"{where}: the loops must list each input index once")
     if step.kernel != "loops":
-        fits = len(step.inputs) == 2 and not held and not sparse and schedule.semiring == PLUS_TIMES.name
-        _require(fits, f"{where}: {step.kernel} takes two dense inputs to a dense output, in plus_times")
-    else:
-        _require(len(step.loops) <= MOST_LOOPS, f"{where} has over {MOST_LOOPS} loops")
-    if any(access.conversion == "nonzeros" for access in step.inputs):
-        _require(SEMIRINGS[schedule.semiring].zero == 0, f"{where}: 0 is an ordinary value in this semiring")
+        dense = not any(levels.depth for levels in (step.levels, *(access.levels for access in step.inputs)))
+        fits = len(step.inputs) == 2 and dense and step.semiring == PLUS_TIMES.name
+        require(fits, f"{where}: {step.kernel} takes two dense inputs to a dense output, in plus_times")
 
+
+def _check_expression(step: Step, where: str) -> None:
+    terms = step.expression
+    for number, term in enumerate(terms):
+        check_type(term.dtype)
+        fits = is_well_typed(term, terms[:number]) and term.input in (None, *range(len(step.inputs)))
+        require(fits, f"{where}: term {number} is not well formed")
+        if term.op == "constant":
+            check_number(term.value, term.dtype, f"{where}: term {number}")
+    dtypes = input_dtypes(terms)
+    require(
+        all(dtypes[t.input or 0] == t.dtype for t in terms if t.op == "read"), f"{where} reads an input in two types"
+    )
+    fits = step.when is None or (step.when in range(len(terms)) and terms[step.when].dtype == "bool")
+    dense = [not access.levels.depth for access in step.inputs]
+    under = depths_of(terms, dense)
+    fits = (
+        fits
+        and (step.when is None or under[step.when] < 1)
+        and all(a.levels.tail == 0 for a in step.inputs if a.levels.depth)
+    )
+    require(fits and terms[-1].dtype == step.dtype, f"{where}: the expression has the wrong type")
+    require(step.kernel == "loops" and step.gives != "part", f"{where}: an expression is a nest of its own")
+    fits = step.semiring in SEMIRINGS and np.dtype(step.dtype).kind in SEMIRINGS[step.semiring].kinds
+    require(fits or step.semiring in EXTREMES, f"{where} cannot aggregate by {step.semiring!r}")
+
+
+def _check_assembly(step: Step, schedule: Schedule, where: str) -> None:
+    sparse, depth = step.sparse_part, step.levels.depth
     tail = step.output[depth:]
     match step.assembly:
         case "dense":
             fits = True
         case "pattern":
-            fits = any(access.sparse_part == sparse for access in step.inputs)
+            fits = any(access.sparse_part == sparse and access.role == "drives" for access in step.inputs)
         case "append":
             fits = step.loops[:depth] == sparse
         case "workspace":
             fits = not tail and step.loops[: depth - 1] == sparse[:-1]
-            fits = fits and math.prod(schedule.query.shape(sparse[-1:])) < 2**31
+            fits = fits and math.prod(schedule.shape(sparse[-1:])) < 2**31
         case "hash":
             fits = not tail
+    held = {index for access in step.inputs for index in access.sparse_part}
     fits = fits and (step.assembly == "dense") != bool(sparse) and not (sparse and held.intersection(tail))
-    _require(fits, f"{where}: its output cannot be built by {step.assembly!r} in this loop order")
+    require(fits, f"{where}: its output cannot be built by {step.assembly!r} in this loop order")
+    fits = bool(step.output) if step.gives == "sparse" else step.gives == "part" or not sparse
+    require(fits or schedule.noun == "einsum", f"{where} does not give a {step.gives} tensor")
 
 
-def _check_slicing(slicing: Slicing, schedule: Schedule) -> None:
-    numbers = list(slicing.steps)
-    _require(
-        bool(numbers) and numbers == sorted(numbers) and numbers[0] >= 0 and numbers[-1] < len(schedule.steps),
-        "a slicing must list existing steps in order",
-    )
-    steps = [schedule.steps[number] for number in numbers]
-    read = {access.tensor - len(schedule.operands) for step in steps for access in step.inputs}
-    _require(read.issuperset(numbers[:-1]), "only a slicing's last step may be read outside it")
-    _require(any(slicing.index in step.loops for step in steps), "a sliced index must be a loop of one of its steps")
-    _require(1 <= slicing.parts <= schedule.query.sizes[slicing.index], "a slicing has bad parts")
+def _check_check(step: Step, schedule: Schedule, tensors: list[_Tensor], where: str) -> None:
+    assert step.check is not None
+    written, read = step.check.written, step.check.tensors
+    makers = [schedule.producer(tensor) if 0 <= tensor < len(tensors) else step for tensor in read]
+    fits = step.gives != "part" and all(made is None or (made is not step and made.gives != "part") for made in makers)
+    require(fits and len(written.outputs) == 1, f"{where}: its check reads a tensor that is not available")
+    check_listing(written, [tensors[tensor].signature for tensor in read])
+    fits = written.result_types() == [(schedule.shape(step.output), np.dtype(step.dtype))]
+    require(fits and np.dtype(step.dtype).kind in "fc", f"{where}: its check gives another shape or type")
 
 
-def _is_subset(distinct: Indices, of: Indices) -> bool:
-    return len(set(distinct)) == len(distinct) and set(distinct) <= set(of)
+def _check_partitions(schedule: Schedule, flow: Dataflow) -> None:
+    for number, step in enumerate(schedule.steps):
+        readers = sum(producers.count(number) for producers in flow.producers)
+        require(step.gives != "part" or readers == 1, f"step {number} is a part, so it must be read exactly once")
+    sliced = [number for partition in schedule.partitions for number in partition.steps]
+    require(_is_subset(tuple(sliced), range(len(schedule.steps))), "a step belongs to two slicings, or does not exist")
+    for partition in schedule.partitions:
+        steps, cuts = partition.steps, partition.cuts
+        require(bool(steps) and list(steps) == sorted(steps), "a slicing must list its steps in order")
+        require(len({cut.along for cut in cuts}) == len(cuts), "a grid cuts an index twice")
+        require(math.prod(cut.parts for cut in cuts) <= MOST_BLOCKS, f"a grid has over {MOST_BLOCKS} blocks")
+        for index, parts in cuts:
+            fits = any(index in schedule.steps[number].loops for number in steps) and flow.can_cut(steps, index)
+            require(fits and bool(flow.outputs(steps)), "a slicing's steps cannot be cut along its index")
+            require(1 <= parts <= schedule.sizes[index], "a slicing has bad parts")
+    require(flow.units(p.steps for p in schedule.partitions) is not None, "its slicings wait for each other")
+
+
+def _check_estimates(schedule: Schedule) -> None:
+    figures = [schedule.seconds, schedule.peak_bytes, *(n for s in schedule.steps for n in astuple(s.estimate))]
+    figures += [n for rejected in schedule.rejected for n in (rejected.flops, rejected.seconds)]
+    figures += [partition.bytes for partition in schedule.partitions]
+    require(all(0 <= figure <= 1e300 for figure in figures), "its estimates must be finite and not negative")
+
+
+def _is_subset(distinct: Indices, of: Indices | range) -> bool:
+    return len(set(distinct)) == len(distinct) and all(index in of for index in distinct)
 
 
 def _same_set(distinct: Indices, as_: Indices) -> bool:
     return sorted(distinct) == sorted(set(as_))
-
-
-def _require(holds: bool, reason: str) -> None:
-    if not holds:
-        raise PlanError(f"the plan is invalid: {reason}")

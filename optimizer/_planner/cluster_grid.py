@@ -1,14 +1,15 @@
 """Choosing the grid along which a plan is cut for a cluster, by the predicted seconds of work and communication.
 
-Every block of the grid runs the whole plan on pieces of the operands. A step that lacks a cut index is done again for
+Every block of the grid runs a whole stage of the plan on pieces of the operands. A step that lacks a cut index is done again for
 each range of it, and a cut index that the result lacks leaves parts to be added up.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from optimizer._logical.query import Indices
+from optimizer._plan.request import Cargo, Machines
 from optimizer._plan.schedule import Schedule, Step
 
 Grid = dict[int, int]  # the number of parts along each index that is cut
@@ -29,21 +30,6 @@ _MOST_CANDIDATES = 12
 _BEAM = 3
 
 
-class Machines(NamedTuple):
-    workers: int
-    threads: int  # of all the workers together; each runs one block at a time
-    piece_bytes: float = math.inf  # the most that one block's pieces should take
-    part_bytes: float = math.inf  # the same for its part of the result
-
-
-class Cargo(NamedTuple):
-    """One distinct operand."""
-
-    bytes: float
-    uses: tuple[Indices, ...]  # its axes, each time that the einsum names it
-    on_client: bool
-
-
 class Price(NamedTuple):
     """In seconds."""
 
@@ -59,9 +45,17 @@ class Price(NamedTuple):
 
 class Cutter:
     def __init__(
-        self, schedule: Schedule, cargo: Sequence[Cargo], machines: Machines, result_bytes: float, fetched: bool
+        self,
+        schedule: Schedule,
+        indices: Collection[int],
+        cargo: Sequence[Cargo],
+        machines: Machines,
+        result_bytes: float,
+        fetched: bool,
     ) -> None:
         """The schedule's seconds are for one thread. A result that is not `fetched` stays on the cluster."""
+        self._indices = indices  # those that can be cut
+        self._output = schedule.indices_of(schedule.results[0])
         self._schedule = schedule
         self._cargo = cargo
         self._machines = machines
@@ -73,7 +67,7 @@ class Cutter:
     def choose(self) -> Grid:
         """A beam search that multiplies one index's parts at a time."""
         best: Grid = {}
-        if 0 in self._schedule.query.sizes:
+        if any(0 in self._schedule.shape(step.loops) for step in self._schedule.steps):
             return best
         indices, beam = self._candidates(), [best]
         while beam:
@@ -86,7 +80,7 @@ class Cutter:
         return best
 
     def price(self, grid: Grid) -> Price:
-        machines, output = self._machines, self._schedule.query.output
+        machines, output = self._machines, self._output
         blocks, tiles = math.prod(grid.values()), _parts(grid, output)
         busy = min(machines.workers, blocks)
         block = self._piece_bytes(grid) * _READ_SECONDS
@@ -125,7 +119,7 @@ class Cutter:
     def _rank(self, grid: Grid) -> tuple[float, float]:
         """Fitting comes before speed."""
         machines = self._machines
-        part = self._result_bytes * self._share(grid, self._schedule.query.output)
+        part = self._result_bytes * self._share(grid, self._output)
         excess = max(self._piece_bytes(grid) / machines.piece_bytes, 1.0) + max(part / machines.part_bytes, 1.0)
         return excess, self.price(grid).seconds
 
@@ -134,20 +128,26 @@ class Cutter:
 
     def _share(self, grid: Grid, indices: Indices) -> float:
         """Of the largest block."""
-        sizes = self._schedule.query.sizes
+        sizes = self._schedule.sizes
         return math.prod(
             [-(-sizes[index] // parts) / sizes[index] for index, parts in grid.items() if index in indices]
         )
 
     def _candidates(self) -> list[int]:
         """The indices that run through the most work. Ties go to outer loops, whose ranges are the cheapest to cut."""
-        query = self._schedule.query
-        work = dict.fromkeys(query.output[:1], 0.0)
+        sizes = self._schedule.sizes
+        work = dict.fromkeys(self._output[:1], 0.0)
         for step in self._schedule.steps:
             for index in step.loops:
                 work[index] = work.get(index, 0.0) + step.estimate.seconds
-        ranked = sorted((index for index in work if query.sizes[index] > 1), key=lambda index: -work[index])
-        return list(dict.fromkeys([*ranked[:_MOST_CANDIDATES], *query.output[:_MOST_CANDIDATES]]))
+        ranked = sorted(
+            (index for index in work if sizes[index] > 1 and index in self._indices), key=lambda index: -work[index]
+        )
+        return list(
+            dict.fromkeys(
+                [*ranked[:_MOST_CANDIDATES], *[x for x in self._output if x in self._indices][:_MOST_CANDIDATES]]
+            )
+        )
 
     def _finer(self, grid: Grid, indices: Sequence[int]) -> Iterator[Grid]:
         blocks, threads = math.prod(grid.values()), self._machines.threads
@@ -155,7 +155,7 @@ class Cutter:
         missing = threads // math.gcd(blocks, threads)
         factor = next((prime for prime in range(2, missing + 1) if missing % prime == 0), 2)
         for index in indices:
-            parts = min(grid.get(index, 1) * factor, self._schedule.query.sizes[index])
+            parts = min(grid.get(index, 1) * factor, self._schedule.sizes[index])
             if parts > grid.get(index, 1) and blocks * factor <= _MOST_BLOCKS:
                 yield grid | {index: parts}
 

@@ -1,4 +1,4 @@
-"""The memory that a plan is predicted to hold at each step, when its steps are sliced in a given way."""
+"""The memory model: what a plan is predicted to hold at each step, when it is partitioned in a given way."""
 
 import math
 from collections.abc import Sequence
@@ -6,31 +6,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer._logical.query import HUGE, Indices
+from optimizer._formats.levels import CSR
+from optimizer._logical.query import Indices, cells
 from optimizer._logical.semirings import working_dtype
 from optimizer._machine import SLIGHT_BYTES
+from optimizer._plan.dataflow import Dataflow
+from optimizer._plan.expression import input_dtypes
+from optimizer._plan.guards import Identities
 from optimizer._plan.matmul import as_matmul
-from optimizer._plan.schedule import Access, Schedule, Step, has_sparse_result
+from optimizer._plan.nest import accumulator_for
+from optimizer._plan.request import Holding
+from optimizer._plan.schedule import Access, Partition, Result, Schedule, Step, blocks_at_once
 
 # Entries are gathered in parts and then joined, and a hash table is several times its contents.
 _ASSEMBLY_COPIES = {"append": 1, "workspace": 1, "hash": 8}
 # Sorting entries holds their coordinates, keys and a permutation beside them.
 _SORTING_COPIES = 5
-# What slicing adds to each step of each block.
+# What a partition adds to each step of each block.
 _BLOCK_SECONDS = 60e-6
-
-
-class Holding(NamedTuple):
-    """What slicing needs to know of an operand."""
-
-    stored: float  # values
-    mapped: int | None = None  # the axis along which its file is laid out, if its pages are to be counted
-    foreign: bool = False  # kernels cannot read it in place, so it is copied even to its own type
-
-
-class Grid(NamedTuple):
-    steps: frozenset[int]
-    parts: dict[int, int]  # by index
+# Reading a byte again, and looking at an entry to see whether it falls in a range of an inner level.
+_REREAD_SECONDS = 1e-10
+_SCAN_SECONDS = 2e-9
 
 
 class Load(NamedTuple):
@@ -38,7 +34,7 @@ class Load(NamedTuple):
 
     step: int
     shared: float
-    block: float  # by each block that is running; 0 for a step that is not sliced
+    block: float  # by each block that is running; 0 for a step that is in no partition
 
 
 class _Item(NamedTuple):
@@ -49,70 +45,72 @@ class _Item(NamedTuple):
 class Footprint:
     def __init__(self, schedule: Schedule, holdings: Sequence[Holding]) -> None:
         self.schedule = schedule
+        self.flow = Dataflow(schedule)
         self._holdings = holdings
-        self._itemsize = working_dtype(np.dtype(schedule.dtype)).itemsize
-        self._first = len(schedule.operands)
-        self._outputs = [_Item(self._output_bytes(step), step.output) for step in schedule.steps]
+        self._outputs = [_Item(self._output_bytes(n, step), step.output) for n, step in enumerate(schedule.steps)]
         self._passing = [self._passing_items(n, step) for n, step in enumerate(schedule.steps)]
         # Unless it is made block by block, a converted operand stays until the run ends.
-        self._copies = [
-            [item for access in step.inputs if access.tensor < self._first for item in self._copies_of(access, step)]
-            for step in schedule.steps
-        ]
-        self._producers = [
-            [access.tensor - self._first for access in step.inputs if access.tensor >= self._first]
-            for step in schedule.steps
-        ]
+        self._copies = self._operand_copies()
+        # The results as the caller gets them.
+        self.result_bytes = sum(map(self._result_bytes, schedule.results))
 
-    @property
-    def result_bytes(self) -> float:
-        """The result as the caller gets it."""
-        schedule, query = self.schedule, self.schedule.query
-        if has_sparse_result(query, [operand.sparse for operand in schedule.operands], schedule.output):
-            return schedule.steps[-1].estimate.nnz * (self._itemsize + 4 * max(len(query.output) - 1, 1))
-        return min(math.prod(query.shape(query.output)), HUGE) * np.dtype(schedule.dtype).itemsize
-
-    def loads(self, grids: Sequence[Grid]) -> list[Load]:
-        grid_of = {number: grid for grid in grids for number in grid.steps}
+    def loads(self, partitions: Sequence[Partition]) -> list[Load]:
+        """The last is that of exporting the results."""
+        partition_of = {partition.steps: partition for partition in partitions}
+        units = self.flow.units(partition_of)
+        assert units is not None
         live: dict[int, float] = {}
         held = 0.0
         loads = []
-        for number in range(len(self._outputs)):
-            grid = grid_of.get(number)
-            if grid is not None and number != max(grid.steps):
-                continue
-            live[number] = self._outputs[number].bytes
-            held += live[number]
-            if grid is None:
-                held += sum(item.bytes for item in self._copies[number])
-                loads.append(Load(number, held + sum(item.bytes for item in self._passing[number]), 0.0))
+        for unit, released in zip(units, self.flow.released(units), strict=True):
+            partition = partition_of.get(unit)
+            made = self.flow.outputs(unit) if partition else unit
+            live |= {number: self._outputs[number].bytes for number in made}
+            held += sum([live[number] for number in made])
+            if partition is None:
+                held += sum([item.bytes for item in self._copies[unit[0]]])
+                loads.append(Load(unit[0], held + sum([item.bytes for item in self._passing[unit[0]]]), 0.0))
             else:
-                loads += [Load(n, held + self._merging(number, grid), block) for n, block in self._block(grid)]
-            for member in (number,) if grid is None else grid.steps:
-                held -= sum(live.pop(producer, 0.0) for producer in self._producers[member])
-        exported = live[number] + max(self._exporting() - SLIGHT_BYTES, 0.0)
-        return [*loads, Load(number, exported, 0.0)]
+                merging = sum([self._merging(number, partition) for number in made])
+                loads += [Load(number, held + merging, block) for number, block in self._block(partition, made)]
+            held -= sum([live.pop(number, 0.0) for number in released])
+        exporting = sum(map(self._exporting, self.schedule.results))
+        return [*loads, Load(-1, sum(live.values()) + max(exporting - SLIGHT_BYTES, 0.0), 0.0)]
 
-    def seconds(self, grids: Sequence[Grid]) -> float:
-        """What slicing adds: its overhead, and redoing the steps that lack a sliced index."""
+    def peak(self, partitions: Sequence[Partition], limit: float, threads: int) -> tuple[float, list[float]]:
+        """The most bytes held at once beside the operands, and those of one block of each partition."""
+        loads = self.loads(partitions)
+        peak, blocks = max(load.shared + load.block for load in loads), []
+        for partition in partitions:
+            own = [load for load in loads if load.step in partition.steps]
+            shared, block = max(load.shared for load in own), max(load.block for load in own)
+            at_once = blocks_at_once(block, limit - shared, min(threads, math.prod([c.parts for c in partition.cuts])))
+            peak = max(peak, shared + at_once * block)
+            blocks.append(block)
+        return peak, blocks
+
+    def seconds(self, partitions: Sequence[Partition]) -> float:
+        """What they add: their overhead, and redoing the steps that lack a cut index."""
         added = 0.0
-        for grid in grids:
-            blocks = math.prod(grid.parts.values())
-            for number in grid.steps:
+        for partition in partitions:
+            parts = dict(partition.cuts)
+            blocks = math.prod(parts.values())
+            for number in partition.steps:
                 step = self.schedule.steps[number]
-                added += (repeats(step, grid) - 1) * step.estimate.seconds + blocks * _BLOCK_SECONDS
+                added += (times_done(step, partition) - 1) * step.estimate.seconds + blocks * _BLOCK_SECONDS
                 # Each block reads the inputs that lack its indices again, and adds to such an output again.
-                for item in (self._outputs[number], *(self._outputs[p] for p in self._producers[number])):
-                    added += (
-                        item.bytes
-                        * 1e-10
-                        * (math.prod(grid.parts.get(x, 1) for x in step.loops if x not in item.indices) - 1)
-                    )
+                for item in (self._outputs[number], *(self._outputs[p] for p in self.flow.producers[number])):
+                    again = math.prod([parts.get(x, 1) for x in step.loops if x not in item.indices]) - 1
+                    added += item.bytes * _REREAD_SECONDS * again
+                for access in step.inputs:
+                    if access.tensor < self.flow.first and not parts.keys().isdisjoint(access.sparse_part[1:]):
+                        scans = blocks / parts.get(access.order[0], 1)
+                        added += self._holdings[access.tensor].stored * scans * _SCAN_SECONDS
         return added
 
-    def _block(self, grid: Grid) -> list[tuple[int, float]]:
-        sizes = self.schedule.query.sizes
-        shares = {index: -(-sizes[index] // parts) / sizes[index] for index, parts in grid.parts.items()}
+    def _block(self, partition: Partition, outputs: Sequence[int]) -> list[tuple[int, float]]:
+        sizes = self.schedule.sizes
+        shares = {index: -(-sizes[index] // parts) / sizes[index] for index, parts in partition.cuts}
 
         def part(item: _Item) -> float:
             return item.bytes * math.prod([share for index, share in shares.items() if index in item.indices])
@@ -120,60 +118,107 @@ class Footprint:
         live: dict[int, float] = {}
         held = 0.0
         loads = []
-        for number in sorted(grid.steps):
+        for number in partition.steps:
             live[number] = part(self._outputs[number])
             held += live[number] + sum(map(part, self._copies[number]))
             loads.append((number, held + sum(map(part, self._passing[number]))))
-            held -= sum(live.pop(producer, 0.0) for producer in self._producers[number])
+            done = [p for p in self.flow.producers[number] if self.flow.readers[p][-1] == number and p not in outputs]
+            held -= sum([live.pop(producer, 0.0) for producer in done])
         return loads
 
-    def _merging(self, number: int, grid: Grid) -> float:
+    def _merging(self, number: int, partition: Partition) -> float:
         step = self.schedule.steps[number]
-        if not step.sparse_part or grid.parts.keys() <= {step.output[0]}:
+        if not step.sparse_part or all(cut.along == step.output[0] for cut in partition.cuts):
             return 0.0
         return self._outputs[number].bytes * _SORTING_COPIES
 
-    def _exporting(self) -> float:
-        schedule, last = self.schedule, self.schedule.steps[-1]
-        if not has_sparse_result(schedule.query, [operand.sparse for operand in schedule.operands], schedule.output):
-            return self.result_bytes * (bool(last.sparse_part) or schedule.dtype == "float16")
-        if last.sparse_part != last.output or any(step.padded for step in schedule.steps):
-            return last.estimate.stored + last.estimate.nnz * (self._itemsize + 12 * len(last.output))
-        return self.result_bytes * (last.output != schedule.query.output or len(last.output) != 2)
+    def _result_bytes(self, result: Result) -> float:
+        step = self.schedule.step_of(result)
+        if result.sparse:
+            return step.estimate.nnz * (_itemsize(step) + 4 * max(len(step.output) - 1, 1))
+        return self._cells(step.output) * np.dtype(step.dtype).itemsize
+
+    def _exporting(self, result: Result) -> float:
+        step, number = self.schedule.step_of(result), result.tensor - self.flow.first
+        if not result.sparse:
+            return self._result_bytes(result) * (bool(step.sparse_part) or step.dtype == "float16")
+        if step.sparse_part != step.output or self.flow.padded[number]:
+            return _compacting(step)
+        return self._result_bytes(result) * (result.placement != (0, 1))
 
     def _cells(self, indices: Indices) -> float:
-        return min(math.prod(self.schedule.query.shape(indices)), HUGE)
+        return cells(self.schedule.shape(indices))
 
-    def _output_bytes(self, step: Step) -> float:
-        return step.estimate.bytes if step.sparse_part else self._cells(step.output) * self._itemsize
+    def _output_bytes(self, number: int, step: Step) -> float:
+        if self.flow.compacts(number):
+            return step.estimate.nnz * (_itemsize(step) + 4)
+        return step.estimate.bytes if step.sparse_part else self._cells(step.output) * _itemsize(step)
 
     def _passing_items(self, number: int, step: Step) -> list[_Item]:
-        items = [_Item(self._outputs[number].bytes * _ASSEMBLY_COPIES.get(step.assembly, 0), step.output)]
+        own, itemsize = self._outputs[number].bytes, _itemsize(step)
+        items = [_Item(own * _ASSEMBLY_COPIES.get(step.assembly, 0), step.output)]
+        if self.flow.compacts(number):
+            items.append(_Item(step.estimate.stored * itemsize + _compacting(step), step.output))
         if step.assembly == "workspace":
-            items.append(_Item(self._cells(step.output[-1:]) * (self._itemsize + 5), step.output[-1:]))
-        for access in step.inputs:
-            if access.conversion and access.tensor >= self._first:
-                size = self._outputs[access.tensor - self._first].bytes
-                items.append(_Item(size * (_SORTING_COPIES if access.sparse_part else 1), access.order))
+            items.append(_Item(self._cells(step.output[-1:]) * (itemsize + 5), step.output[-1:]))
+        elif step.kernel == "loops" and set(step.loops[: len(step.output)]) != set(step.output):
+            wide = accumulator_for(
+                working_dtype(np.dtype(step.dtype)), self._cells(step.loops) / (self._cells(step.output) or 1)
+            )
+            items.append(_Item(2 * own * (wide.itemsize > itemsize), step.output))
+        for access, dtype in zip(step.inputs, _read_dtypes(step), strict=True):
+            if made := self.schedule.producer(access.tensor):
+                size = self._outputs[access.tensor - self.flow.first].bytes
+                copies = bool(access.conversion) * (_SORTING_COPIES if access.sparse_part else 1)
+                copies += (dtype not in (None, made.dtype)) * itemsize // _itemsize(made)
+                items.append(_Item(size * copies, access.order))
         if step.kernel == "matmul":
-            form = as_matmul(step.inputs[0].order, step.inputs[1].order, step.output, self.schedule.query.sizes)
+            form = as_matmul(step.inputs[0].order, step.inputs[1].order, step.output, self.schedule.sizes)
             for access, side in zip(step.inputs, (form.left, form.right), strict=True):
                 kept = tuple(index for index in access.order if index not in side.presummed)
-                items.append(_Item(self._cells(kept) * self._itemsize * (side.copied + bool(side.presummed)), kept))
+                items.append(_Item(self._cells(kept) * itemsize * (side.copied + bool(side.presummed)), kept))
         return [item for item in items if item.bytes]
 
-    def _copies_of(self, access: Access, step: Step) -> list[_Item]:
-        stored, mapped, foreign = self._holdings[access.tensor]
+    def _operand_copies(self) -> list[list[_Item]]:
+        identities, seen = Identities(self.schedule.guards), set()
+        found: list[list[_Item]] = []
+        for step in self.schedule.steps:
+            found.append([])
+            for access, dtype in zip(step.inputs, _read_dtypes(step), strict=True):
+                if access.tensor < self.flow.first and (view := (identities.of(access), dtype)) not in seen:
+                    seen.add(view)
+                    found[-1] += self._copies_of(access, dtype)
+        return found
+
+    def _copies_of(self, access: Access, dtype: str | None) -> list[_Item]:
+        holding = self._holdings[access.tensor]
         given = np.dtype(self.schedule.operands[access.tensor].dtype)
-        each = self._itemsize * (foreign or given.name != self.schedule.dtype or given == np.float16)
+        itemsize = working_dtype(np.dtype(dtype or given)).itemsize
+        each = itemsize * (holding.foreign or dtype not in (None, given.name) or given == np.float16)
         if access.conversion:
-            each += self._itemsize + 4 * len(access.sparse_part) * (1 if access.levels == "dc" else _SORTING_COPIES)
-        items = [_Item(stored * each, access.order)]
-        if mapped is not None:
-            items.append(_Item(stored * (given.itemsize + 4 * bool(access.sparse_part)), (access.axes[mapped],)))
+            each += itemsize + 4 * len(access.sparse_part) * (1 if access.levels == CSR else _SORTING_COPIES)
+        items = [_Item(holding.stored * each, access.order)]
+        if holding.mapped is not None:
+            items.append(
+                _Item(holding.stored * (given.itemsize + 4 * bool(access.sparse_part)), (access.axes[holding.mapped],))
+            )
         return [item for item in items if item.bytes]
 
 
-def repeats(step: Step, grid: Grid) -> int:
+def _itemsize(step: Step) -> int:
+    return working_dtype(np.dtype(step.dtype)).itemsize
+
+
+def _read_dtypes(step: Step) -> list[str | None]:
+    """None for an input whose values are not read."""
+    read = {position: dtype.name for position, dtype in input_dtypes(step.expression).items()}
+    return [read.get(position) if step.expression else step.dtype for position in range(len(step.inputs))]
+
+
+def _compacting(step: Step) -> float:
+    return step.estimate.stored + step.estimate.nnz * (_itemsize(step) + 12 * len(step.output))
+
+
+def times_done(step: Step, partition: Partition) -> int:
     """How many times the blocks do the step's work."""
-    return math.prod([parts for index, parts in grid.parts.items() if index not in step.loops])
+    return math.prod([parts for index, parts in partition.cuts if index not in step.loops])

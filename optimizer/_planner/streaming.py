@@ -1,72 +1,81 @@
-"""Slicing for speed: a consumer takes its producer's rows while they are in cache, and they are never whole."""
+"""Partitions for speed: readers take a large tensor's rows or tiles while they are in cache, and it is never whole."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from optimizer._logical.query import Query
-from optimizer._plan.schedule import Slicing, Step
-from optimizer._planner.contraction.problem import Problem
+from optimizer._plan.dataflow import Dataflow
+from optimizer._plan.rows import with_fused_rows
+from optimizer._plan.schedule import Cut, Partition, Schedule, Step
 
+# In bytes. Blocks cost Python's time, so they pay only for tensors that would leave the shared cache.
 _WORTH_STREAMING = 24e6
 _SLICE_BYTES = 3e6
+_TILE_BYTES = 2e6
 _MOST_PARTS = 1 << 16
+# BLAS packs one side again for each tile, which is wasted on fewer rows than this.
+_FEWEST_ROWS = 256
 
 
-def stream(query: Query, steps: Sequence[Step]) -> tuple[Slicing, ...]:
-    slicings = []
-    taken: set[int] = set()
-    for last in reversed(range(len(steps))):
-        if last in taken or steps[last].kernel != "loops" or not steps[last].loops:
+def streamed(schedule: Schedule, same: Sequence[Sequence[int]], symmetric: Sequence[int]) -> Schedule:
+    """`same` and `symmetric` are what is known of the operands."""
+    flow = Dataflow(schedule)
+    schedule = with_fused_rows(schedule, flow, same, symmetric, _WORTH_STREAMING)
+    fused = {number for partition in schedule.partitions for number in partition.steps}
+    groups = {frozenset(partition.steps): partition.cuts[0].along for partition in schedule.partitions}
+    for number in reversed(range(len(schedule.steps))):
+        if number in flow.results or not _streams(flow, number):
             continue
-        index = steps[last].loops[0]
-        # A large output that is summed over the slices would be added up once for each of them.
-        if index not in steps[last].output[:1] and steps[last].estimate.bytes > _SLICE_BYTES / 8:
-            continue
-        run = [last]
-        for number in run:
-            for access in steps[number].inputs:
-                producer = access.tensor - len(query.inputs)
-                if producer >= 0 and access.order[:1] == (index,) and _streams(steps[producer], index):
-                    run.append(producer)
-        size = sum(steps[number].estimate.bytes for number in run[1:])
-        parts = min(math.ceil(min(size / _SLICE_BYTES, _MOST_PARTS)), query.sizes[index])
-        if size > _WORTH_STREAMING and parts > 1:
-            slicings.append(Slicing(tuple(sorted(run)), index, parts))
-            taken.update(run)
-    return tuple(reversed(slicings))
+        index = flow.steps[number].output[0]
+        members = flow.with_paths({number, *flow.readers[number]})
+        met = [group for group in groups if not group.isdisjoint(members)]
+        members = flow.with_paths(members.union(*met))
+        others = {group: along for group, along in groups.items() if group not in met}
+        fits = fused.isdisjoint(members) and all(groups[group] == index for group in met)
+        if fits and all(group.isdisjoint(members) for group in others) and _joins_cheaply(flow, members, index):
+            groups = others | {members: index} if flow.units([*others, members]) else groups
+    partitions = [_partition(schedule, flow, group, index) for group, index in groups.items()]
+    kept = [p for p in partitions if p.steps[0] in fused or math.prod([cut.parts for cut in p.cuts]) > 1]
+    return replace(schedule, partitions=tuple(sorted(kept, key=lambda partition: partition.steps)))
 
 
-def _streams(step: Step, index: int) -> bool:
-    return step.output[:1] == step.loops[:1] == (index,) and all(
-        index not in access.sparse_part[1:] and access.axes.count(index) <= 1 for access in step.inputs
-    )
+def _streams(flow: Dataflow, number: int) -> bool:
+    """Whether the step makes its output row by row, and its readers all take it so."""
+    step = flow.steps[number]
+    if not step.output or step.loops[0] != (index := step.output[0]) or not flow.readers[number]:
+        return False
+    if step.gives != "part" and step.estimate.bytes < _SLICE_BYTES:
+        return False
+    if any(index in access.sparse_part[1:] or access.axes.count(index) > 1 for access in step.inputs):
+        return False
+    return all(_takes_rows(flow.steps[reader], flow.first + number, step) for reader in flow.readers[number])
 
 
-def peak_bytes(problem: Problem, steps: Sequence[Step], slicings: Sequence[Slicing]) -> float:
-    """The predicted most that conversions, intermediates and the result hold at once. Operands are not counted."""
-    share = {
-        number: min(2 * problem.request.threads / slicing.parts, 1.0)
-        for slicing in slicings
-        for number in slicing.steps[:-1]
-    }
-    itemsize = problem.dtype.itemsize
-    live: dict[int, float] = {}
-    converted: dict[object, float] = {}
-    peak = 0.0
-    for number, step in enumerate(steps):
-        passing = 0.0
-        for access in step.inputs:
-            if access.tensor >= len(problem.leaves):
-                passing += live[access.tensor] if access.conversion else 0.0
-                continue
-            node, summary = problem.leaves[access.tensor], problem.summaries[access.tensor]
-            copies = bool(access.conversion) * (itemsize + 4 * node.depth) + (summary.dtype != problem.dtype) * itemsize
-            converted[summary, tuple(map(access.order.index, access.axes))] = node.stored * copies
-        size = step.estimate.bytes * share.get(number, 1.0)
-        # Entries are gathered in parts and then joined, and a hash table is several times its contents.
-        passing += size * {"append": 1, "workspace": 1, "hash": 4}.get(step.assembly, 0)
-        live[len(problem.leaves) + number] = size
-        peak = max(peak, sum(converted.values()) + sum(live.values()) + passing)
-        for access in step.inputs:
-            live.pop(access.tensor, None)
-    return peak
+def _takes_rows(reader: Step, tensor: int, producer: Step) -> bool:
+    rows = producer.output[:1]
+    if reader.kernel != "loops":
+        return producer.gives != "part"
+    return reader.loops[:1] == rows and all(a.order[:1] == rows for a in reader.inputs if a.tensor == tensor)
+
+
+def _joins_cheaply(flow: Dataflow, members: Collection[int], index: int) -> bool:
+    """A large output that is summed over the slices would be added up once for each of them."""
+    for step in [flow.steps[number] for number in flow.outputs(members)]:
+        if index not in step.output[: 1 if step.sparse_part else None] and step.estimate.bytes > _SLICE_BYTES / 8:
+            return False
+    return flow.can_cut(members, index)
+
+
+def _partition(schedule: Schedule, flow: Dataflow, members: Collection[int], index: int) -> Partition:
+    inner = [flow.steps[number] for number in set(members).difference(flow.outputs(members))]
+    size, rows = sum(step.estimate.bytes for step in inner), schedule.sizes[index]
+    parts = min(math.ceil(min(size / _SLICE_BYTES, _MOST_PARTS)), rows) if size > _WORTH_STREAMING else 1
+    cuts = [Cut(index, parts)]
+    largest = max(inner, key=lambda step: step.estimate.bytes, default=None)
+    if largest and largest.kernel != "loops" and len(largest.output) > 1 < parts and rows < _FEWEST_ROWS * parts:
+        across = largest.output[-1]
+        if across != index and flow.can_cut(members, across) and not any(flow.steps[n].sparse_part for n in members):
+            down = min(math.ceil(rows / _FEWEST_ROWS), 1 << 10)
+            tiles = math.ceil(min(size / _TILE_BYTES / down, schedule.sizes[across], 1 << 10))
+            cuts = [Cut(index, down), Cut(across, tiles)]
+    return Partition(tuple(sorted(members)), tuple(cuts))

@@ -6,35 +6,39 @@ from typing import Any
 
 import numpy as np
 
+from optimizer._formats import convert
 from optimizer._formats.fibres import index_type
 from optimizer._formats.storage import Storage, filled
 from optimizer._logical.query import Indices
+from optimizer._logical.semirings import Arithmetic
 from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, require_bytes
+from optimizer._plan.nest import accumulator_for
 from optimizer._runtime.pieces import Piece, join_rows, join_unordered, piece_of
 from optimizer._runtime.ranges import Box
-from optimizer._runtime.task import Arithmetic
 
 
 class DenseJoiner:
-    def __init__(self, output: Indices, sizes: Sequence[int], arithmetic: Arithmetic, overlapping: bool) -> None:
-        """Parts are `overlapping` if an index that the output lacks may be cut."""
+    def __init__(self, output: Indices, sizes: Sequence[int], arithmetic: Arithmetic, terms: int) -> None:
+        """A cell is the sum of several `terms` if an index that the output lacks may be cut."""
         self.output = output
-        self.overlapping = overlapping
-        self.semiring = arithmetic.semiring
-        shape = [sizes[index] for index in output]
-        self.values = filled(shape, arithmetic.dtype, self.semiring.zero if overlapping else None)
+        self.overlapping = terms > 1
+        self.semiring, self.dtype = arithmetic
+        self.parts = 0
+        wide = accumulator_for(self.dtype, terms * (self.semiring.add is np.add))
+        self.values = filled([sizes[index] for index in output], wide, self.semiring.zero if terms > 1 else None)
 
     def add(self, box: Box, part: Storage) -> None:
-        cells: tuple[Any, ...] = (*(slice(*box.get(index, (None,))) for index in self.output), ...)
+        cells: tuple[Any, ...] = (*[slice(*box.get(index, (None,))) for index in self.output], ...)
         window = self.values[cells]
-        if self.overlapping:
+        self.parts += 1
+        if self.overlapping and not all([index in self.output for index in box]):
             with np.errstate(all="ignore"):
                 self.semiring.add(window, part.values, out=window)
         else:
             window[...] = part.values
 
     def result(self, threads: int) -> Storage:
-        return Storage(self.values.shape, (), self.values)
+        return convert.cast(Storage(self.values.shape, (), self.values), self.dtype)
 
 
 class SparseJoiner:
@@ -51,7 +55,7 @@ class SparseJoiner:
         self.allowance = ALLOWANCE.get()
         self.pieces: list[Piece] = []
         self.by_rows = self.ordered = True
-        self.entries = 0
+        self.entries = self.parts = 0
         # Under a limit the entries go straight into arrays as long as the room allows, and so are never held twice.
         # Pages that are never written take no memory.
         kind = np.dtype(index_type(self.shape[depth - 1]))
@@ -62,6 +66,7 @@ class SparseJoiner:
         self.values = np.empty((most, *self.shape[depth:]), arithmetic.dtype)
 
     def add(self, box: Box, part: Storage) -> None:
+        self.parts += 1
         start, self.entries = self.entries, self.entries + len(part.values)
         if self.allowance is not None:
             what = f"a sparse tensor of shape {self.shape} with at least {self.entries:,} entries"

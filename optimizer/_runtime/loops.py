@@ -2,29 +2,48 @@
 
 from optimizer._codegen.listing import listing
 from optimizer._codegen.lowering import lower
-from optimizer._codegen.spec import Form, specify
-from optimizer._formats.levels import sparse_depth
-from optimizer._plan.explain import tensor_name
-from optimizer._plan.powers import predicted_powers
-from optimizer._plan.schedule import Schedule
-from optimizer._runtime.task import Arithmetic
+from optimizer._codegen.spec import Form, Inputs, specify, with_readers
+from optimizer._plan.dataflow import Dataflow
+from optimizer._plan.explain import Explanation
+from optimizer._plan.expression import is_compilable
+from optimizer._plan.rows import row_fusion
+from optimizer._plan.schedule import Access, Schedule
 
 _TYPICAL_ENTRIES = 1 << 20
 
 
-def loops_of(schedule: Schedule, number: int, arithmetic: Arithmetic) -> list[str]:
-    step, query = schedule.steps[number], schedule.query
-    power = next((steps for steps in predicted_powers(schedule) if number in steps), (number,))
-    if step.kernel != "loops" or not step.loops or number != power[0]:
-        return []
-    forms = []
-    for access in step.inputs:
-        depth = sparse_depth(access.levels)
-        levels = tuple(None if level == "d" else ("int32", "int32") for level in access.levels[:depth])
-        forms.append(Form(levels, depth < len(access.levels), True, False))
-    spec, sources = specify(step, forms, range(len(forms)), query.sizes, _TYPICAL_ENTRIES, arithmetic)
-    if len(power) > 1:
-        spec = spec.raised(len(power) - 1, tuple(map(step.loops.index, schedule.steps[power[-1]].output)), False)
-    names = {f"x{depth}": query.labels[index] for depth, index in enumerate(step.loops)}
-    names |= {f"a{factor}": tensor_name(schedule, step.inputs[source].tensor) for factor, source in enumerate(sources)}
-    return listing(lower(spec).function, names)
+def loops_of(schedule: Schedule) -> list[list[str]]:
+    """For each step. One that has no kernel of its own has no lines."""
+    flow, tensors = Dataflow(schedule), Explanation(schedule).names
+    fusions = [fusion for partition in schedule.partitions if (fusion := row_fusion(schedule, flow, partition.steps))]
+    found: list[list[str]] = []
+    for number, step in enumerate(schedule.steps):
+        fusion = next((each for each in fusions if number in each.copies + each.readers), None)
+        if (
+            step.kernel != "loops"
+            or not step.loops
+            or not is_compilable(step.expression)
+            or (fusion and number != fusion.copies[0])
+        ):
+            found.append([])
+            continue
+        places = range(len(step.inputs))
+        spec, sources = specify(
+            step, Inputs(list(map(_form, step.inputs)), places, places, False, _TYPICAL_ENTRIES), schedule.sizes
+        )
+        accesses = [step.inputs[source] for source in sources]
+        if fusion:
+            readers = [schedule.steps[reader] for reader in fusion.readers]
+            others = [access for reader in readers for access in reader.inputs if not access.levels.depth]
+            spec = with_readers(spec, readers, list(map(_form, others)), schedule.sizes, fusion.mirrored)
+            accesses += others
+        names = {f"x{depth}": schedule.labels[index] for depth, index in enumerate(step.loops)}
+        names |= {f"a{factor}": tensors[access.tensor] for factor, access in enumerate(accesses)}
+        found.append(listing(lower(spec).function, names))
+    return found
+
+
+def _form(access: Access) -> Form:
+    levels = access.levels
+    types = tuple([("int32", "int32") if levels.is_compressed(level) else None for level in range(levels.depth)])
+    return Form(types, levels.tail > 0, True, False)

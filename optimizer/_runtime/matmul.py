@@ -14,6 +14,7 @@ from optimizer._formats.storage import Storage, filled
 from optimizer._logical.query import Indices
 from optimizer._machine import ALLOWANCE
 from optimizer._plan.matmul import Side, as_matmul
+from optimizer._plan.nest import accumulator_for
 from optimizer._plan.schedule import Step
 from optimizer._runtime.ranges import even_ranges
 from optimizer._runtime.task import Tally
@@ -26,6 +27,9 @@ _SMALL_COPY = 1 << 16
 _THICK = 64
 # Starting a thread costs about this many multiply-adds.
 _WORTH_A_THREAD = 1 << 20
+# BLAS sums a matrix product in blocks of a few hundred terms, but a vector's may go one by one. These many keep five digits.
+_LONGEST_SINGLE_PRODUCT = 1 << 14
+_RUN_OF_VECTOR = 512
 # A slice of more multiply-adds than this would hold an interrupt back.
 LONGEST_SLICE = 4e9
 
@@ -105,7 +109,8 @@ def _in_memory_order(array: Array, order: Indices) -> tuple[Array, Indices]:
 
 def _fold(array: Array, folding: _Folding, threads: int) -> Array:
     if folding.presummed:
-        array = np.asarray(array.sum(folding.presummed, dtype=array.dtype))
+        wide = accumulator_for(array.dtype, math.prod([array.shape[axis] for axis in folding.presummed]))
+        array = np.asarray(array.sum(folding.presummed, dtype=wide), array.dtype)
     array = array.transpose(folding.axes)
     return (_copy(array, threads) if folding.copied else array).reshape(folding.shape)
 
@@ -126,7 +131,21 @@ def _copy(array: Array, threads: int) -> Array:
 
 
 def _multiply(left: Array, right: Array, out: Array) -> None:
-    (np.multiply if left.shape[-1] == 1 else np.matmul)(left, right, out=out)
+    inner = left.shape[-1]
+    if out.dtype.char not in "fF" or inner <= (
+        4 * _RUN_OF_VECTOR if min(out.shape[-2:]) == 1 else _LONGEST_SINGLE_PRODUCT
+    ):
+        (np.multiply if inner == 1 else np.matmul)(left, right, out=out)
+        return
+    # BLAS adds in single precision, so it is given runs of the inner index, many at once, and they are added in double.
+    run = _RUN_OF_VECTOR if min(out.shape[-2:]) == 1 else _LONGEST_SINGLE_PRODUCT
+    total = np.zeros(out.shape, accumulator_for(out.dtype, inner))
+    whole, step = inner - inner % run, run * max(_SMALL_COPY // out.size, 1)
+    for start in range(0, whole, step):
+        span = slice(start, min(start + step, whole))
+        runs = left[..., span].reshape(*left.shape[:-1], -1, run).swapaxes(-2, -3)
+        total += (runs @ right[..., span, :].reshape(*right.shape[:-2], -1, run, right.shape[-1])).sum(-3, total.dtype)
+    out[...] = total + left[..., whole:] @ right[..., whole:, :]
 
 
 def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> None:
@@ -145,7 +164,8 @@ def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> 
 
     def partial_sum(span: tuple[int, int]) -> Array:
         with np.errstate(all="ignore"):
-            return left[..., slice(*span)] @ right[..., slice(*span), :]
+            _multiply(left[..., slice(*span)], right[..., slice(*span), :], part := np.empty_like(out))
+        return part
 
     with serial_blas():
         if parts > 1 and left.shape[-1] > 4 * parts * out.shape[axis]:
@@ -166,7 +186,7 @@ def _multiply_symmetric(rows: Array, out: Array, parts: int, threads: int) -> No
 
     def multiply(tile: tuple[slice, slice]) -> None:
         with np.errstate(all="ignore"):
-            np.matmul(rows[tile[0]], rows[tile[1]].T, out=out[tile])
+            _multiply(rows[tile[0]], rows[tile[1]].T, out[tile])
         if tile[0] != tile[1]:
             copy_tiled(out[tile[::-1]], out[tile].T)
 

@@ -1,7 +1,9 @@
 """Telling the caller how far a run has come."""
 
-import threading
 from collections.abc import Callable
+from threading import RLock
+
+from optimizer._interrupts import holding
 
 
 class Meter:
@@ -9,11 +11,11 @@ class Meter:
 
     def __init__(self, report: Callable[[float], object]) -> None:
         self._report = report
-        self._lock = threading.Lock()
+        self._lock = RLock()
         self._done = self._shown = 0.0
 
     def advance(self, fraction: float) -> None:
-        with self._lock:
+        with holding(self._lock):
             self._done += fraction
             # Only `finish` says 1.
             self._shown = max(self._shown, min(self._done, 0.999))
@@ -33,11 +35,11 @@ class Portion:
     def __init__(self, meter: "Meter | Portion", weight: float) -> None:
         self._meter = meter
         self._weight = weight
-        self._lock = threading.Lock()
+        self._lock = RLock()
         self._left = 1.0
 
     def advance(self, fraction: float) -> None:
-        with self._lock:
+        with holding(self._lock):
             fraction = min(fraction, self._left)
             self._left -= fraction
         self._meter.advance(fraction * self._weight)

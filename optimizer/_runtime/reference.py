@@ -1,7 +1,8 @@
 """The reference executor: any step, by SciPy's sparse kernels and NumPy, without densifying an operand.
 
 Matrix products go straight to SciPy. Anything else joins the sparse inputs' coordinates in the plan's
-loop order, a bounded chunk at a time, then gathers the values, multiplies and scatters them.
+loop order, a bounded chunk at a time, then gathers the values, applies the operators and scatters the results.
+A union is joined one member at a time, each without the cells of those before it.
 """
 
 import functools
@@ -18,11 +19,13 @@ from optimizer._formats.fibres import Array, Level, sort_rows, unroll
 from optimizer._formats.levels import is_addressable
 from optimizer._formats.storage import Storage, empty, filled, from_coordinates, merge_duplicates
 from optimizer._logical.query import Indices
-from optimizer._logical.semirings import PLUS_TIMES
+from optimizer._logical.semirings import PLUS_TIMES, Arithmetic
 from optimizer._machine import ALLOWANCE, require_bytes
+from optimizer._plan.expression import cost_of, evaluated
+from optimizer._plan.nest import accumulator_for
 from optimizer._plan.schedule import Step
 from optimizer._runtime.progress import Gauge
-from optimizer._runtime.task import Arithmetic, Tally
+from optimizer._runtime.task import Tally
 
 _CHUNK_CELLS = 1 << 18
 # Smaller chunks would be very slow, and would save less than the interpreter's own comings and goings.
@@ -30,12 +33,21 @@ _FEWEST_CELLS = 1 << 8
 
 
 def run_reference(
-    step: Step, storages: Sequence[Storage], sizes: Sequence[int], arithmetic: Arithmetic, gauge: Gauge | None = None
+    step: Step,
+    storages: Sequence[Storage],
+    sizes: Sequence[int],
+    arithmetic: Arithmetic,
+    long: bool,
+    gauge: Gauge | None,
 ) -> tuple[Storage, Tally]:
+    """A `long` sum of singles is kept in doubles."""
     with np.errstate(all="ignore"):
-        if arithmetic.semiring is PLUS_TIMES and (product := _matrix_product(step, storages)):
-            return product
-        return _Join(step, storages, sizes, arithmetic).run(gauge)
+        total = accumulator_for(arithmetic.dtype, math.inf if long else 0)
+        ran = None
+        if arithmetic.semiring is PLUS_TIMES and not step.expression and not long:
+            ran = _matrix_product(step, storages)
+        storage, tally = ran or _Join(step, storages, sizes, Arithmetic(arithmetic.semiring, total)).run(gauge)
+        return convert.cast(storage, arithmetic.dtype) if long else storage, tally
 
 
 def _matrix_product(step: Step, storages: Sequence[Storage]) -> tuple[Storage, Tally] | None:
@@ -88,12 +100,14 @@ class _Join:
         self.sizes = sizes
         self.semiring, self.dtype = arithmetic
         self.iterations = 0
+        self.drivers = [n for n, access in enumerate(step.inputs) if storages[n].tree and access.role == "drives"]
+        self.joining = self.drivers
         chunk_cells = _CHUNK_CELLS
         if allowance := ALLOWANCE.get():
             self._reserve_keys(step)
             # Each loop holds a chunk of tuples, with their coordinates and positions and the temporaries of a search.
             joins = sum(any(index in access.sparse_part for access in step.inputs) for index in step.loops) + 1
-            cell = 8 * joins * (len(step.loops) + len(storages) + 8) + 4 * self.dtype.itemsize
+            cell = 8 * joins * (len(step.loops) + len(storages) + 8) + (4 + len(step.expression)) * self.dtype.itemsize
             chunk_cells = int(max(min(chunk_cells, allowance.room / 4 / cell), _FEWEST_CELLS))
             allowance.held += min(chunk_cells * cell, allowance.room / 4)
         # Dense-only indices are handled as whole blocks under each tuple, as far as a chunk has room.
@@ -115,7 +129,7 @@ class _Join:
             level
             for access, storage in zip(step.inputs, self.storages, strict=True)
             for index, level in zip(access.sparse_part, storage.tree, strict=True)
-            if level is not None and holders[index] > 1
+            if level is not None and (holders[index] > 1 or access.role != "drives")
         }
         entries = [len(level.crd) for level in searched]
         require_bytes(8 * (sum(entries) + max(entries, default=0)), "an index of a sparse tensor")
@@ -128,14 +142,14 @@ class _Join:
         if not step.sparse_part:
             dense = filled(shape, self.dtype, self.semiring.zero, "a dense result")
             target = dense.transpose([step.output.index(index) for index in scattered + self.kept_block])
-        roots = {number: np.zeros(1, np.int64) for number, storage in enumerate(self.storages) if storage.tree}
         matches = held = 0
         expected = 1 + step.estimate.flops / math.prod(self.sizes[index] for index in self.block)
-        for tuples in self._extend(_Tuples(1, {}, roots), 0):
+        sums = len(step.output) < len(step.loops)
+        for tuples, products in self._terms():
             matches += tuples.length
             if gauge:
                 gauge.advance(tuples.length / expected)
-            columns, values = self._sum_equal_rows(tuples, scattered, self._products(tuples))
+            columns, values = self._sum_equal_rows(tuples, scattered, products)
             if step.sparse_part:
                 pieces.append((columns, values))
                 size = values.nbytes + 8 * len(columns) * len(values)
@@ -143,10 +157,11 @@ class _Join:
                 # An allowance adds up what is taken, while the machine is asked about the total.
                 require_bytes(2 * size if ALLOWANCE.get() else 3 * held, "the sparse result, which is still growing,")
             else:
-                target[tuple(columns)] = add(target[tuple(columns)], values if columns else values[0])
+                values = values if columns else values[0]
+                target[tuple(columns)] = add(target[tuple(columns)], values) if sums else values
         cells = matches * math.prod(self.sizes[index] for index in self.block)
-        sums = len(step.output) < len(step.loops)
-        tally = Tally(cells * (len(self.storages) - 1 + sums), self.iterations + cells, matches)
+        operators = sum([cost_of(term) > 0 for term in step.expression]) if step.expression else len(self.storages) - 1
+        tally = Tally(cells * (operators + sums), self.iterations + cells, matches)
         if not step.sparse_part:
             return Storage(shape, (), dense), tally
         if not pieces:
@@ -154,14 +169,39 @@ class _Join:
         columns = [np.concatenate(column) for column in zip(*(piece[0] for piece in pieces), strict=True)]
         return from_coordinates(shape, columns, np.concatenate([piece[1] for piece in pieces]), add), tally
 
+    def _terms(self) -> Iterator[tuple[_Tuples, Array]]:
+        """The tuples that count, each with a block of values in which the block's summed indices are already gone."""
+        step = self.step
+        members = [number for number, access in enumerate(step.inputs) if access.role == "unites"]
+        for turn in range(len(members) or 1):
+            self.joining = self.drivers + members[turn : turn + 1]
+            for tuples in self._extend(_Tuples(1, {}, dict.fromkeys(self.joining, np.zeros(1, np.int64))), 0):
+                for number, storage in enumerate(self.storages):
+                    if storage.tree and number not in self.joining:
+                        tuples.positions[number] = self._located(tuples, number)
+                for earlier in members[:turn]:
+                    tuples = tuples.take(np.flatnonzero(tuples.positions[earlier] < 0))
+                if step.when is not None and tuples.length:
+                    counts = self._evaluated(tuples, step.when).reshape(-1)
+                    tuples = tuples.take(np.flatnonzero(np.broadcast_to(counts, tuples.length)))
+                if tuples.length:
+                    yield tuples, self._values(tuples)
+
+    def _located(self, tuples: _Tuples, number: int) -> Array:
+        """An input's position at each tuple, or -1."""
+        positions = np.zeros(tuples.length, np.int64)
+        for level, index in zip(self.storages[number].tree, self.step.inputs[number].order, strict=False):
+            column = tuples.coordinates[index]
+            positions = column if level is None else np.where(positions < 0, -1, level.locate(positions, column))
+        return positions
+
     def _extend(self, tuples: _Tuples, depth: int) -> Iterator[_Tuples]:
         if depth == len(self.joined):
             yield tuples
             return
         index = self.joined[depth]
-        holders = {
-            n: access.order.index(index) for n, access in enumerate(self.step.inputs) if index in access.sparse_part
-        }
+        inputs = self.step.inputs
+        holders = {n: inputs[n].order.index(index) for n in self.joining if index in inputs[n].sparse_part}
         levels = {n: level for n, at in holders.items() if (level := self.storages[n].tree[at]) is not None}
         for driver, rows, at in self._candidates(tuples, index, levels):
             self.iterations += len(rows)
@@ -205,14 +245,33 @@ class _Join:
             rows, at = unroll(starts[window] + (clipped - begins), np.minimum(ends[window], low + self.chunk) - clipped)
             yield rows + first, at
 
-    def _products(self, tuples: _Tuples) -> Array:
-        """One block for each tuple, with the block's summed indices already gone."""
-        factors = (self._gather(tuples, number) for number in range(len(self.storages)))
-        product = functools.reduce(self.semiring.multiply, factors)
-        summed = tuple(range(1 + len(self.kept_block), 1 + len(self.block)))
-        if summed:
-            product = self.semiring.add.reduce(product, axis=summed, dtype=self.dtype)
-        return np.broadcast_to(product, (tuples.length, *product.shape[1:]))
+    def _values(self, tuples: _Tuples) -> Array:
+        shape = (tuples.length, *[self.sizes[index] for index in self.block])
+        if self.step.expression:
+            values = np.broadcast_to(self._evaluated(tuples, len(self.step.expression) - 1), shape)
+        else:
+            factors = (self._gather(tuples, number) for number in range(len(self.storages)))
+            values = functools.reduce(self.semiring.multiply, factors)
+        if summed := tuple(range(1 + len(self.kept_block), len(shape))):
+            values = self.semiring.add.reduce(values, axis=summed, dtype=self.dtype)
+        return np.broadcast_to(values.astype(self.dtype, copy=False), (tuples.length, *values.shape[1:]))
+
+    def _evaluated(self, tuples: _Tuples, root: int) -> Array:
+        def stores(number: int) -> Array:
+            found = tuples.positions[number] >= 0 if number in tuples.positions else np.ones(1, bool)
+            return found.reshape(-1, *[1] * len(self.block))
+
+        def read(number: int) -> Array:
+            if number in self.joining or number not in tuples.positions:
+                return self._gather(tuples, number)
+            values = self.storages[number].values
+            return np.where(
+                stores(number),
+                self._gather(tuples, number) if len(values) else values.dtype.type(0),
+                values.dtype.type(0),
+            )
+
+        return evaluated(self.step.expression[: root + 1], read, stores)
 
     def _gather(self, tuples: _Tuples, number: int) -> Array:
         storage = self.storages[number]

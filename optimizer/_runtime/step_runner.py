@@ -1,71 +1,57 @@
 """Running one step of a plan, on whichever executor suits it."""
 
-import threading
+import math
 from collections.abc import Callable, Hashable, Sequence
+from threading import RLock
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
-from optimizer._codegen.compiler import KERNELS, compile_kernel
-from optimizer._codegen.spec import specify
-from optimizer._formats.storage import Storage, empty
-from optimizer._logical.query import Indices
+import numpy as np
+
+from optimizer._cache import Cache
+from optimizer._codegen.compiler import KERNELS, Kernel, compile_kernel
+from optimizer._codegen.spec import Inputs, Spec, specify
+from optimizer._formats.storage import Storage
+from optimizer._interrupts import holding
+from optimizer._logical.semirings import arithmetic_of
+from optimizer._plan.expression import input_dtypes, is_compilable
 from optimizer._plan.matmul import suits_tblis
-from optimizer._plan.schedule import Access, Step
-from optimizer._runtime.kernels.binding import bind
+from optimizer._plan.nest import accumulator_for
+from optimizer._plan.schedule import Schedule, Step
+from optimizer._runtime.kernels.binding import bind, longest_fibre
 from optimizer._runtime.kernels.launch import Launch
 from optimizer._runtime.matmul import run_matmul
-from optimizer._runtime.progress import Gauge
 from optimizer._runtime.reference import run_reference
-from optimizer._runtime.task import Arithmetic, Recorder, Tally
+from optimizer._runtime.task import Recorder, Settings, Tally
 from optimizer._runtime.tblis import run_tblis
 from optimizer._runtime.threads import interruptibly
 from optimizer._tensors.operand import View
 
-BACKENDS = ("auto", "reference", "compiled")
 # On `auto`, a step that has come round again is likely to keep coming, so each repeat counts this many times.
 _REPEAT_WEIGHT = 100
 _MOST_LAUNCHES = 32
-
-
-class Settings(NamedTuple):
-    backend: str
-    threads: int
-    cache: bool
-    limit: float | None = None  # in bytes; None leaves it to what the machine has free
-    progress: Callable[[float], object] | None = None  # the caller's
-    client: Any = None
-    gauge: Gauge | None = None  # where the work at hand reports, once a run has started
-
-
-class Summing(NamedTuple):
-    """A later step that sums a power of this step's output."""
-
-    power: int
-    output: Indices
-    gram: bool  # this step's two inputs are each other's transposes
+# The calls that went uncompiled, by the kernel that they would have had and the sizes of its loops.
+_DECLINED: Cache[list[float]] = Cache(1024)
 
 
 class StepRunner:
-    def __init__(self, step: Step, views: list[View], arithmetic: Arithmetic, sizes: Sequence[int]) -> None:
+    def __init__(self, schedule: Schedule, step: Step) -> None:
         self.step = step
-        self.reads = [(access.tensor, view) for access, view in zip(step.inputs, views, strict=True)]
-        self.arithmetic = arithmetic
-        self.depths = [tuple(map(step.loops.index, access.order)) for access in step.inputs]
-        self.structure = tuple(sorted(self.depths)), tuple(map(step.loops.index, step.output)), step.levels
-        self._sizes, self._loop_sizes = sizes, [sizes[index] for index in step.loops]
-        self._has_work = 0 not in sizes
+        self.arithmetic = arithmetic = arithmetic_of(step.semiring, step.dtype)
+        self.reads = [(access.tensor, _view(schedule, step, n)) for n, access in enumerate(step.inputs)]
+        self._sizes, self._loop_sizes = schedule.sizes, [schedule.sizes[index] for index in step.loops]
+        self.has_work = 0 not in self._loop_sizes
         # LLVM's long double is not NumPy's on every platform.
-        self._compilable = bool(step.loops) and arithmetic.dtype.char not in "gG"
+        self._compilable = bool(step.loops) and arithmetic.dtype.char not in "gG" and is_compilable(step.expression)
+        self._compilable &= arithmetic.dtype.kind != "c" or arithmetic.semiring.add is np.add
+        self._summed = [index for index in step.loops if index not in step.output]
+        terms = math.prod(schedule.shape(tuple(self._summed))) * (arithmetic.semiring.add is np.add)
+        self._may_be_long = accumulator_for(arithmetic.dtype, terms) != arithmetic.dtype
         self.on_tblis = step.kernel == "tblis" and suits_tblis(
             step.inputs[0].order, step.inputs[1].order, step.output, arithmetic.dtype
         )
-        self._launches: dict[Hashable, Launch] = {}
-        self._declined = {False: 0.0, True: 0.0}  # the calls that went uncompiled, without and with a summing step
-        self._lock = threading.Lock()
-
-    def identity(self, storages: Sequence[Storage]) -> Hashable:
-        """Equal for two steps that compute the same thing, as long as the storages live."""
-        return self.structure, tuple(sorted(zip(self.depths, map(id, storages), strict=True)))
+        self._launches: dict[Hashable, Any] = {}
+        self._lock = RLock()
 
     def run(
         self,
@@ -75,87 +61,103 @@ class StepRunner:
         recorder: Recorder | None,
         share: float = 1.0,
     ) -> tuple[Storage, Tally, str]:
-        """Returns the output, the counts and the executor's name."""
+        """Returns the output, the counts and the executor's name. The storages make up this `share` of the step."""
         step = self.step
-        if not self._has_work:
-            shape = tuple(sizes[index] for index in step.output)
-            return (
-                empty(shape, len(step.sparse_part), self.arithmetic.dtype, self.arithmetic.semiring.zero),
-                Tally(),
-                "none",
-            )
-        if self.on_tblis and settings.backend != "reference":
-            return *run_tblis(step, storages, sizes, settings.threads), "tblis"
         if step.kernel != "loops":
+            if self.on_tblis and settings.backend != "reference":
+                return *run_tblis(step, storages, sizes, settings.threads), "tblis"
             return *run_matmul(step, storages, sizes, settings.threads), "blas"
-        compiling = settings.backend != "reference" and self._compilable
-        if compiling and (ran := self.run_compiled(storages, sizes, settings, recorder, share)):
-            return *ran, "compiled"
-        return *run_reference(step, storages, sizes, self.arithmetic, settings.gauge), "reference"
+        if self._compilable and settings.backend != "reference":
+            loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in step.loops]
+            bindings, key = self.bound(storages, sizes, loop_sizes)
+            launch = self._launches.get(key) or self.launch(key, storages, sizes, settings, recorder, share)
+            if launch is not None:
+                storage, tally = launch.run(storages, bindings, loop_sizes, settings.threads, share, settings.gauge)
+                return storage, tally, "compiled"
+        long = self._may_be_long and self._is_long(storages, sizes)
+        return *run_reference(step, storages, sizes, self.arithmetic, long, settings.gauge), "reference"
 
-    def run_compiled(
-        self,
-        storages: Sequence[Storage],
-        sizes: Sequence[int],
-        settings: Settings,
-        recorder: Recorder | None,
-        share: float = 1.0,
-        summing: Summing | None = None,
-    ) -> tuple[Storage, Tally] | None:
-        """None if compiling would not pay yet. With `summing`, the kernel does that step too."""
+    def bound(
+        self, storages: Sequence[Storage], sizes: Sequence[int], loop_sizes: Sequence[int]
+    ) -> tuple[list[Any], Any]:
+        """The storages' bindings, and all about them that a kernel depends on."""
         bindings: list[Any] = []
         forms, twins = [], []
         for storage in storages:
             bindings.append(storage.binding or bind(storage))
             forms.append(bindings[-1].form)
             twins.append(storages.index(storage))
-        loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in self.step.loops]
-        key = tuple(forms), tuple(twins), loop_sizes[-1], summing
-        launch = self._launches.get(key) or self._prepare(key, storages, sizes, settings, recorder, summing)
-        if launch is None:
-            self._declined[summing is not None] += share
-            return None
-        return launch.run(storages, bindings, loop_sizes, settings.threads, share, settings.gauge)
+        trees = twins
+        if self.step.expression:
+            trees = [next(n for n, other in enumerate(storages) if other.tree is s.tree) for s in storages]
+        long = self._may_be_long and self._is_long(storages, sizes)
+        return bindings, (tuple(forms), tuple(twins), tuple(trees), long, loop_sizes[-1])
 
-    def _prepare(
+    def _is_long(self, storages: Sequence[Storage], sizes: Sequence[int]) -> bool:
+        """Whether a cell may have too many terms for single precision."""
+        lengths = {index: sizes[index] for index in self._summed}
+        for access, storage in zip(self.step.inputs, storages, strict=True):
+            if storage.tree and access.role == "drives" and (index := access.order[len(storage.tree) - 1]) in lengths:
+                lengths[index] = min(lengths[index], longest_fibre(storage))
+        return accumulator_for(self.arithmetic.dtype, math.prod(lengths.values())) != self.arithmetic.dtype
+
+    def launch(
         self,
         key: Any,
         storages: Sequence[Storage],
         sizes: Sequence[int],
         settings: Settings,
         recorder: Recorder | None,
-        summing: Summing | None,
-    ) -> Launch | None:
-        estimate = self.step.estimate
-        entries = sum(len(storage.values) for storage in storages if storage.tree)
-        spec, sources = specify(self.step, key[0], key[1], sizes, entries, self.arithmetic)
-        if summing is not None:
-            spec = spec.raised(summing.power, tuple(map(self.step.loops.index, summing.output)), summing.gram)
-        with self._lock:
+        share: float,
+        extended: Callable[[Spec], Spec] = lambda spec: spec,
+        launcher: Callable[..., Any] = Launch,
+    ) -> Any:
+        """None if compiling would not pay yet."""
+        with holding(self._lock):
             if key in self._launches:
                 return self._launches[key]
+            entries = sum(len(storage.values) for storage in storages if storage.tree)
+            spec, sources = specify(self.step, Inputs._make((*key[:4], entries)), sizes)
+            spec = extended(spec)
             kernel = KERNELS.get(spec) if settings.cache else None
-            if kernel is None:
-                # A plan made for other statistics may badly underrate these operands.
-                repeats = int(self._declined[summing is not None] + 1e-6)
-                reference = max(estimate.reference_seconds, entries * 1e-8) * (1 + _REPEAT_WEIGHT * repeats)
-                if settings.backend == "auto" and reference < estimate.compile_seconds:
-                    return None
-                started = perf_counter()
-                # An interrupt inside llvmlite can leave its lock held, or a module with two owners.
-                kernel = interruptibly(lambda _: compile_kernel(spec, settings.cache))
-                if recorder is not None:
-                    recorder.phases["compilation"] += perf_counter() - started
+            if kernel is None and (kernel := self._compiled(spec, entries, settings, recorder, share)) is None:
+                return None
             if len(self._launches) >= _MOST_LAUNCHES:
                 self._launches = {}
-            launch = self._launches[key] = Launch(spec, kernel, sources, estimate)
+            launch = self._launches[key] = launcher(spec, kernel, sources, self.step.estimate)
         return launch
 
+    def _compiled(
+        self, spec: Spec, entries: int, settings: Settings, recorder: Recorder | None, share: float
+    ) -> Kernel | None:
+        if settings.backend == "auto":
+            estimate, key = self.step.estimate, (spec, *self._loop_sizes)
+            declined = (_DECLINED.get(key) or _DECLINED.put(key, [0.0])) if settings.cache else [0.0]
+            # A plan made for other statistics may badly underrate these operands.
+            reference = max(estimate.reference_seconds, entries * 1e-8) * (1 + _REPEAT_WEIGHT * int(declined[0] + 1e-6))
+            if reference < estimate.compile_seconds:
+                declined[0] += share
+                return None
+        started = perf_counter()
+        # An interrupt inside llvmlite can leave its lock held, or a module with two owners.
+        kernel = interruptibly(lambda _: compile_kernel(spec, settings.cache))
+        if recorder is not None:
+            recorder.phases["compilation"] += perf_counter() - started
+        return kernel
 
-def view_of(access: Access, step: Step, dtype: Any) -> View:
-    form = "as is"
+
+def _view(schedule: Schedule, step: Step, position: int) -> View:
+    access, arithmetic = step.inputs[position], arithmetic_of(step.semiring, step.dtype)
+    made = schedule.producer(access.tensor)
+    dtype = arithmetic.dtype if made and made.gives == "part" else np.dtype(step.dtype)
+    if step.expression:
+        dtype = input_dtypes(step.expression).get(position) or np.dtype(
+            (made or schedule.operands[access.tensor]).dtype
+        )
+    placement = tuple(map(access.order.index, access.axes))
     if access.conversion == "nonzeros":
-        form = "nonzeros"
-    elif step.kernel == "loops" and "c" not in access.levels and len(access.axes) == len(access.order) > 1:
-        form = "packed"
-    return View(tuple(map(access.order.index, access.axes)), dtype, form)
+        return View(placement, dtype, "nonzeros", arithmetic.semiring.zero)
+    if access.role != "drives":
+        return View(placement, dtype, "sorted")
+    packs = step.kernel == "loops" and not access.levels.depth and len(access.axes) == len(access.order) > 1
+    return View(placement, dtype, "packed" if packs else "as is")

@@ -1,101 +1,140 @@
-"""A plan's steps, each ready to run on whole tensors or on a block, with equal steps run once."""
+"""A plan's steps, each ready to run on whole tensors or on a block."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from time import perf_counter
 
 import numpy as np
 
+from optimizer._errors import OperandError
+from optimizer._formats import convert
 from optimizer._formats.storage import Storage, empty
-from optimizer._logical.semirings import OR_AND, SEMIRINGS, working_dtype
+from optimizer._logical.semirings import SEMIRINGS
+from optimizer._plan.dataflow import Dataflow
+from optimizer._plan.guards import repeats
 from optimizer._plan.schedule import Schedule
 from optimizer._runtime.progress import Portion
-from optimizer._runtime.step_runner import Settings, StepRunner, view_of
-from optimizer._runtime.task import Arithmetic, Measured, Recorder, Tally
-from optimizer._tensors.operand import Operand
+from optimizer._runtime.step_runner import StepRunner
+from optimizer._runtime.task import Measured, Recorder, Settings, Tally, not_finite
+from optimizer._tensors.operand import Operand, View
 
-# The outputs of the steps that a later one may repeat, each beside the storages that its key identifies.
-Done = dict[Hashable, tuple[Operand, Sequence[Storage]]]
+# By number. None is a part that is known to have no entries. A dense array cannot show that, and its zeros might
+# meet an inf.
+Tensors = dict[int, Operand | None]
 
 
 class Steps:
-    """Knows nothing of slicing, so one serves every slicing of a plan."""
-
-    def __init__(self, schedule: Schedule, strict: bool) -> None:
-        self.strict = strict
-        self.sizes = schedule.query.sizes
-        self.operand_count = operands = len(schedule.operands)
-        dtype, semiring = np.dtype(schedule.dtype), SEMIRINGS[schedule.semiring]
-        if dtype.kind == "b" and semiring.zero == 0:
-            semiring = OR_AND
-        self.arithmetic = Arithmetic(semiring, working_dtype(dtype))
-        self.runners = [
-            StepRunner(
-                step,
-                [view_of(a, step, dtype if a.tensor < operands else self.arithmetic.dtype) for a in step.inputs],
-                self.arithmetic,
-                self.sizes,
-            )
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.flow = flow = Dataflow(schedule)
+        self.first = flow.first
+        self.runners = [StepRunner(schedule, step) for step in schedule.steps]
+        self._compacts = list(map(flow.compacts, range(len(schedule.steps))))
+        self._finite = {tensor for guard in schedule.guards if guard.kind == "finite" for tensor in guard.tensors}
+        self._nonnegative = {
+            access.tensor: step.semiring
             for step in schedule.steps
-        ]
-        structures = Counter(runner.structure for runner in self.runners)
-        # For each structure that several steps have, the last of them.
-        self.last_repeat = {r.structure: n for n, r in enumerate(self.runners) if structures[r.structure] > 1}
+            if step.semiring in SEMIRINGS and SEMIRINGS[step.semiring].domain == "nonnegative"
+            for access in step.inputs
+            if (made := schedule.producer(access.tensor)) is None or made.gives != "part"
+        }
+        self.inspected = sorted({*self._finite, *self._nonnegative})  # the tensors whose values the plan relies on
+        self._copies: dict[object, dict[int, list[int]]] = {}
         seconds = [step.estimate.seconds + 1e-6 for step in schedule.steps]
         total = sum(seconds)
         self.weights = [each / total for each in seconds]  # each step's share of the progress
 
+    def copies(self, numbers: tuple[int, ...], cut: Collection[int] = ()) -> dict[int, list[int]]:
+        """For each of these steps, the later ones that repeat it while these indices are cut."""
+        key = numbers, frozenset(cut)
+        if key not in self._copies:
+            found: dict[int, list[int]] = {}
+            for number, earlier in repeats(self.schedule, numbers, cut).items() if len(numbers) > 1 else ():
+                found.setdefault(earlier, []).append(number)
+            self._copies[key] = found
+        return self._copies[key]
+
     def run(
         self,
         number: int,
-        storages: Sequence[Storage],
+        storages: Sequence[Storage | None],
         sizes: Sequence[int],
         settings: Settings,
         recorder: Recorder | None,
-        done: Done | None,
         share: float,
-    ) -> tuple[Operand, Tally]:
-        """Run a step, or take an equal one's output from `done`. The storages make up this `share` of its work."""
+    ) -> Operand | None:
         runner = self.runners[number]
+        step = runner.step
         started = perf_counter() - recorder.phases["compilation"] if recorder else 0.0
         if settings.gauge is not None:
             settings = settings._replace(gauge=Portion(settings.gauge, self.weights[number]))
-        key = None
-        if done is not None and runner.structure in self.last_repeat:
-            key = runner.identity(storages)
-        if done is not None and key in done:
-            result, tally, executor = done[key][0], Tally(matches=1), "reused"
-        else:
-            storage, tally, executor = runner.run(storages, sizes, settings, recorder, share)
-            result = Operand(storage)
-        if done is not None and key is not None:
-            done[key] = result, storages
-            if number == self.last_repeat[runner.structure]:
-                for stale in [k for k in done if isinstance(k, tuple) and k[0] == runner.structure]:
-                    del done[stale]
+        storage, tally, executor = None, Tally(), "none"
+        if runner.has_work and None not in storages:
+            storage, tally, executor = runner.run(storages, sizes, settings, recorder, share)  # type: ignore[arg-type]
+        if step.gives == "part" and self.schedule.strict and step.padded and not tally.matches:
+            storage = None
+        elif storage is None and step.gives != "part":
+            storage = self.nothing(number, sizes)
+        elif storage is not None and self._compacts[number]:
+            storage = compacted(storage, runner.arithmetic.semiring.zero, self.flow.padded[number])
         if recorder:
             seconds = perf_counter() - recorder.phases["compilation"] - started
-            recorder.steps[number] = Measured(executor, tally, self.nonzeros(result.storage), seconds)
+            recorder.steps[number] = Measured(executor, tally, self.nonzeros(number, storage), seconds)
             recorder.phases["execution"] += seconds
         if settings.gauge is not None:
             settings.gauge.finish()
-        return result, tally
+        return Operand(storage) if storage else None
 
-    def is_void(self, number: int, tally: Tally) -> bool:
-        """A dense output cannot show that it has no entries, and its zeros might meet an inf."""
-        return self.strict and self.runners[number].step.padded and not tally.matches
+    def share(self, number: int, copies: Iterable[int], tensors: Tensors, recorder: Recorder | None) -> None:
+        """Hand a step's output to those that repeat it."""
+        for copy in copies:
+            tensors[self.first + copy] = tensors[self.first + number]
+            if recorder:
+                recorder.steps[copy] = Measured("reused", nnz=recorder.steps[number].nnz)
+
+    def inspect(self, tensor: int, operand: Operand | None) -> None:
+        """Raises if its values are not what the plan relies on."""
+        if operand is None:
+            return
+        if tensor in self._nonnegative and any((chunk < 0).any() for chunk in operand.chunks()):
+            name = f"operand {tensor}" if tensor < self.first else "a factor"
+            raise OperandError(
+                f"{name} has negative values, which the {self._nonnegative[tensor]} semiring cannot take"
+            )
+        if tensor in self._finite and not operand.is_finite():
+            raise not_finite()
+
+    def depth(self, number: int) -> int:
+        """Of the tree of a step's output."""
+        step = self.runners[number].step
+        return len(step.output) if self._compacts[number] else step.levels.depth
 
     def nothing(self, number: int, sizes: Sequence[int]) -> Storage:
         """A step's output, without entries."""
-        step = self.runners[number].step
-        shape = tuple([sizes[index] for index in step.output])
-        return empty(shape, len(step.sparse_part), self.arithmetic.dtype, self.arithmetic.semiring.zero)
+        semiring, dtype = self.runners[number].arithmetic
+        return empty(
+            tuple([sizes[index] for index in self.runners[number].step.output]),
+            self.depth(number),
+            dtype,
+            semiring.zero,
+        )
 
-    def nonzeros(self, storage: Storage) -> int:
-        zero = self.arithmetic.semiring.zero
-        return int(np.count_nonzero(storage.values if zero == 0 else storage.values != zero))
+    def nonzeros(self, number: int, storage: Storage | None) -> int:
+        semiring = self.runners[number].arithmetic.semiring
+        if storage is None:
+            return 0
+        return int(np.count_nonzero(storage.values != semiring.zero if semiring.domain == "floats" else storage.values))
 
 
-def held_bytes(live: list[Operand], done: Done | None) -> int:
-    held = {*live, *(result for result, _ in (done or {}).values())}
-    return sum([operand.storage.nbytes + operand.converted_bytes() for operand in held])
+def compacted(storage: Storage, zero: float, padded: bool) -> Storage:
+    """With every level in the tree, and without the zeros that may be no entries."""
+    if padded or len(storage.tree) < len(storage.shape):
+        return convert.sparsify(storage, zero if padded or not storage.tree else None)
+    return storage
+
+
+def read(operand: Operand | None, view: View) -> Storage | None:
+    return operand.read(view) if operand else None
+
+
+def held_bytes(tensors: Iterable[Operand | None]) -> int:
+    return sum([operand.storage.nbytes + operand.converted_bytes() for operand in set(tensors) if operand])

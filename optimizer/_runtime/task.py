@@ -1,18 +1,46 @@
-"""What an executor is given for one step, and what it counts."""
+"""What a run is given beside its plan, and what it records."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
+from optimizer._plan.schedule import Schedule
+from optimizer._runtime.progress import Gauge
 
-from optimizer._logical.semirings import Semiring
-
+BACKENDS = ("auto", "reference", "compiled")
 PHASES = ("statistics", "planning", "compilation", "conversion", "execution")
 
 
-class Arithmetic(NamedTuple):
-    semiring: Semiring
-    dtype: np.dtype
+class Settings(NamedTuple):
+    backend: str
+    threads: int
+    cache: bool
+    limit: float | None = None  # in bytes; None leaves it to what the machine has free
+    progress: Callable[[float], object] | None = None  # the caller's
+    client: Any = None
+    gauge: Gauge | None = None  # where the work at hand reports, once a run has started
+
+
+class Replan(Exception):
+    """The plan cannot give the right answer for these operands. The arguments are a note, and the request's changes."""
+
+
+def not_finite() -> Replan:
+    return Replan("a factor holds inf or NaN, so the plan was changed to densify nothing", {"strict": True})
+
+
+def check_failed() -> Replan:
+    return Replan(
+        "a rewritten sum lost its digits or met inf or NaN, so it was computed as written", {"rounding": "written"}
+    )
+
+
+def too_dear_as_written() -> Replan:
+    note = (
+        "a rewritten sum lost its digits or met inf or NaN, and computing it as written would take over 100 times as "
+        "long, so the result may be inaccurate where it is tiny, or hold NaN in place of an infinity"
+    )
+    return Replan(note, {"rounding": "trusted"})
 
 
 class Tally(NamedTuple):
@@ -32,24 +60,49 @@ class Measured:
     seconds: float = 0.0
 
 
+Measurements = dict[int, Measured]  # by step
+
+
 @dataclass(slots=True)
 class Recorder:
     """Collects a profile. Calls without one read no clock."""
 
     phases: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
-    steps: dict[int, Measured] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # Each plan that was started, with the measurements of the steps that it got through.
+    plans: list[tuple[Schedule, Measurements]] = field(default_factory=list)
+    steps: Measurements = field(default_factory=dict)
 
-    def absorb(self, parts: list["Recorder"], elapsed: float) -> None:
-        """Add up the records of slices that ran side by side, sharing the elapsed time among their steps."""
-        compiling = sum(part.phases["compilation"] for part in parts)
-        busy = sum(part.phases["execution"] for part in parts)
-        elapsed = max(elapsed - compiling, 0.0)
-        self.phases["compilation"] += compiling
+    def starting(self, schedule: Schedule) -> "Recorder":
+        """A recorder for this plan's steps."""
+        steps: Measurements = {}
+        self.plans.append((schedule, steps))
+        return Recorder(self.phases, self.notes, self.plans, steps)
+
+    def absorb(self, blocks: Sequence["Recorder"], elapsed: float) -> None:
+        """Add up the records of blocks that ran side by side, sharing the elapsed time among their steps."""
+        for phase in ("planning", "compilation"):
+            spent = sum(block.phases[phase] for block in blocks)
+            self.phases[phase] += spent
+            elapsed = max(elapsed - spent, 0.0)
         self.phases["execution"] += elapsed
-        for part in parts:
-            for number, measured in part.steps.items():
-                total = self.steps.setdefault(number, Measured())
-                total.executor = measured.executor
-                total.tally = total.tally.plus(measured.tally)
-                total.nnz += measured.nnz
-                total.seconds += measured.seconds * elapsed / (busy or 1)
+        share = elapsed / (sum(block.phases["execution"] for block in blocks) or 1)
+        for block in blocks:
+            _add(self.steps, block.steps, share)
+            self.notes += [note for note in block.notes if note not in self.notes]
+            for schedule, steps in block.plans:
+                known = next((own for other, own in self.plans if other is schedule), None)
+                _add(self.starting(schedule).steps if known is None else known, steps, share)
+
+    def of_section(self, numbers: Sequence[int]) -> "Recorder":
+        """The record of a section's run, by the numbers that its steps have in the whole plan."""
+        return Recorder(self.phases, steps={numbers[n]: measured for n, measured in self.plans[-1][1].items()})
+
+
+def _add(totals: Measurements, more: Measurements, share: float) -> None:
+    for number, measured in more.items():
+        total = totals.setdefault(number, Measured())
+        total.executor = measured.executor
+        total.tally = total.tally.plus(measured.tally)
+        total.nnz += measured.nnz
+        total.seconds += measured.seconds * share

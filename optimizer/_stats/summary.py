@@ -7,13 +7,18 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from optimizer._formats.fibres import Array, Level, Tree, coordinates_of, pack, unroll
-from optimizer._formats.levels import is_addressable
+from optimizer._formats.levels import Levels, is_addressable
+from optimizer._logical.listing import name_of
+from optimizer._logical.program import Signature
+from optimizer._logical.query import cells
 from optimizer._stats.degrees import Degrees, summarise
 
 _CLOSURE_WALKS = 4096
 _TALLY_PART = 1 << 18
 # Below this many entries skew cannot make a plan slow, so cache keys leave it out.
 SKEWLESS_ENTRIES = 2048
+# A dense vector with at most this share of nonzeros is read as a sparse one, so that it filters.
+FILTER_DENSITY = 0.25
 
 
 class Source(Protocol):
@@ -39,12 +44,13 @@ class Summary:
         nnz: int,
         dtype: np.dtype,
         order: tuple[int, ...],
-        levels: str,
+        levels: Levels,
         *,
         source: Source | None = None,
         listed: bool = False,
         kept: bool = False,
         ones: bool = False,
+        zero: float = 0,
     ) -> None:
         self.shape = shape
         self.nnz = nnz
@@ -55,7 +61,8 @@ class Summary:
         self.listed = listed  # a list of coordinates, which must be sorted whatever order is wanted
         self.kept = kept  # its conversions outlive the call
         self.ones = ones  # every stored value is 1
-        self.sparse = "c" in levels
+        self.zero = zero  # the value that `nnz` leaves out, if the tensor is a dense vector
+        self.sparse = levels.depth > 0
         self.known_pairs: dict[tuple[int, int], Pair] = {}
 
     @cached_property
@@ -74,6 +81,14 @@ class Summary:
                 column = columns[depth] if level is None or columns else level.crd
                 found[axis] = summarise(*_tally(column, self.shape[axis]))
         return tuple(found[axis] for axis in range(len(self.shape)))
+
+    @property
+    def stored(self) -> float:
+        return self.nnz if self.sparse else cells(self.shape)
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.shape, name_of(self.dtype), self.sparse)
 
     def gather(self) -> None:
         """Scan now for what planning will read, so that a profile can time the two apart."""
@@ -131,7 +146,7 @@ class Summary:
                 skew = [axis.largest for axis in self.degrees]
         depth = "live" if self.source is not None else self.degrees is not None
         counts = self.nnz.bit_length(), *(largest.bit_length() // 2 for largest in skew)
-        return self.dtype, self.order, self.levels, self.listed, self.kept, self.ones, depth, counts
+        return self.dtype, self.order, self.levels, self.listed, self.kept, self.ones, self.zero, depth, counts
 
 
 def _tally(column: Array, size: int) -> tuple[Array, Array]:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from optimizer._errors import StatisticsError
-from optimizer._formats.levels import sparse_levels
+from optimizer._formats.levels import dense_levels, sparse_levels
+from optimizer._logical.program import Signature
 from optimizer._logical.semirings import numeric_dtype
 from optimizer._stats.detail import read_detail, write_detail
 from optimizer._stats.summary import Summary
@@ -54,7 +55,7 @@ class TensorStats:
         if not dense and (nnz is None or entries >= 2**63):
             raise StatisticsError(f"the layout {layout!r} is sparse, so it needs an nnz below 2**63")
         order = tuple(range(len(sizes)))[:: -1 if layout in ("fortran", "csc") else 1]
-        levels = "d" * len(sizes) if dense else sparse_levels(sizes[order[0]], len(sizes), entries)
+        levels = dense_levels(len(sizes)) if dense else sparse_levels(sizes[order[0]], len(sizes), entries)
         self._summary = Summary(sizes, entries, numeric_dtype(dtype, "dtype"), order, levels, listed=layout == "coo")
 
     @property
@@ -72,6 +73,10 @@ class TensorStats:
     @property
     def layout(self) -> str:
         return _layout_of(self._summary)
+
+    @property
+    def _signature(self) -> Signature:
+        return self._summary.signature
 
     def to_json(self) -> str:
         """Versioned JSON, which `TensorStats.from_json` reads in this and every later release."""

@@ -8,8 +8,11 @@ import numpy as np
 
 from optimizer._formats import convert
 from optimizer._formats.fibres import Array, Tree
+from optimizer._formats.levels import Levels, dense_levels
 from optimizer._formats.mapping import release_pages
 from optimizer._formats.storage import Storage, is_foreign, with_ones_noted
+from optimizer._logical.listing import name_of
+from optimizer._logical.program import Signature
 from optimizer._logical.semirings import working_dtype
 from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
 
@@ -21,8 +24,10 @@ class View(NamedTuple):
 
     placement: tuple[int, ...]  # the level of each axis
     dtype: np.dtype
-    # "as is"; "packed": a dense tensor's last level is its fastest; "nonzeros": a dense one drops its zeros.
+    # "as is"; "packed": a dense tensor's last level is its fastest; "nonzeros": a dense one drops its zeros;
+    # "sorted": a sparse one's fibres can be searched.
     form: str = "as is"
+    zero: float = 0
 
 
 class Operand:
@@ -80,6 +85,10 @@ class Operand:
         return dtype if dtype.isnative else dtype.newbyteorder("=")
 
     @property
+    def signature(self) -> Signature:
+        return Signature(self.shape, name_of(self.dtype), self.sparse)
+
+    @property
     def foreign(self) -> bool:
         """Its storage is a user's dense array that kernels cannot read in place, so every view of it is a copy."""
         return is_foreign(self.storage.values)
@@ -96,7 +105,10 @@ class Operand:
     def _convert(self, view: View) -> Storage:
         storage = self._arranged(view.placement)
         values = storage.values
-        in_form = storage.tree or (view.form != "nonzeros" and (flags := values.flags).c_contiguous and flags.aligned)
+        if storage.tree:
+            in_form = storage.ordered or view.form != "sorted"
+        else:
+            in_form = view.form != "nonzeros" and (flags := values.flags).c_contiguous and flags.aligned
         if in_form and values.dtype == view.dtype and view.dtype.char != "e":
             return storage
         for other, converted in list(self.views.items()):
@@ -105,10 +117,12 @@ class Operand:
         if view.dtype != self.dtype:
             storage = convert.cast(storage, view.dtype)
         storage = convert.cast(storage, working_dtype(view.dtype))
+        if view.form == "sorted":
+            return convert.sort_fibres(storage)
         if storage.tree or view.form == "as is":
             return storage
         if view.form == "nonzeros":
-            return with_ones_noted(convert.sparsify(storage, 0))
+            return with_ones_noted(convert.sparsify(storage, view.zero))
         if storage.values.flags.c_contiguous or convert.fastest_axis(storage.values) in (None, len(storage.shape) - 1):
             return storage
         return Storage(storage.shape, (), convert.contiguous(storage.values))
@@ -125,12 +139,10 @@ class Operand:
             storage = self._layouts[placement] = convert.arrange(self.storage, by_level)
         return storage
 
-    def are_transposes(self, one: Storage, other: Storage) -> bool:
-        """Whether these, which were read from it, are known to be its rows and its columns."""
-        rows, columns = self._layouts.get((0, 1)), self._layouts.get((1, 0))
-        if rows is None or columns is None:
-            return False
-        return {id(one.tree), id(other.tree)} == {id(rows.tree), id(columns.tree)} and len(one.tree) == 2
+    def is_symmetric(self) -> bool:
+        """Transposing a symmetric matrix gives back its own storage."""
+        square = len(self.storage.tree) == 2 and self.shape[0] == self.shape[1]
+        return square and self._arranged((0, 1)) is self._arranged((1, 0))
 
     def cutting_order(self, axes: Collection[int]) -> tuple[int, ...]:
         """The axis at each level. A symmetric matrix that is to be cut by columns is read as its transpose."""
@@ -166,14 +178,16 @@ class Operand:
             yield np.asarray(chunk)
             release_pages(self.storage)
 
-    def summary(self, count_zeros: bool = False) -> Summary:
+    def summary(self, count_zeros: bool = False, zero: float = 0) -> Summary:
         """Dense tensors are taken to be full, except vectors where `count_zeros` asks for a look."""
         storage = self.storage
         if count_zeros and not storage.tree and len(self.shape) == 1:
-            if self._nonzeros is None:
-                nnz = int(np.count_nonzero(storage.values))
-                source = _Pattern(storage, None, {})
-                self._nonzeros = Summary(self.shape, nnz, self.dtype, (0,), "d", source=source, kept=self.kept)
+            if self._nonzeros is None or self._nonzeros.zero != zero:
+                entries = Storage(self.shape, (), storage.values != zero) if zero else storage
+                nnz, source = int(np.count_nonzero(entries.values)), _Pattern(entries, None, {})
+                self._nonzeros = Summary(
+                    self.shape, nnz, self.dtype, (0,), dense_levels(1), source=source, kept=self.kept, zero=zero
+                )
             return self._nonzeros
         if self._summary is None:
             self._summary = self._summarise()
@@ -186,13 +200,13 @@ class Operand:
             order = tuple(
                 sorted(range(len(strides)), key=lambda a: -abs(strides[a]) if self.shape[a] > 1 else -math.inf)
             )
-            return Summary(self.shape, storage.values.size, dtype, order, "d" * len(order), kept=self.kept)
+            return Summary(self.shape, storage.values.size, dtype, order, dense_levels(len(order)), kept=self.kept)
         return Summary(
             self.shape,
             storage.values.size,
             dtype,
             self.order or tuple(range(len(self.shape))),
-            "".join("d" if level is None else "c" for level in storage.tree),
+            Levels(len(storage.tree), len(self.shape) - len(storage.tree), storage.tree[0] is None),
             source=_Pattern(storage, self.order, self._layouts),
             kept=self.kept or self.numbering is not None,
             ones=storage.ones,

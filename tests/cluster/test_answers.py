@@ -26,8 +26,8 @@ def any_grid(seed):
     rng = np.random.default_rng(seed)
 
     def choose(cutter):
-        sizes = cutter._schedule.query.sizes
-        indices = [] if 0 in sizes else rng.permutation(len(sizes))[:2].tolist()
+        sizes = cutter._schedule.sizes
+        indices = [] if 0 in sizes else rng.permutation(sorted(cutter._indices))[:2].tolist()
         return {index: min(sizes[index], int(rng.integers(2, 4))) for index in indices if sizes[index] > 1}
 
     return mock.patch.object(Cutter, "choose", choose)

@@ -3,16 +3,12 @@
 import math
 
 import optimizer
-from optimizer._api.distributing import cutter_for
-from optimizer._api.tensor import summaries_of
-from optimizer._planner.cluster_grid import Machines
+from optimizer._bench.cluster_grids import predicted_grid
+from optimizer._plan.request import Machines
 
 
 def grid_for(subscripts, shapes, machines):
-    operands = [optimizer.TensorStats(shape) for shape in shapes]
-    schedule = optimizer.plan(subscripts, *operands, threads=1)._schedule
-    grid = cutter_for(schedule, summaries_of(operands), [False] * len(shapes), machines, fetched=False).choose()
-    return {schedule.query.labels[index]: parts for index, parts in grid.items()}
+    return predicted_grid(subscripts, [optimizer.TensorStats(shape) for shape in shapes], machines, on_client=False)[0]
 
 
 def test_the_large_operand_is_cut_and_the_small_one_shared():

@@ -11,8 +11,8 @@ import scipy.sparse as sp
 from scipy.sparse import csgraph
 
 import optimizer
-from optimizer._api.planning import DECISIONS
 from optimizer._codegen.compiler import KERNELS
+from optimizer._planner.planner import DECISIONS
 from tests.arrays import random_sparse, skewed_graph
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -99,10 +99,10 @@ def test_unions_and_intersections_are_estimated():
 
 
 def test_the_search_over_a_long_cheap_program_is_bounded(monkeypatch):
-    from optimizer._programs import costs
+    from optimizer._planner import costs
 
-    priced, decide = [], costs.decide
-    monkeypatch.setattr(costs, "decide", lambda *args, **options: priced.append(1) or decide(*args, **options))
+    priced, decide = [], costs.best_plans
+    monkeypatch.setattr(costs, "best_plans", lambda *args, **options: priced.append(1) or decide(*args, **options))
     A, ranks, expected = random_sparse((30, 30), 100), lazy(np.ones(30)), np.ones(30)
     for _ in range(20):
         ranks, expected = 0.2 * (A @ ranks) + 0.1, 0.2 * (A @ expected) + 0.1

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 
 import optimizer
-from optimizer._programs.costs import Costs
+from optimizer._planner.costs import Costs
 from tests.arrays import FORMATS, densified, small_values, to_format
 
 _ARITHMETIC = [operator.mul] * 4 + [operator.add, operator.sub] * 2
@@ -136,13 +136,14 @@ class Forest:
 @contextmanager
 def whimsical_costs(seed):
     """Small tensors gain nothing from rewrites, so random prices are what makes the optimizer use them."""
-    prices, estimate = random.Random(seed), Costs._estimate
+    prices, fragment_of = random.Random(seed), Costs._fragment
 
     def whimsical(self, node):
-        cost = estimate(self, node)
-        return cost._replace(seconds=10 ** (prices.uniform(-16, -14) + len(node.sizes) + len(node.args) / 2))
+        fragment = fragment_of(self, node)
+        seconds = 10 ** (prices.uniform(-16, -14) + len(node.sizes) + len(fragment.leaves) / 2)
+        return fragment._replace(plans=[plan._replace(seconds=seconds) for plan in fragment.plans], casting_seconds=0)
 
-    with mock.patch.object(Costs, "_estimate", whimsical):
+    with mock.patch.object(Costs, "_fragment", whimsical):
         yield
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
+from optimizer._formats.levels import Levels
 from optimizer._logical.query import HUGE, Indices
 from optimizer._plan.schedule import Assembly
 from optimizer._planner.contraction.problem import Node, Problem, Reading
@@ -78,12 +79,12 @@ class Candidate:
         return self._aggregate
 
     def result(
-        self, readings: Sequence[Reading], loops: Indices, output: Indices, levels: str, assembly: Assembly
+        self, readings: Sequence[Reading], loops: Indices, output: Indices, levels: Levels, assembly: Assembly
     ) -> Node:
         relation = None if assembly == "dense" else self.aggregate
         ordered = assembly != "workspace" or len(output) == 1
         if assembly == "pattern":
-            sparse_part = output[: levels.rfind("c") + 1]
+            sparse_part = output[: levels.depth]
             mask = next(n for n, r in zip(self.inputs, readings, strict=True) if r.order[: n.depth] == sparse_part)
             relation, ordered = mask.relation, mask.ordered
         stored = self.problem.cells[self.kept if relation is None else self.kept & ~relation.mask]

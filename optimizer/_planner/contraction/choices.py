@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 
-from optimizer._formats.levels import is_addressable, sparse_levels
+from optimizer._formats.levels import Levels, dense_levels, is_addressable, sparse_levels
 from optimizer._logical.query import Indices, members
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._plan.matmul import suits_tblis
@@ -40,7 +40,7 @@ class Chooser:
         found = self._choices.get(group)
         if found is None:
             best: dict[Hashable, Choice] = {}
-            for choice in sorted(self._enumerate(Candidate(self.problem, group)), key=lambda choice: choice.seconds):
+            for choice in sorted(self._enumerate(Candidate(self.problem, group)), key=lambda c: c.seconds - c.spared):
                 result = choice.result
                 layout = result.leaves, result.order, result.levels, result.ordered, choice.assembly == "pattern"
                 if layout not in best:
@@ -52,7 +52,7 @@ class Chooser:
     def _enumerate(self, candidate: Candidate) -> Iterator[Choice]:
         problem, inputs = self.problem, candidate.inputs
         loops = candidate.mask.bit_count()
-        if len(inputs) == 2 and not candidate.sparse and problem.request.semiring is PLUS_TIMES:
+        if len(inputs) == 2 and not candidate.sparse and problem.semiring is PLUS_TIMES:
             yield from self._matmuls(candidate)
             if loops > _MOST_DENSE_LOOPS + 2 * (not problem.uses_blas) or (
                 problem.uses_blas and _is_product(candidate)
@@ -74,19 +74,23 @@ class Chooser:
                 seconds = nest.seconds(result, assembly) * risk + fixed + self._aftermath(candidate, result)
                 if result.signature is not None:
                     result.saving = nest.saving(result, assembly)
+                spared = 0.0
                 if assembly == "dense" and order == inputs[0].order and candidate.is_row_power:
                     size = stored_bytes(problem.dtype.itemsize, inputs[0])
-                    seconds = self._aftermath(candidate, result) - inputs[0].saving - crowding_seconds(problem, size)
+                    seconds, spared = (
+                        self._aftermath(candidate, result),
+                        inputs[0].saving + crowding_seconds(problem, size),
+                    )
                 problem.work += 3
-                cheapest = min(cheapest, abs(seconds))
-                yield Choice(seconds, inputs, nest.readings, order, "loops", assembly, result, nest)
+                cheapest = min(cheapest, abs(seconds - spared))
+                yield Choice(seconds, inputs, nest.readings, order, "loops", assembly, result, nest, spared)
 
     def _matmuls(self, candidate: Candidate) -> Iterator[Choice]:
         for inputs in (candidate.inputs, candidate.inputs[::-1]):
             cost = matmul_cost(self.problem, inputs[0], inputs[1], candidate.kept)
             readings = tuple([Reading(node.order, node.levels) for node in candidate.inputs])
             loops = (*cost.output, *members(candidate.mask & ~candidate.kept))
-            result = candidate.result(readings, loops, cost.output, "d" * len(cost.output), "dense")
+            result = candidate.result(readings, loops, cost.output, dense_levels(len(cost.output)), "dense")
             kernel: Kernel = "matmul"
             seconds = cost.seconds + crowding_seconds(self.problem, cost.copied_bytes)
             if cost.tblis_seconds < seconds and suits_tblis(
@@ -127,15 +131,15 @@ def _is_product(candidate: Candidate) -> bool:
 
 def _outputs(
     candidate: Candidate, loops: Indices, readings: Sequence[Reading]
-) -> Iterator[tuple[Indices, str, Assembly]]:
+) -> Iterator[tuple[Indices, Levels, Assembly]]:
     problem = candidate.problem
     kept = tuple([index for index in loops if candidate.kept >> index & 1])
     sparse = tuple([index for index in kept if candidate.sparse_mask >> index & 1])
     dense_result = candidate.final and not problem.sparse_result
     if not sparse or candidate.final or not problem.request.strict:
-        yield kept, "d" * len(kept), "dense"
+        yield kept, dense_levels(len(kept)), "dense"
         if dense_result and kept != problem.query.output:
-            yield problem.query.output, "d" * len(kept), "dense"
+            yield problem.query.output, dense_levels(len(kept)), "dense"
     if not sparse or dense_result:
         return
 
@@ -145,7 +149,7 @@ def _outputs(
     if exact or not (problem.request.strict and not candidate.final):
         for node, reading in zip(candidate.inputs, readings, strict=True):
             if reading.order[: node.depth] == sparse:
-                yield sparse + tail, reading.levels[: node.depth] + "d" * len(tail), "pattern"
+                yield sparse + tail, reading.levels._replace(tail=len(tail)), "pattern"
                 if exact:
                     return
                 break

@@ -1,6 +1,6 @@
 """The seconds that it takes to bring a tensor into another layout."""
 
-from optimizer._formats.levels import sparse_levels
+from optimizer._formats.levels import CSR, sparse_levels
 from optimizer._logical.query import Indices
 from optimizer._planner.contraction.problem import Node, Problem, Reading
 
@@ -23,7 +23,7 @@ def reading(problem: Problem, node: Node, order: Indices) -> Reading:
     levels = sparse_levels(problem.query.sizes[order[0]], depth, entries, len(order) - depth)
     if node.forced == "diagonal" and node.summary is not None:
         seconds = node.summary.nnz * constants.transpose
-    elif levels == node.levels == "dc":
+    elif levels == node.levels == CSR:
         rows = problem.cells[1 << order[0]] + problem.cells[1 << order[1]]
         seconds = entries * constants.transpose + rows * constants.emit
     else:
@@ -45,5 +45,5 @@ def export_seconds(problem: Problem, result: Node, nnz: float) -> float:
     if len(wanted) != 2:
         return seconds + 2 * _CALL + nnz * len(wanted) * constants.emit
     if result.order != wanted and result.depth:
-        seconds += 3 * _CALL + nnz * (constants.transpose if result.levels == "dc" else constants.sort)
+        seconds += 3 * _CALL + nnz * (constants.transpose if result.levels == CSR else constants.sort)
     return seconds

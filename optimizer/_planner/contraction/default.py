@@ -7,7 +7,7 @@ read only to avoid an array with a slot for each coordinate of an enormous axis.
 from collections.abc import Iterator, Sequence
 
 from optimizer._errors import PlanError
-from optimizer._formats.levels import sparse_levels
+from optimizer._formats.levels import Levels, dense_levels, sparse_levels
 from optimizer._logical.query import Indices, members
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._plan.matmul import as_matmul
@@ -51,14 +51,14 @@ def _in_written_order(problem: Problem) -> Iterator[Choice]:
 
 def _step(candidate: Candidate) -> Choice:
     problem, inputs = candidate.problem, candidate.inputs
-    if len(inputs) == 2 and not candidate.sparse and problem.request.semiring is PLUS_TIMES:
+    if len(inputs) == 2 and not candidate.sparse and problem.semiring is PLUS_TIMES:
         output = as_matmul(inputs[0].order, inputs[1].order, members(candidate.kept), problem.query.sizes).output
         loops = (*output, *members(candidate.mask & ~candidate.kept))
         readings = tuple(Reading(node.order, node.levels) for node in inputs)
-        result = candidate.result(readings, loops, output, "d" * len(output), "dense")
+        result = candidate.result(readings, loops, output, dense_levels(len(output)), "dense")
         return Choice(0.0, inputs, readings, loops, "matmul", "dense", result)
 
-    loops = _loops(candidate)
+    loops = default_loops(candidate)
     if len(loops) > MOST_LOOPS:
         raise PlanError(f"the written order needs a step over more than {MOST_LOOPS} indices, which is the limit")
     readings = tuple(reading(problem, node, _concordant(node, loops)) for node in inputs)
@@ -68,7 +68,7 @@ def _step(candidate: Candidate) -> Choice:
     )
 
 
-def _loops(candidate: Candidate) -> Indices:
+def default_loops(candidate: Candidate) -> Indices:
     """Agree with as many sparse inputs' storage orders as possible, earlier inputs first. Dense indices follow."""
     outside: dict[int, set[int]] = {index: set() for index in members(candidate.mask)}
     for node in sorted(candidate.inputs, key=lambda node: not node.depth):
@@ -94,7 +94,7 @@ def _concordant(node: Node, loops: Indices) -> Indices:
     return tuple(sorted(node.order, key=loops.index))
 
 
-def _output(candidate: Candidate, loops: Indices, readings: Sequence[Reading]) -> tuple[Indices, str, Assembly]:
+def _output(candidate: Candidate, loops: Indices, readings: Sequence[Reading]) -> tuple[Indices, Levels, Assembly]:
     problem = candidate.problem
     kept = tuple(index for index in loops if candidate.kept >> index & 1)
     sparse = tuple(index for index in kept if candidate.sparse_mask >> index & 1)
@@ -105,11 +105,11 @@ def _output(candidate: Candidate, loops: Indices, readings: Sequence[Reading]) -
         roomy = len(sparse) == 1 and problem.query.sizes[sparse[0]] <= 8 * _ASSUMED_ENTRIES
         dense = roomy and not problem.request.strict
     if dense or not sparse:
-        return kept, "d" * len(kept), "dense"
+        return kept, dense_levels(len(kept)), "dense"
     if len(candidate.sparse) == 1:
         for node, own in zip(candidate.inputs, readings, strict=True):
             if own.order[: node.depth] == sparse:
-                return sparse + tail, own.levels[: node.depth] + "d" * len(tail), "pattern"
+                return sparse + tail, own.levels._replace(tail=len(tail)), "pattern"
     output, assembly = sparse_assembly(loops, sparse, tail, problem.query.sizes, _ASSUMED_ENTRIES)
     depth = len(sparse) if assembly == "append" else len(output)
     return output, sparse_levels(problem.query.sizes[output[0]], depth, _ASSUMED_ENTRIES, len(output) - depth), assembly

@@ -29,7 +29,7 @@ class Order(NamedTuple):
     def after(self, move: Move) -> "Order":
         result = move.result
         nodes = sorted([*[node for node in self.nodes if not node.leaves & result.leaves], result], key=lowest_leaf)
-        seconds = 0.0 if move.likeness is not None and move.likeness in self.likenesses else move.seconds
+        seconds = 0.0 if move.likeness is not None and move.likeness in self.likenesses else move.seconds - move.spared
         return Order(
             self.seconds + seconds, tuple(nodes), (*self.steps, result.leaves), (*self.likenesses, move.likeness)
         )
@@ -49,9 +49,9 @@ class Eliminator:
     def _move(self, group: Group) -> Move:
         move = self._moves.get(group)
         if move is None:
-            seconds, result, likeness = rough_move(self.problem, group)
+            move = rough_move(self.problem, group)
             # One node stands for a set of operands however it was reached, so that equal states merge.
-            move = self._moves[group] = Move(seconds, self._results.setdefault(result.leaves, result), likeness)
+            move = self._moves[group] = move._replace(result=self._results.setdefault(move.result.leaves, move.result))
         return move
 
     def greedy(self) -> Order:
@@ -59,7 +59,7 @@ class Eliminator:
         order, emit = self.start, self.problem.constants.emit
         while not order.done:
             moves = [self._move(group) for group in self._eliminations(order.nodes) or [_smallest(order.nodes)]]
-            order = order.after(min(moves, key=lambda move: move.seconds + move.result.stored * emit))
+            order = order.after(min(moves, key=lambda move: move.seconds - move.spared + move.result.stored * emit))
         return order
 
     def in_sequence(self, indices: Iterable[int]) -> Order:

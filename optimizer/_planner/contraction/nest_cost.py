@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from optimizer._formats.levels import is_addressable
+from optimizer._formats.levels import CSR, SPARSE_VECTOR, is_addressable
 from optimizer._logical.query import Indices, mask_of
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._plan.nest import GALLOP_RATIO, fits_lanes, operations
-from optimizer._plan.powers import SWEEP_RATIO, can_raise
+from optimizer._plan.rows import SWEEP_RATIO, can_hold_rows
 from optimizer._plan.schedule import Assembly
 from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.conversion_cost import reading
@@ -79,7 +79,7 @@ class NestCost:
             known = 0
             for level in range(node.depth):
                 depth = self.depth_of[order[level]]
-                if levels[level] == "c":
+                if levels.is_compressed(level):
                     fibres[depth].append((known, node))
                     if known > 1:
                         self.serial += self.tuples[known] * self._jump_seconds(node, level, known)
@@ -108,7 +108,7 @@ class NestCost:
     def _is_regular(self, node: Node, reading: Reading) -> bool:
         """Whether the rows are nearly all of one length, as in a key matrix or a stencil."""
         summary = node.summary
-        if summary is None or reading.levels != "dc" or len(node.axes) != 2 or type(self.problem.estimator) is Uniform:
+        if summary is None or reading.levels != CSR or len(node.axes) != 2 or type(self.problem.estimator) is Uniform:
             return False
         axis = node.axes.index(reading.order[0])
         return summary.degrees is not None and summary.degrees[axis].largest * summary.shape[axis] <= 1.05 * node.stored
@@ -227,7 +227,7 @@ class NestCost:
         overhead = constants.step + constants.factor * len(self.candidate.inputs)
         joining = copy_bytes = 0.0
         if assembly in ("append", "workspace", "hash"):
-            overhead += constants.step * (1 if result.levels in ("dc", "c") and assembly != "hash" else 5)
+            overhead += constants.step * (1 if result.levels in (CSR, SPARSE_VECTOR) and assembly != "hash" else 5)
             joining = size * (constants.fresh_byte + constants.gemm_byte) + 2 * constants.dispatch
         elif not disjoint:
             copy_bytes = size
@@ -236,11 +236,7 @@ class NestCost:
     def saving(self, result: Node, assembly: Assembly) -> float:
         """How much quicker the kernel is if it sums a power of each row in place of storing the row."""
         problem, constants = self.problem, self.problem.constants
-        if (
-            assembly != "workspace"
-            or len(result.order) < 2
-            or not can_raise(problem.request.semiring.name, problem.dtype)
-        ):
+        if assembly != "workspace" or len(result.order) < 2 or not can_hold_rows(problem.semiring.name, problem.dtype):
             return 0.0
         terms, size = self.iterations[self.depth_of[result.order[-1]] + 1], problem.cells[1 << result.order[-1]]
         drained = min(terms, self.tuples[len(result.order) - 1] * size / SWEEP_RATIO)
@@ -300,12 +296,12 @@ class NestCost:
 
     def _is_matrix_product(self) -> bool:
         """Whether the reference executor hands the step to SciPy."""
-        if len(self.readings) != 2 or self.problem.request.semiring is not PLUS_TIMES:
+        if len(self.readings) != 2 or self.problem.semiring is not PLUS_TIMES:
             return False
         return any(
-            left.levels == "dc" and right.order[:1] == left.order[1:] and self.candidate.kept == mask_of(kept)
+            left.levels == CSR and right.order[:1] == left.order[1:] and self.candidate.kept == mask_of(kept)
             for left, right in (self.readings, self.readings[::-1])
-            if len(kept := left.order[:1] + right.order[1:]) <= 2 and right.levels != "c"
+            if len(kept := left.order[:1] + right.order[1:]) <= 2 and right.levels != SPARSE_VECTOR
         )
 
 

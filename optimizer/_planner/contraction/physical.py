@@ -28,7 +28,7 @@ class Partial(NamedTuple):
         if result.signature is None:
             return Partial(self.seconds + choice.seconds, nodes, (*self.choices, choice))
         # The executor recognises a step that repeats an earlier one, and reuses its output.
-        seconds = self.seconds + (0.0 if result.signature in self.signatures else choice.seconds)
+        seconds = self.seconds + (0.0 if result.signature in self.signatures else choice.seconds - choice.spared)
         return Partial(seconds, nodes, (*self.choices, choice), self.signatures | {result.signature})
 
 

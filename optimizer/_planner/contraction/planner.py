@@ -1,22 +1,20 @@
-"""From a query and statistics to a plan, with effort in proportion to the predicted run time."""
+"""From an einsum and statistics to its steps, with effort in proportion to the predicted run time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 
-from optimizer._logical.query import Query
-from optimizer._plan.explain import outline
-from optimizer._plan.schedule import Estimate, Rejected, Schedule, Step
+from optimizer._plan.request import Request
+from optimizer._plan.schedule import Estimate, Step
 from optimizer._planner import constants
 from optimizer._planner.contraction.default import default_choices
 from optimizer._planner.contraction.physical import Partial
-from optimizer._planner.contraction.pricing import price, steps_of, with_bounds
-from optimizer._planner.contraction.problem import Problem, Request
+from optimizer._planner.contraction.pricing import Priced, price, steps_of, with_bounds
+from optimizer._planner.contraction.problem import Contraction, Problem
 from optimizer._planner.contraction.schedulers import search
 from optimizer._stats.estimators import ESTIMATORS, Chain, Norms, Sampled
 from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
 
-SCHEDULERS = ("cost", "greedy", "default")
 _FINALISTS = 3
 # With `auto`, samples may take this share of the predicted run time, and are not begun for less than this.
 _SAMPLING_SHARE = 0.1
@@ -27,12 +25,12 @@ _MISJUDGED = 3
 _WORTH_A_SECOND_OPINION = 1e-3
 
 
-def make_plan(query: Query, summaries: Sequence[Summary], request: Request) -> tuple[Schedule, list[tuple[Step, ...]]]:
-    """The chosen plan, without bounds, and the steps of the best plans that lost."""
+def best_plans(contraction: Contraction, summaries: Sequence[Summary], request: Request) -> list[Priced]:
+    """The chosen plan, without bounds, then the best of those that lost."""
     name = estimator_name(summaries, request)
-    problem = Problem(query, summaries, request, ESTIMATORS[name][0], constants.current())
+    problem = Problem(contraction, summaries, request, ESTIMATORS[name][0], constants.current())
     if request.scheduler == "default":
-        return _Judge(problem, name, 0.0, ()).price(steps_of(problem, default_choices(problem))), []
+        return [_Judge(problem, name, 0.0, ()).price(steps_of(problem, default_choices(problem)))]
 
     found = search(problem)[:_FINALISTS]
     finalists = [steps_of(problem, partial.choices) for partial in found]
@@ -41,56 +39,41 @@ def make_plan(query: Query, summaries: Sequence[Summary], request: Request) -> t
     best = first = priced[finalists[0]]
     if judge.refines and first.seconds > max(_MISJUDGED * found[0].seconds, _WORTH_A_SECOND_OPINION):
         # Correlations that the sketch cannot see mislead it on every plan alike. The chain bound errs the other way.
-        wary = Problem(query, summaries, request, Chain, problem.constants)
+        wary = Problem(contraction, summaries, request, Chain, problem.constants)
         finalists.append(steps_of(wary, search(wary, first.seconds)[0].choices))
         priced[finalists[-1]] = priced.get(finalists[-1]) or judge.price(finalists[-1])
-        best = min(priced.values(), key=lambda schedule: schedule.seconds)
+        best = min(priced.values(), key=lambda plan: plan.seconds)
     for steps, partial in zip(finalists[1:], found[1:], strict=False):
         if steps in priced:
             continue
         if judge.refines and partial.seconds < 1.2 * best.seconds > _WORTH_A_SECOND_OPINION:
             priced[steps] = judge.price(steps)
-            best = min(best, priced[steps], key=lambda schedule: schedule.seconds)
+            best = min(best, priced[steps], key=lambda plan: plan.seconds)
         else:
             priced[steps] = _in_proportion(first, steps, partial, partial.seconds / found[0].seconds)
-    losers = {steps: schedule for steps, schedule in priced.items() if schedule is not best}
-    return replace(best, rejected=_rejected(list(losers.values()))), list(losers)
+    return [best, *(plan for plan in priced.values() if plan is not best)]
 
 
-def _in_proportion(favourite: Schedule, steps: tuple[Step, ...], partial: Partial, ratio: float) -> Schedule:
+def _in_proportion(favourite: Priced, steps: tuple[Step, ...], partial: Partial, ratio: float) -> Priced:
     """A loser priced from the search's own figures, which is enough to show it."""
     signatures = [choice.result.signature or number for number, choice in enumerate(partial.choices)]
     counted = [
         replace(step, estimate=Estimate(flops=choice.flops() * (signatures[number] not in signatures[:number])))
         for number, (step, choice) in enumerate(zip(steps, partial.choices, strict=True))
     ]
-    return replace(favourite, steps=tuple(counted), seconds=favourite.seconds * ratio)
+    return Priced(tuple(counted), favourite.seconds * ratio)
 
 
-def bare(steps: Sequence[Step]) -> tuple[Step, ...]:
-    """The decisions alone."""
-    return tuple(Step(s.inputs, s.loops, s.output, s.levels, s.kernel, s.assembly) for s in steps)
-
-
-def describe(
-    query: Query,
-    summaries: Sequence[Summary],
-    request: Request,
-    schedule: Schedule,
-    rivals: Sequence[tuple[Step, ...]],
-    fresh: bool,
-) -> Schedule:
-    """Add the bounds, which running does not need. Unless `fresh`, the estimates are redone too."""
+def described(
+    contraction: Contraction, summaries: Sequence[Summary], request: Request, plans: Sequence[Priced], fresh: bool
+) -> list[Priced]:
+    """Gives the first plan its bounds, which running does not need. Unless `fresh`, all estimates are redone too."""
     name = estimator_name(summaries, request)
-    problem = Problem(query, summaries, request, ESTIMATORS[name][0], constants.current())
+    problem = Problem(contraction, summaries, request, ESTIMATORS[name][0], constants.current())
     if not fresh:
-        judge = _Judge(problem, name, schedule.seconds, schedule.steps)
-        schedule = replace(judge.price(schedule.steps), rejected=_rejected([judge.price(steps) for steps in rivals]))
-    return with_bounds(problem, schedule, Norms if name == "norms" else Chain)
-
-
-def _rejected(schedules: list[Schedule]) -> tuple[Rejected, ...]:
-    return tuple(Rejected(outline(s), s.flops, s.seconds) for s in sorted(schedules, key=lambda s: s.seconds))
+        judge = _Judge(problem, name, plans[0].seconds, plans[0].steps)
+        plans = [judge.price(plan.steps) for plan in plans]
+    return [with_bounds(problem, plans[0], Norms if name == "norms" else Chain), *plans[1:]]
 
 
 def estimator_name(summaries: Sequence[Summary], request: Request) -> str:
@@ -106,7 +89,7 @@ def estimator_name(summaries: Sequence[Summary], request: Request) -> str:
 
 def _sampling_seconds(problem: Problem, seconds: float, steps: Sequence[Step]) -> float:
     """What `auto` may spend on samples for one plan."""
-    deep = any(len(step.loops) >= _DEEP_JOIN <= sum("c" in a.levels for a in step.inputs) for step in steps)
+    deep = any(len(step.loops) >= _DEEP_JOIN <= sum(a.levels.depth > 0 for a in step.inputs) for step in steps)
     # A sketch of a deep join can be orders of magnitude too low, so its own prediction is no guide.
     if deep and sum(summary.nnz for summary in problem.summaries if summary.sparse) > SKEWLESS_ENTRIES:
         return max(seconds * _SAMPLING_SHARE, _DEEP_JOIN_SAMPLING)
@@ -118,15 +101,14 @@ class _Judge:
 
     def __init__(self, problem: Problem, name: str, seconds: float, favourite: Sequence[Step]) -> None:
         searching, refining = ESTIMATORS[name]
-        self._name = name
         self._allowed = _sampling_seconds(problem, seconds, favourite) if problem.request.estimator == "auto" else inf
         futile = refining is Sampled and all(summary.source is None for summary in problem.summaries)
         self.refines = refining is not searching and not futile and self._allowed >= _LEAST_SAMPLING
         if self.refines:
-            problem = Problem(problem.query, problem.summaries, problem.request, refining, problem.constants)
+            problem = Problem(problem.contraction, problem.summaries, problem.request, refining, problem.constants)
         self._problem = problem
 
-    def price(self, steps: Sequence[Step]) -> Schedule:
+    def price(self, steps: Sequence[Step]) -> Priced:
         if isinstance(self._problem.estimator, Sampled):
             self._problem.estimator.allow(self._allowed)
-        return price(self._problem, steps, self._name)
+        return price(self._problem, steps)

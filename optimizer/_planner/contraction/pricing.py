@@ -1,17 +1,27 @@
-"""Turning decisions into a plan with estimates, from the statistics at hand."""
+"""Giving an einsum's steps their estimates, from the statistics at hand."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+from optimizer._logical.listing import name_of
 from optimizer._logical.query import HUGE, mask_of
-from optimizer._plan.schedule import Access, Estimate, OperandType, Schedule, Step
+from optimizer._plan.schedule import Access, Estimate, Gives, Step
 from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.conversion_cost import export_seconds
 from optimizer._planner.contraction.matmul_cost import matmul_cost
 from optimizer._planner.contraction.nest_cost import NestCost, stored_bytes
 from optimizer._planner.contraction.problem import Choice, Node, Problem, Reading
-from optimizer._planner.streaming import peak_bytes, stream
 from optimizer._stats.estimators.base import Estimator, Relation, union
+
+
+class Priced(NamedTuple):
+    steps: tuple[Step, ...]
+    seconds: float
+
+    @property
+    def flops(self) -> float:
+        return sum(step.estimate.flops for step in self.steps)
 
 
 def steps_of(problem: Problem, choices: Sequence[Choice]) -> tuple[Step, ...]:
@@ -23,14 +33,17 @@ def steps_of(problem: Problem, choices: Sequence[Choice]) -> tuple[Step, ...]:
             for node, reading in zip(choice.inputs, choice.readings, strict=True)
         )
         result = choice.result
-        steps.append(Step(inputs, choice.loops, result.order, result.levels, choice.kernel, choice.assembly))
+        layout = inputs, choice.loops, result.order, result.levels, choice.kernel, choice.assembly
+        gives: Gives = "part" if choice is not choices[-1] else "sparse" if problem.sparse_result else "dense"
+        steps.append(
+            Step(*layout, dtype=name_of(problem.contraction.dtype), semiring=problem.semiring.name, gives=gives)
+        )
         tensors[result.leaves] = number
     return tuple(steps)
 
 
-def price(problem: Problem, steps: Sequence[Step], estimator: str) -> Schedule:
+def price(problem: Problem, steps: Sequence[Step]) -> Priced:
     """Everything but the bounds, which `with_bounds` adds."""
-    query, request = problem.query, problem.request
     nodes = list(problem.leaves)
     nonzeros = _Nonzeros(problem, problem.estimator, [node.relation for node in nodes])
     done: set[Hashable] = set()  # the steps and conversions that need not be done twice
@@ -65,20 +78,7 @@ def price(problem: Problem, steps: Sequence[Step], estimator: str) -> Schedule:
         nodes.append(result)
 
     seconds += problem.constants.handover * (len(steps) - 1)
-    slicings = stream(query, priced)
-    return Schedule(
-        query,
-        tuple(OperandType(summary.dtype.name, summary.sparse) for summary in problem.summaries),
-        request.dtype.name,
-        request.semiring.name,
-        request.output,
-        tuple(priced),
-        slicings,
-        request.scheduler,
-        estimator,
-        seconds + export_seconds(problem, nodes[-1], priced[-1].estimate.nnz),
-        peak_bytes(problem, priced, slicings),
-    )
+    return Priced(tuple(priced), seconds + export_seconds(problem, nodes[-1], priced[-1].estimate.nnz))
 
 
 def _is_gram(problem: Problem, step: Step) -> bool:
@@ -120,7 +120,7 @@ def _price_step(candidate: Candidate, step: Step) -> tuple[Sequence[Reading], No
     return readings, result, replace(estimate, stored=result.stored, bytes=size)
 
 
-def with_bounds(problem: Problem, schedule: Schedule, bounding: type[Estimator]) -> Schedule:
+def with_bounds(problem: Problem, priced: Priced, bounding: type[Estimator]) -> Priced:
     estimator = bounding(problem.cells)
     relations = [
         None if node.relation is None or node.summary is None else estimator.leaf(node.summary, node.axes)
@@ -128,10 +128,10 @@ def with_bounds(problem: Problem, schedule: Schedule, bounding: type[Estimator])
     ]
     bounds = _Nonzeros(problem, estimator, relations)
     steps = []
-    for step in schedule.steps:
+    for step in priced.steps:
         bound = bounds.after(step, None)
         steps.append(replace(step, estimate=replace(step.estimate, nnz=min(step.estimate.nnz, bound), nnz_bound=bound)))
-    return replace(schedule, steps=tuple(steps))
+    return priced._replace(steps=tuple(steps))
 
 
 class _Nonzeros:

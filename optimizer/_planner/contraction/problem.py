@@ -2,39 +2,31 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from optimizer._formats.levels import sparse_depth
+from optimizer._formats.levels import SPARSE_VECTOR, Levels, dense_levels
 from optimizer._logical.query import Cells, Indices, Query, mask_of
 from optimizer._logical.semirings import PLUS_TIMES, Semiring, working_dtype
-from optimizer._plan.schedule import Assembly, Conversion, Kernel, has_sparse_result
+from optimizer._plan.request import Request
+from optimizer._plan.schedule import Assembly, Conversion, Kernel
 from optimizer._planner.constants import Constants
 from optimizer._stats.estimators.base import Estimator, Relation
-from optimizer._stats.summary import Summary
+from optimizer._stats.summary import FILTER_DENSITY, Summary
 
 # A Tensor keeps its conversions and a process its kernels, so their cost is spread over this many calls.
 _CALLS_PER_CONVERSION = 64
 CALLS_PER_COMPILE = 1000
-# A dense vector with at most this share of nonzeros is read as a sparse one, so that it filters.
-_FILTER_DENSITY = 0.25
 
 
-class Request(NamedTuple):
-    """Everything but the query and the statistics that decides a plan."""
+class Contraction(NamedTuple):
+    """An einsum, apart from its operands."""
 
+    query: Query
     dtype: np.dtype
     semiring: Semiring
-    output: Literal["auto", "dense", "sparse"]
-    scheduler: str
-    estimator: str
-    threads: int
-    groups: tuple[tuple[int, ...], ...] | None = None  # a given path, as the tensors that each step takes
-    # No intermediate may store a zero for a missing entry, since it might meet an inf or a NaN.
-    strict: bool = False
-    # Outputs beyond this many bytes are charged many times over, so that the search avoids them if it can.
-    roomy_bytes: float = 2e9
+    sparse: bool  # of the result
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +34,7 @@ class Node:
     leaves: int  # the set of operands that it is made of
     axes: Indices
     order: Indices
-    levels: str
+    levels: Levels
     relation: Relation | None  # where it stores values; None if everywhere
     stored: float
     ordered: bool = True
@@ -58,7 +50,7 @@ class Node:
 
     def __post_init__(self) -> None:
         self.mask = mask_of(self.order)
-        self.depth = sparse_depth(self.levels)
+        self.depth = self.levels.depth
         self.sparse_mask = mask_of(self.order[: self.depth])
         if self.summary is not None and self.summary.kept:
             self.weight = 1 / _CALLS_PER_CONVERSION
@@ -68,7 +60,7 @@ class Reading(NamedTuple):
     """The layout in which a step reads a node."""
 
     order: Indices
-    levels: str
+    levels: Levels
     conversion: Conversion | None = None
     seconds: float = 0.0
 
@@ -84,6 +76,7 @@ class Choice(NamedTuple):
     assembly: Assembly
     result: Node
     cost: "Costed | None" = None
+    spared: float = 0.0  # of the seconds charged for the step before, whose rows it takes one at a time
 
     def flops(self) -> float:
         return 0.0 if self.cost is None else self.cost.flops(self.result.order)
@@ -100,22 +93,24 @@ def lowest_leaf(node: Node) -> int:
 class Problem:
     def __init__(
         self,
-        query: Query,
+        contraction: Contraction,
         summaries: Sequence[Summary],
         request: Request,
         estimator: type[Estimator],
         constants: Constants,
     ) -> None:
-        self.query = query
+        self.contraction = contraction
+        self.query = query = contraction.query
+        self.semiring = contraction.semiring
         self.summaries = summaries
         self.request = request
         self.constants = constants
         self.cells = Cells(query.sizes)
         self.estimator = estimator(self.cells)
-        self.dtype = working_dtype(request.dtype)
+        self.dtype = working_dtype(contraction.dtype)
         self.output_mask = mask_of(query.output)
-        self.sparse_result = has_sparse_result(query, [s.sparse for s in summaries], request.output)
-        self.uses_blas = request.semiring is PLUS_TIMES and self.dtype.char in "fdFD"
+        self.sparse_result = contraction.sparse
+        self.uses_blas = self.semiring is PLUS_TIMES and self.dtype.char in "fdFD"
         self.shares_operands = len(set(summaries)) < len(summaries)
         self.is_reused = all([summary.kept for summary in summaries if summary.sparse])
         self.all_leaves = (1 << len(summaries)) - 1
@@ -133,11 +128,15 @@ class Problem:
         levels = summary.levels
         forced: Conversion | None = "sort" if summary.listed else None
         if len(order) < len(axes):
-            levels = (levels[: len(order) - 1] + "c") if summary.sparse else levels[: len(order)]
+            levels = (
+                Levels(len(order), 0, levels.dense_root and len(order) > 1)
+                if summary.sparse
+                else dense_levels(len(order))
+            )
             forced = "diagonal"
         elif self._filters(summary):
-            levels, forced = "c", "nonzeros"
-        relation = self.estimator.leaf(summary, axes) if "c" in levels else None
+            levels, forced = SPARSE_VECTOR, "nonzeros"
+        relation = self.estimator.leaf(summary, axes) if levels.depth else None
         stored = self.cells[mask_of(order)] if relation is None else relation.nnz
         signature = None
         if self.shares_operands:
@@ -146,9 +145,9 @@ class Problem:
 
     def _filters(self, summary: Summary) -> bool:
         return (
-            summary.levels == "d"
-            and summary.nnz <= _FILTER_DENSITY * summary.shape[0]
-            and self.request.semiring.zero == 0
+            summary.levels == dense_levels(1)
+            and summary.nnz <= FILTER_DENSITY * summary.shape[0]
+            and self.semiring.zero == summary.zero
             and self.request.scheduler != "default"
             and not self.request.strict
         )

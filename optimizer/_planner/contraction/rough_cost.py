@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from optimizer._formats.levels import Levels, dense_levels
 from optimizer._logical.query import members
 from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.choices import crowding_seconds, entries_of
@@ -14,6 +15,7 @@ class Move(NamedTuple):
     result: Node  # stands for the output in any layout
     # Moves over the same operands at the same price are very likely one computation, which is then done once.
     likeness: Hashable = None
+    spared: float = 0.0  # of the seconds charged for the move before
 
 
 def rough_move(problem: Problem, group: tuple[Node, ...]) -> Move:
@@ -37,18 +39,22 @@ def rough_move(problem: Problem, group: tuple[Node, ...]) -> Move:
     if relation is not None and relation.mask and (listing < writing or entries < cells[candidate.kept] / 8):
         order = tuple(sorted(output, key=lambda index: not relation.mask >> index & 1))
         depth = relation.mask.bit_count()
-        result = Node(candidate.leaves, order, order, "c" * depth + "d" * (len(order) - depth), relation, entries)
+        result = Node(candidate.leaves, order, order, Levels(depth, len(order) - depth), relation, entries)
         writing, size = listing, entries * (itemsize + 4)
     else:
-        result = Node(candidate.leaves, output, output, "d" * len(output), None, cells[candidate.kept])
+        result = Node(candidate.leaves, output, output, dense_levels(len(output)), None, cells[candidate.kept])
     seconds = (seconds + writing) / problem.request.threads + crowding_seconds(problem, size)
+    spared = 0.0
     if _may_be_row_power(candidate):
-        seconds = -group[0].stored * constants.emit / problem.request.threads  # the rows are never listed
+        seconds, spared = 0.0, group[0].stored * constants.emit / problem.request.threads  # the rows are never listed
     seconds += 0.0 if candidate.final else constants.handover + constants.compile / CALLS_PER_COMPILE
     likeness = None
     if problem.shares_operands:
-        likeness = f"{seconds:.9g}", tuple(sorted([id(problem.summaries[leaf]) for leaf in members(candidate.leaves)]))
-    return Move(constants.step + constants.factor * len(group) + seconds, result, likeness)
+        likeness = (
+            f"{seconds - spared:.9g}",
+            tuple(sorted([id(problem.summaries[leaf]) for leaf in members(candidate.leaves)])),
+        )
+    return Move(constants.step + constants.factor * len(group) + seconds, result, likeness, spared)
 
 
 def _may_be_row_power(candidate: Candidate) -> bool:

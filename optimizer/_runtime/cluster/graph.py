@@ -1,4 +1,4 @@
-"""A plan's grid as Dask tasks: the pieces of the operands, the blocks, and the trees that add their parts up."""
+"""A stage's grid as Dask tasks: the pieces of the operands, the blocks, and the trees that add their parts up."""
 
 import itertools
 import math
@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optimizer._errors import ClusterError
-from optimizer._logical.query import Query
-from optimizer._planner.cluster_grid import Grid
+from optimizer._logical.query import Indices
 from optimizer._runtime.cluster import tiles
 from optimizer._runtime.cluster.remote import Place, RemoteOperand
 from optimizer._runtime.cluster.workers import Workers
@@ -34,17 +33,26 @@ class Reading(NamedTuple):
     window: Box  # what is left to cut
 
 
+class Space(NamedTuple):
+    """The indices of a stage's operands and of its result, and the size of each index."""
+
+    inputs: Sequence[Indices]
+    output: Indices
+    sizes: Sequence[int]
+
+
 class Recipe(NamedTuple):
     block: Callable[..., tiles.Part]  # takes the box, each operand's reading, and the pieces
-    semiring: str
+    add: np.ufunc
     dtype: np.dtype | None  # what finished tiles are rounded to, if their parts are wider
+    checked: bool  # a finished tile must be finite, which its parts could not tell
     small_parts: bool  # worth holding on to, so that a loss does not undo them
 
 
-def ranges_along(query: Query, operands: Sequence[Operand], index: int, parts: int) -> list[Range]:
+def ranges_along(space: Space, operands: Sequence[Operand], index: int, parts: int) -> list[Range]:
     """Of about equal work, as far as the sparse operands' entries show it."""
     rooted = []
-    for operand, axes in zip(operands, query.inputs, strict=True):
+    for operand, axes in zip(operands, space.inputs, strict=True):
         if index not in axes or not operand.sparse:
             continue
         axis = axes.index(index)
@@ -53,7 +61,7 @@ def ranges_along(query: Query, operands: Sequence[Operand], index: int, parts: i
                 return ranges
         elif operand.cutting_order([axis])[0] == axis:
             rooted.append(operand.storage)
-    return balanced_ranges(query.sizes[index], parts, rooted)
+    return balanced_ranges(space.sizes[index], parts, rooted)
 
 
 def window_of(workers: Workers, operand: RemoteOperand, window: Box, owner: str | None) -> Any:
@@ -72,15 +80,17 @@ def window_of(workers: Workers, operand: RemoteOperand, window: Box, owner: str 
 class Graph:
     """Dask reruns the tasks of a worker that dies. Pieces came from the client, so lost ones are sent again."""
 
-    def __init__(self, workers: Workers, query: Query, operands: Sequence[Operand], grid: Grid, recipe: Recipe) -> None:
+    def __init__(
+        self, workers: Workers, space: Space, operands: Sequence[Operand], grid: dict[int, int], recipe: Recipe
+    ) -> None:
         self._workers = workers
-        self._query = query
+        self._space = space
         self._operands = operands
         self._recipe = recipe
-        ranges = {index: ranges_along(query, operands, index, parts) for index, parts in grid.items()}
-        self.spans = [ranges.get(index, [(0, query.sizes[index])]) for index in query.output]
+        ranges = {index: ranges_along(space, operands, index, parts) for index, parts in grid.items()}
+        self.spans = [ranges.get(index, [(0, space.sizes[index])]) for index in space.output]
         self.places = list(itertools.product(*(range(len(spans)) for spans in self.spans)))
-        summed = {index: spans for index, spans in ranges.items() if index not in query.output}
+        summed = {index: spans for index, spans in ranges.items() if index not in space.output}
         self._terms = [dict(zip(summed, spans, strict=True)) for spans in itertools.product(*summed.values())]
         self.blocks = len(self.places) * len(self._terms)
         self._futures: dict[Hashable, Any] = {}
@@ -139,24 +149,24 @@ class Graph:
 
     def _add_up(self, number: int, report: Callable[[float], object]) -> Any:
         """The tree is fixed, so every run on one cluster rounds alike."""
-        recipe, output = self._recipe, self._query.output
+        recipe, output = self._recipe, self._space.output
         kept = {output[axis]: span for axis, span in self.box_of(self.places[number]).items()}
         parts = []
         for block, term in enumerate(self._terms, number * len(self._terms)):
             make = partial(self._block, block, kept | term)
             parts.append(self._remembered(("block", block), make) if recipe.small_parts else make())
             report(len(self._done) / self.blocks)
-        add = partial(tiles.add_parts, recipe.semiring)
+        add = partial(tiles.add_parts, recipe.add)
         while len(parts) > 1:
             groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
             parts = [self._workers.submit("add", add, group) if len(group) > 1 else group[0] for group in groups]
-        if recipe.dtype is None:
+        if recipe.dtype is None and not recipe.checked:
             return parts[0]
-        return self._workers.submit("round", partial(tiles.cast_part, recipe.dtype), parts)
+        return self._workers.submit("finish", partial(tiles.finish_part, recipe.dtype, recipe.checked), parts)
 
     def _block(self, number: int, box: Box) -> Any:
         owner = self._workers.owner(number, self.blocks)
-        windows = [{a: box[index] for a, index in enumerate(axes) if index in box} for axes in self._query.inputs]
+        windows = [{a: box[index] for a, index in enumerate(axes) if index in box} for axes in self._space.inputs]
         # An operand that is needed whole is sent only whole, and its other uses are cut from that.
         whole = {operand for operand, window in zip(self._operands, windows, strict=True) if not window}
         pieces: dict[Hashable, Any] = {}

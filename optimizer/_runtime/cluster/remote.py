@@ -43,8 +43,7 @@ class RemoteOperand(Operand):
     @property
     def storage(self) -> NoReturn:  # type: ignore[override]
         raise OperandError(
-            "a Tensor that is kept on a cluster can only be a factor of a contraction; "
-            "fetch it with optimizer.einsum('...', tensor)"
+            "a Tensor that is kept on a cluster can only be used there; fetch it with optimizer.einsum('...', tensor)"
         )
 
     @property
@@ -57,8 +56,11 @@ class RemoteOperand(Operand):
     def is_fortran(self) -> bool:
         return False
 
-    def summary(self, count_zeros: bool = False) -> Summary:
+    def summary(self, count_zeros: bool = False, zero: float = 0) -> Summary:
         return self._summary
+
+    def is_symmetric(self) -> bool:
+        return self._summary.symmetric
 
     def bucket(self, count_zeros: bool) -> Hashable:
         return "remote"

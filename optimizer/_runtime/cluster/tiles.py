@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from optimizer._formats import convert
-from optimizer._formats.fibres import Level
-from optimizer._formats.storage import Storage, from_coordinates, with_ones_noted
-from optimizer._logical.semirings import PLUS_TIMES, SEMIRINGS
+from optimizer._formats.storage import Storage, with_ones_noted
+from optimizer._logical.semirings import PLUS_TIMES, Arithmetic
 from optimizer._runtime.joining import DenseJoiner, SparseJoiner
 from optimizer._runtime.pieces import join_unordered, piece_of
 from optimizer._runtime.ranges import Box
-from optimizer._runtime.task import Arithmetic
+from optimizer._runtime.task import check_failed
 from optimizer._tensors.ingest import ingest
 from optimizer._tensors.operand import Operand
 from optimizer._tensors.pieces import pieces_of
@@ -29,16 +27,6 @@ class Part:
     def __sizeof__(self) -> int:
         """Dask weighs transfers and spills by it."""
         return self.storage.nbytes
-
-
-def part_of(result: Any, records: list[Any]) -> Part:
-    """From what a local run returns."""
-    if not scipy.sparse.issparse(result):
-        return Part(Storage(np.shape(result), (), np.asarray(result)), records)
-    if result.format != "csr":
-        return Part(from_coordinates(result.shape, result.coords, result.data), records)
-    tree = None, Level(result.shape[1], result.indptr, result.indices)
-    return Part(Storage(result.shape, tree, result.data, bool(result.has_sorted_indices)), records)
 
 
 def operand_of(tile: Any) -> Operand:
@@ -78,15 +66,15 @@ def joiner_for(shape: tuple[int, ...], dtype: np.dtype, sparse: bool) -> DenseJo
     axes, arithmetic = tuple(range(len(shape))), Arithmetic(PLUS_TIMES, dtype)
     if sparse:
         return SparseJoiner(axes, len(axes), shape, arithmetic, keep=True)
-    return DenseJoiner(axes, shape, arithmetic, overlapping=False)
+    return DenseJoiner(axes, shape, arithmetic, 1)
 
 
 def in_axis_order(operand: Operand) -> Storage:
     return operand.storage if operand.order is None else convert.arrange(operand.storage, operand.order)
 
 
-def add_parts(semiring: str, *parts: Part) -> Part:
-    add, first = SEMIRINGS[semiring].add, parts[0].storage
+def add_parts(add: np.ufunc, *parts: Part) -> Part:
+    first = parts[0].storage
     records = [record for part in parts for record in part.records]
     if first.tree:
         pieces = [piece_of(part.storage, [0] * len(first.shape)) for part in parts]
@@ -98,6 +86,7 @@ def add_parts(semiring: str, *parts: Part) -> Part:
     return Part(Storage(first.shape, (), total), records)
 
 
-def cast_part(dtype: np.dtype, part: Part) -> Part:
-    with np.errstate(over="ignore"):
-        return Part(convert.cast(part.storage, dtype), part.records)
+def finish_part(dtype: np.dtype | None, checked: bool, part: Part) -> Part:
+    if checked and not Operand(part.storage).is_finite():
+        raise check_failed()
+    return part if dtype is None else Part(convert.cast(part.storage, dtype), part.records)

@@ -22,6 +22,8 @@ _LINE = 64
 _KEPT_SCRATCH = 1 << 14
 _LATEST_SCRATCH = 1 << 22
 _BLANK_TALLY = array("q", [0] * TALLY_WORDS)
+# Stands for every empty array, since a kernel may read the first element of one and ignore it.
+_NOTHING = array("q", [0, 0])
 _addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 
 
@@ -33,7 +35,18 @@ class Binding(NamedTuple):
 
 def address(block: Any) -> int:
     """The buffer protocol is three times quicker than `ctypes.data`, but takes only writable, contiguous arrays."""
-    return _addressof(_first_byte(block)) if block.flags.carray and block.size else block.ctypes.data
+    if not block.size:
+        return _NOTHING.buffer_info()[0]
+    return _addressof(_first_byte(block)) if block.flags.carray else block.ctypes.data
+
+
+def longest_fibre(storage: Storage) -> int:
+    """Of the last level."""
+    level = storage.tree[-1]
+    assert level is not None
+    if level.longest is None:
+        level.longest = int(np.diff(level.pos).max(initial=0))
+    return level.longest
 
 
 def bind(storage: Storage) -> Binding:

@@ -31,7 +31,7 @@ def small_csr(
 ) -> tuple[Storage, Tally] | None:
     """One call with one buffer, which is all that a quick call can afford. None if that was too little room."""
     rows, columns = shape
-    values = np.empty(capacity + columns + 1, spec.arithmetic.dtype)
+    values = np.empty(capacity + columns + 1, np.dtype(spec.sink.stored))
     crd, pos = np.empty(len(values), np.int32), np.zeros(rows + 1, np.int32)
     full, tally = call(kernel, (0, rows), capacity, [address(values), address(crd), address(pos)], inputs, scratch)
     if full:
@@ -51,9 +51,9 @@ class GrowingOutput:
         self.inputs = inputs
         self.scratch = scratch
         self.tail = shape[spec.sparse_depth :]
-        self.entry_bytes = math.prod(self.tail) * spec.arithmetic.dtype.itemsize + 4
+        self.entry_bytes = math.prod(self.tail) * np.dtype(spec.sink.stored).itemsize + 4
         # Where the outermost loop is the output's first level, finished rows are kept and the kernel resumed.
-        self.resumable = spec.assembly != "hash" and spec.output[0] == 0
+        self.resumable = spec.assembly != "hash" and spec.sink.output[0] == 0
         self.lengths = filled((shape[0] + 1,), np.dtype(spec.index_type), 0) if spec.counts_rows else None
         self.entries = 0  # so far; only a guard, so the threads' updates need no lock
         self.room = 0.0  # in entries, once the output is large enough to have asked
@@ -73,7 +73,7 @@ class GrowingOutput:
             # It is predicted not to fit. Counting settles that without taking the memory.
             run_each(lambda span: sum(1 for _ in self._fill(span, _COUNTING_CAPACITY)), spans, threads)
             expected, self.entries = self.entries, 0
-        capacity = int(expected * _HEADROOM / (len(spans) if 0 in spec.output else 1)) + 16
+        capacity = int(expected * _HEADROOM / (len(spans) if 0 in spec.sink.output else 1)) + 16
 
         in_order = self.resumable and (lowered.ordered_rows or spec.counts_rows)
         whole = None
@@ -82,7 +82,7 @@ class GrowingOutput:
         else:
             # Pages that are never written take no memory.
             room = int(min(expected * _HEADROOM, self.room or math.inf)) * in_order
-            values = np.empty((room, *self.tail), spec.arithmetic.dtype)
+            values = np.empty((room, *self.tail), np.dtype(spec.sink.stored))
             collector = Collector(np.empty(room, spec.index_type), values, len(spans))
 
             def fill(number: int) -> Tally:
@@ -97,7 +97,7 @@ class GrowingOutput:
         if allowance:
             allowance.held += self.entries * self.entry_bytes
         if not in_order:
-            return join_unordered(self.shape, pieces, spec.arithmetic.semiring.add), tally
+            return join_unordered(self.shape, pieces, spec.sink.arithmetic.semiring.add), tally
         result = join_rows(self.shape, pieces, self.lengths, lowered.ordered_entries, threads, whole)
         # A root is searched when it is sliced, so a vector is always sorted.
         return (convert.sort_fibres(result) if spec.sparse_depth == 1 else result), tally
@@ -147,7 +147,7 @@ class GrowingOutput:
             needed = length * self.entry_bytes
         if self.unchecked and needed > self.unchecked:
             require_bytes(needed, f"room for {length:,} entries")
-        values, crd = np.empty((length, *self.tail), spec.arithmetic.dtype), np.empty(length, kind)
+        values, crd = np.empty((length, *self.tail), np.dtype(spec.sink.stored)), np.empty(length, kind)
         if self.lengths is not None:
             outputs = [address(values), address(crd), address(self.lengths)]
             full, tally = call(self.kernel, span, capacity, outputs, self.inputs, self.scratch)

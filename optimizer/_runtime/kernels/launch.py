@@ -9,6 +9,7 @@ import numpy as np
 
 from optimizer._codegen.compiler import Kernel
 from optimizer._codegen.spec import Spec
+from optimizer._formats import convert
 from optimizer._formats.fibres import Array, Tree
 from optimizer._formats.storage import Storage, filled
 from optimizer._machine import ALLOWANCE, Allowance
@@ -40,10 +41,12 @@ class Launch:
         self.sources = sources
         self.estimate = estimate
         self._rooted = [s for s, f in zip(sources, spec.factors, strict=True) if f.form.levels and f.loops[0] == 0]
-        self._zero = None if kernel.lowered.fills_output else spec.arithmetic.semiring.zero
-        self._disjoint = 0 in spec.output
+        self._zero = None if kernel.lowered.fills_output else spec.sink.arithmetic.semiring.zero
+        self._dtype = np.dtype(spec.sink.stored)
+        self._narrows = self._dtype != spec.sink.arithmetic.dtype and not spec.readers
+        self._disjoint = 0 in spec.sink.output
         self._grows = spec.assembly not in ("dense", "pattern")
-        self._csr = spec.counts_rows and len(spec.output) == 2
+        self._csr = spec.counts_rows and len(spec.sink.output) == 2
         self._scratch: tuple[Sequence[int], ScratchLayout | None] = (), None
         self._repeated = False
         self.last_entries = 0  # a hint for the next call's capacity
@@ -61,11 +64,13 @@ class Launch:
         scratch = self._scratch_for(storages, sizes) if self.kernel.lowered.scratch else None
         try:
             if self.estimate.seconds * share < _WORTH_WATCHING:
-                return self._run(storages, bindings, sizes, threads, share, gauge, scratch, NEVER_HALTS)
-            return interruptibly(partial(self._run, storages, bindings, sizes, threads, share, gauge, scratch))
+                ran = self._run(storages, bindings, sizes, threads, share, gauge, scratch, NEVER_HALTS)
+            else:
+                ran = interruptibly(partial(self._run, storages, bindings, sizes, threads, share, gauge, scratch))
         finally:
             if scratch is not None:
                 scratch.release()
+        return (convert.cast(ran[0], self.spec.sink.arithmetic.dtype), ran[1]) if self._narrows else ran
 
     def _run(
         self,
@@ -79,15 +84,13 @@ class Launch:
         halt: int,
     ) -> tuple[Storage, Tally]:
         spec = self.spec
-        inputs = [halt, *sizes]
-        for source in self.sources:
-            inputs += bindings[source].words
-        shape = tuple(map(sizes.__getitem__, spec.output))
+        inputs = self._inputs(bindings, sizes, halt)
+        shape = tuple(map(sizes.__getitem__, spec.sink.output))
         seconds = self.estimate.seconds * share
         allowance = ALLOWANCE.get()
         threads = 1 if seconds < THREAD_SECONDS else useful_threads(seconds, self._copy_bytes(storages, shape), threads)
         if allowance is not None:
-            threads = self._threads_within(allowance, threads, storages, shape, scratch)
+            threads = self._threads_within(allowance, threads, self._copy_bytes(storages, shape), scratch)
         parts, copies = (1, 1) if seconds < THREAD_SECONDS else self._parts_and_copies(seconds, threads, shape)
         spans = [(0, sizes[0])] if parts == 1 else self._spans(storages, bindings, sizes[0], parts)
         if self._grows:
@@ -108,13 +111,19 @@ class Launch:
             mask = storages[self.sources[spec.mask]]
             tree, ordered, cells = mask.tree, mask.ordered, (len(mask.values), *shape[spec.sparse_depth :])
         if len(spans) == 1:
-            values = filled(cells, spec.arithmetic.dtype, self._zero)
+            values = filled(cells, self._dtype, self._zero)
             words = call(self.kernel, spans[0], 0, [address(values)], inputs, scratch)[1]
             return Storage(shape, tree, values, ordered), Tally(words[0], words[1], words[2])
         # The team's own code has to be compiled, which only a kernel that comes round again repays.
         brisk, self._repeated = self._repeated and halt == NEVER_HALTS and threads > 1, True
         values, tally = self._run_spans(spans, copies, cells, inputs, scratch, threads, gauge, brisk)
         return Storage(shape, tree, values, ordered), tally
+
+    def _inputs(self, bindings: Sequence[Binding], sizes: Sequence[int], halt: int) -> list[int]:
+        inputs = [halt, *self.kernel.routines, *sizes]
+        for source in self.sources:
+            inputs += bindings[source].words
+        return inputs
 
     def _parts_and_copies(self, seconds: float, threads: int, shape: tuple[int, ...]) -> tuple[int, int]:
         """How many slices to run, and how many copies of the output they may have if they add into the same cells."""
@@ -138,7 +147,7 @@ class Launch:
         brisk: bool,
     ) -> tuple[Array, Tally]:
         """The values of an output whose size is known, in the shape `cells`."""
-        semiring, dtype = self.spec.arithmetic
+        semiring, dtype = self.spec.sink.arithmetic.semiring, self._dtype
         copies = len(spans) if self._disjoint else min(copies, len(spans))
         values, others = filled(cells, dtype, self._zero), None
         outputs = [address(values)]
@@ -172,18 +181,11 @@ class Launch:
         if self._disjoint or self._grows:
             return 0
         entries = len(storages[self.sources[spec.mask]].values) if spec.mask >= 0 else 1
-        return entries * math.prod(shape[spec.sparse_depth :]) * spec.arithmetic.dtype.itemsize
+        return entries * math.prod(shape[spec.sparse_depth :]) * self._dtype.itemsize
 
-    def _threads_within(
-        self,
-        allowance: Allowance,
-        threads: int,
-        storages: Sequence[Storage],
-        shape: tuple[int, ...],
-        scratch: ScratchLayout | None,
-    ) -> int:
+    def _threads_within(self, allowance: Allowance, threads: int, copy: int, scratch: ScratchLayout | None) -> int:
         """As many as have room for their own workspace, and their own copy of an output that they all add into."""
-        workspace, copy = sum(scratch.totals) if scratch else 0, self._copy_bytes(storages, shape)
+        workspace = sum(scratch.totals) if scratch else 0
         threads = int(max(min(threads, allowance.room / (2 * (workspace + copy) + 1)), 1))
         if scratch and workspace > _SLIGHT_WORKSPACE:
             scratch.count_against(allowance, threads)

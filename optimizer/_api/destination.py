@@ -1,0 +1,102 @@
+"""Where a result goes: to the caller, into their array, into a file, or to stay on a cluster."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from optimizer._api.options import Options
+from optimizer._api.tensor import tensor_of
+from optimizer._errors import DTypeError, OptionError, ShapeError, choice
+from optimizer._files import check_savable, save
+from optimizer._files.blockwise import check_disk, is_dense_format, save_blocks
+from optimizer._logical.program import Program
+from optimizer._logical.semirings import numeric_dtype
+from optimizer._runtime.blockwise import Block, blocks_of, laid_out
+from optimizer._runtime.call import Call
+from optimizer._runtime.cluster.running import ClusterRun
+from optimizer._runtime.cluster.workers import is_client
+from optimizer._runtime.task import Recorder, Settings
+from optimizer._tensors.operand import Operand
+
+
+class Destination:
+    def __init__(self, out: Any, order: Any = "K", casting: Any = "safe") -> None:
+        self._out, self._casting = out, casting
+        self._order = choice("order", order.upper() if isinstance(order, str) else order or "K", ("C", "F", "A", "K"))
+        self.dtype = numeric_dtype(out.dtype, "the type of out") if isinstance(out, np.ndarray) else None
+        if isinstance(out, str | os.PathLike):
+            check_savable(out)
+        elif not (out is None or isinstance(out, np.ndarray) or is_client(out)):
+            raise DTypeError(f"out must be a path, a NumPy array or a Dask client, not {type(out)}")
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> "Destination":
+        return cls(options.pop("out", None), options.pop("order", "K"), options.get("casting", "safe"))
+
+    def applied_to(self, options: Options) -> Options:
+        """A client that keeps the result also computes it."""
+        if not is_client(self._out):
+            return options
+        if options.client not in (None, self._out):
+            raise OptionError("out and client are two different Dask clients")
+        return options._replace(client=self._out)
+
+    def check(self, program: Program, options: Options) -> None:
+        out = self._out
+        if out is not None and program.several and not is_client(out):
+            raise OptionError(f"out takes one result, but the program has {len(program.results)}")
+        if isinstance(out, np.ndarray):
+            ((shape, dtype),) = program.result_types()
+            if program.query and options.output == "sparse":
+                raise OptionError("out is a dense array, so it cannot be combined with output='sparse'")
+            if out.shape != shape:
+                raise ShapeError(f"out has the shape {out.shape}, but the result has {shape}")
+            if not out.flags.writeable:
+                raise ShapeError("out is read-only")
+            if not np.can_cast(dtype, out.dtype, self._casting):
+                raise DTypeError(f"the result cannot be cast from {dtype} to out's {out.dtype}")
+
+    def deliver(self, call: Call, settings: Settings, operands: Sequence[Operand], recorder: Recorder | None) -> Any:
+        """Returns `out`, as NumPy does, unless that is None or a client."""
+        out = self._out
+        if out is None and self._order == "K":
+            return _arrays(call, operands, settings, recorder)
+        if out is None:
+            fortran = self._order == "F" or (
+                self._order == "A" and all(o.is_fortran() for o in operands if len(o.shape) > 1)
+            )
+            return laid_out(_arrays, call, operands, settings, recorder, "F" if fortran else "C")
+        if is_client(out):
+            kept = tuple(
+                map(tensor_of, call.attempt(lambda *run: ClusterRun(*run).kept(), operands, settings, recorder))
+            )
+            return kept if call.several else kept[0]
+        if isinstance(out, np.ndarray):
+            result = _arrays(call, operands, settings, recorder)
+            np.copyto(out, result.todense() if hasattr(result, "todense") else result, casting="unsafe")
+        elif not call.forms[0].shape or 0 in call.schedule.sizes:
+            save(out, _arrays(call, operands, settings, recorder))
+        else:
+            call.attempt(self._write, operands, settings, recorder)
+        return out
+
+    def _write(self, call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> None:
+        (form,) = call.forms
+        sparse = form.sparse and not is_dense_format(self._out)
+        if not sparse:
+            check_disk(self._out, math.prod(form.shape) * form.dtype.itemsize)
+        blocks: Iterator[Block]
+        if settings.client is None:
+            blocks = blocks_of(call, operands, settings, recorder, sparse)
+        else:
+            blocks = ClusterRun(call, operands, settings, recorder).blocks(sparse)
+        save_blocks(self._out, form.shape, blocks)
+
+
+def _arrays(call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Any:
+    if settings.client is None:
+        return call.run(operands, settings, recorder)
+    return call.attempt(lambda *run: ClusterRun(*run).arrays(), operands, settings, recorder)

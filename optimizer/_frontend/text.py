@@ -1,0 +1,213 @@
+"""Programs as text in index notation."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from optimizer._errors import SubscriptError
+from optimizer._frontend.arithmetic import aggregated, pointwise, power
+from optimizer._logical import nodes
+from optimizer._logical.nodes import Use
+from optimizer._logical.operators import SYMBOLS, UFUNCS
+from optimizer._logical.semirings import PLUS_TIMES, Semiring, result_dtype
+
+MOST_CHARACTERS = 20_000
+MOST_NESTING = 100
+
+# An aggregate reaches to the end of the product that follows it. A line break counts only where a statement can end.
+_GRAMMAR = r"""
+start: _BREAK* statement (_BREAK+ statement)* _BREAK*
+statement: [LET] access "=" expression
+?expression: terms | terms COMPARISON terms -> chain
+?terms: term ((PLUS | MINUS) term)*
+?term: product | aggregate | product (TIMES | OVER) aggregate -> chain
+?aggregate: FOLD "[" labels "]" term -> fold | MINUS aggregate -> negative
+?product: signed | product (TIMES | OVER) signed -> chain
+?signed: power | MINUS signed -> negative
+?power: atom | atom ("^" | "**") [MINUS] NUMBER
+?atom: access | NUMBER -> number | "(" expression ")" | NAME "(" expression ("," expression)* ")" -> call
+access: NAME ["[" labels "]"]
+labels: (NAME ("," NAME)*)?
+LET.2: /let\b/
+FOLD.2: /(sum|max|min|any)(?=\s*\[)/
+NAME: /[A-Za-z_][A-Za-z_0-9]{0,63}(?![A-Za-z_0-9])/
+NUMBER: /([0-9]{1,40}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?/
+COMPARISON: /<=|>=|==|!=|<|>/
+PLUS: "+"
+MINUS: "-"
+TIMES: "*"
+OVER: "/"
+_BREAK.2: /[;\n]/
+%ignore /\n/
+%ignore /[ \t\r]+/
+%ignore /#[^\n]*/
+"""
+_FUNCTIONS = {row.spelling: row for row in UFUNCS.values() if row.spelling}
+
+
+class Access(NamedTuple):
+    name: str
+    labels: tuple[str, ...]
+
+
+class Statement(NamedTuple):
+    target: Access
+    is_output: bool
+    tree: Any
+
+
+class Text(NamedTuple):
+    statements: tuple[Statement, ...]
+    accesses: tuple[Access, ...]  # of operands, in written order
+
+    @property
+    def operands(self) -> list[str]:
+        return list(dict.fromkeys(access.name for access in self.accesses))
+
+    @property
+    def outputs(self) -> list[Access]:
+        return [statement.target for statement in self.statements if statement.is_output]
+
+    def check_count(self, given: int) -> None:
+        if len(names := self.operands) != given:
+            raise SubscriptError(
+                f"the program names {len(names)} operand(s), {', '.join(names)}, but {given} were given"
+            )
+
+
+def is_program(subscripts: Any) -> bool:
+    return isinstance(subscripts, str) and ("[" in subscripts or "=" in subscripts)
+
+
+@cache
+def _parser() -> Any:
+    from lark import Lark
+
+    return Lark(_GRAMMAR, parser="lalr")
+
+
+@lru_cache(maxsize=128)
+def parse_program(text: str) -> Text:
+    from lark import Tree, UnexpectedInput
+
+    if len(text) > MOST_CHARACTERS:
+        raise SubscriptError(f"a program has at most {MOST_CHARACTERS:,} characters, but this one has {len(text):,}")
+    depth = 0
+    for character in text:
+        if (depth := depth + (character == "(") - (character == ")")) > MOST_NESTING:
+            raise SubscriptError(f"the program is nested more than {MOST_NESTING} deep")
+    try:
+        trees = _parser().parse(text).children
+    except UnexpectedInput as error:
+        ended = getattr(getattr(error, "token", None), "type", "") == "$END"
+        found = "ends too early" if ended else f"has an unexpected {text[error.pos_in_stream :][:12]!r}"
+        raise SubscriptError(
+            f"the program {found} at line {error.line}, column {error.column}; "
+            "a statement looks like y[i] = sum[j] A[i,j] * x[j]"
+        ) from None
+    statements: dict[str, Statement] = {}
+    accesses: list[Access] = []
+    for let, left, right in (tree.children for tree in trees):
+        stack = [(right, 0)]
+        while stack:
+            tree, depth = stack.pop()
+            if depth > MOST_NESTING:
+                raise SubscriptError(f"the program is nested more than {MOST_NESTING} deep")
+            if tree.data == "access" and tree.children[0] not in statements:
+                accesses.append(access_in(tree))
+            stack += [(child, depth + 1) for child in tree.children[::-1] if isinstance(child, Tree)]
+        target = access_in(left)
+        if target.name in statements or any(access.name == target.name for access in accesses):
+            raise SubscriptError(f"{target.name} is already an operand or a result; give this result a new name")
+        statements[target.name] = Statement(target, let is None, right)
+    parsed = Text(tuple(statements.values()), tuple(accesses))
+    if not parsed.outputs or not accesses:
+        raise SubscriptError("a program needs an operand, and a statement without 'let' to give its result")
+    return parsed
+
+
+def access_in(tree: Any) -> Access:
+    name, labels = tree.children
+    return Access(str(name), tuple(map(str, labels.children)) if labels else ())
+
+
+def build(text: Text, inputs: Sequence[Use], semiring: Semiring) -> list[Use]:
+    """The outputs, labelled by position. `sum` and `*` are the semiring's."""
+    scope = dict(zip(text.operands, inputs, strict=True))
+    for (name, labels), _, tree in text.statements:
+        use = _as_use(_evaluate(tree, scope, semiring))
+        if sorted(use.axes) != sorted(labels):
+            raise SubscriptError(
+                f"{name} has the indices [{','.join(labels)}], but its right side has [{','.join(use.axes)}]; "
+                "name each once on the left, or aggregate it, as in sum[j]"
+            )
+        scope[name] = use.renamed({label: position for position, label in enumerate(labels)})
+    return [scope[output.name] for output in text.outputs]
+
+
+def _as_use(value: Any) -> Use:
+    return value if isinstance(value, Use) else pointwise("multiply", [value, 1])
+
+
+def _number(token: str) -> int | float:
+    return int(token) if token.isdigit() else float(token)
+
+
+def _pointwise(name: str, operands: Sequence[Any]) -> Any:
+    """Arithmetic on numbers alone gives a number, which still takes the type of the array that it meets."""
+    if any(isinstance(operand, Use) for operand in operands):
+        return pointwise(name, operands)
+    rounded = pointwise(name, list(map(float, operands))).node.fill.item()
+    fits = all(abs(number) < 2**62 for number in (rounded, *operands))
+    return pointwise(name, operands).node.fill.item() if fits else rounded
+
+
+def _evaluate(tree: Any, scope: dict[str, Use], semiring: Semiring) -> Any:
+    parts = tree.children
+    match tree.data:
+        case "number":
+            return _number(parts[0])
+        case "access":
+            name, labels = access_in(tree)
+            if len(labels) != len(scope[name].axes):
+                raise SubscriptError(f"{name} has {len(scope[name].axes)} axes, but is used with {len(labels)} indices")
+            use, distinct = scope[name].renamed(labels), tuple(dict.fromkeys(labels))
+            return use if distinct == labels else nodes.contracted([use], distinct, use.node.dtype)
+        case "negative":
+            return _pointwise("negative", [_evaluate(parts[1], scope, semiring)])
+        case "power":
+            base, exponent = _evaluate(parts[0], scope, semiring), _number(parts[2]) * (-1 if parts[1] else 1)
+            if isinstance(base, Use):
+                return power(base, exponent)
+            return _pointwise("power", [base if exponent >= 0 else float(base), exponent])
+        case "call":
+            function = _FUNCTIONS.get(parts[0])
+            if function is None:
+                raise SubscriptError(f"there is no function {parts[0]}; the functions are {', '.join(_FUNCTIONS)}")
+            if len(parts) - 1 != function.arity:
+                raise SubscriptError(f"{parts[0]} takes {function.arity} argument(s)")
+            return _pointwise(function.name, [_evaluate(part, scope, semiring) for part in parts[1:]])
+        case "fold":
+            labels, use = tuple(map(str, parts[1].children)), _as_use(_evaluate(parts[2], scope, semiring))
+            if len(set(labels) & set(use.axes)) < len(labels):
+                raise SubscriptError(
+                    f"{parts[0]}[{','.join(labels)}] must name distinct indices of the product after it, "
+                    f"which has [{','.join(use.axes)}]"
+                )
+            if parts[0] == "sum" and semiring is not PLUS_TIMES:
+                return _in_semiring([use], labels, semiring)
+            return aggregated(str(parts[0]), use, labels)
+    value = _evaluate(parts[0], scope, semiring)
+    for operator, operand in zip(parts[1::2], parts[2::2], strict=True):
+        pair = [value, _evaluate(operand, scope, semiring)]
+        if operator == "*" and semiring is not PLUS_TIMES:
+            value = _in_semiring(list(map(_as_use, pair)), (), semiring)
+        else:
+            value = _pointwise(SYMBOLS[operator].name, pair)
+    return value
+
+
+def _in_semiring(factors: Sequence[Use], summed: Sequence[str], semiring: Semiring) -> Use:
+    dtype = result_dtype([factor.node.dtype for factor in factors], semiring, None, "safe")
+    kept = tuple(label for label in nodes.sizes_of(factors) if label not in summed)
+    return nodes.contracted(factors, kept, dtype, semiring)

@@ -1,0 +1,165 @@
+"""Joining the steps that form each node into one plan."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from optimizer._logical import nodes
+from optimizer._logical.listing import flatten
+from optimizer._logical.nodes import Input, Node, Use, in_order, with_args
+from optimizer._logical.program import Program
+from optimizer._logical.query import letter
+from optimizer._plan.schedule import Access, Check, Result, Schedule, Step
+from optimizer._planner.costs import Costs, Fragment
+
+# A check reads a tensor of up to this many bytes. A larger one it computes again, so that it need not be kept whole.
+_KEPT_FOR_CHECK = 16e6
+# Computing tensors again for each reader may make a plan this many times longer.
+_MOST_GROWTH = 4
+
+
+class _Placed(NamedTuple):
+    """A fragment in the plan. One that is computed again for each reader is placed several times."""
+
+    node: Node
+    fragment: Fragment
+    inputs: tuple["_Placed | int", ...]  # for each leaf, its fragment or the number of the operand
+    place: int
+    tensor: int  # that its last step makes
+
+
+def assemble(program: Program, outputs: Sequence[Use], costs: Costs) -> Schedule:
+    """Without guards or partitions."""
+    placed, first_of = _place(outputs, costs, len(program.signatures))
+    names = _Names(placed)
+    steps: list[Step] = []
+    for each in placed:
+        steps += _steps_of(each, names.indices[each.place])
+        if each.node.written:
+            most = min(_KEPT_FOR_CHECK, costs.request.roomy_bytes / 4)
+            ready = {x.node: x for x in placed[: each.place] if x.fragment.steps[-1].estimate.bytes <= most}
+            steps[-1] = replace(steps[-1], check=_check(each, ready))
+    results = [
+        Result(
+            first_of[node].tensor,
+            tuple([first_of[node].fragment.order.index(axes.index(n)) for n in range(len(axes))]),
+            sparse,
+        )
+        for (node, axes), sparse in zip(outputs, program.returns_sparse(costs.request.output), strict=True)
+    ]
+    return Schedule(
+        *(program, program.signatures, tuple(names.sizes), tuple(names.labels), tuple(steps), tuple(results)),
+        output=costs.request.output,
+        strict=costs.request.strict,
+        scheduler=costs.request.scheduler,
+        estimator=costs.estimator(first_of),
+        seconds=sum(each.fragment.plans[0].seconds for each in placed),
+    )
+
+
+def _place(outputs: Sequence[Use], costs: Costs, operands: int) -> tuple[list[_Placed], dict[Node, _Placed]]:
+    formed, results = costs.formed(outputs), {output.node for output in outputs}
+    placed: list[_Placed] = []
+    first_of: dict[Node, _Placed] = {}
+    taken: set[Node] = set()
+
+    def place(node: Node) -> _Placed:
+        fragment, inputs = costs.of(node), {}
+        for leaf in dict.fromkeys(fragment.leaves):
+            inputs[leaf] = first_of.get(leaf) or leaf.source  # type: ignore[attr-defined]
+            if leaf in taken and leaf not in results and len(placed) < _MOST_GROWTH * len(formed):
+                inputs[leaf] = place(leaf)
+            elif leaf in first_of and costs.of(leaf).steps[-1].estimate.bytes > costs.request.shared_bytes:
+                taken.add(leaf)
+        tensor = (placed[-1].tensor if placed else operands - 1) + len(fragment.steps)
+        placed.append(_Placed(node, fragment, tuple(map(inputs.__getitem__, fragment.leaves)), len(placed), tensor))
+        return placed[-1]
+
+    for node in formed:
+        first_of[node] = place(node)
+    return placed, first_of
+
+
+class _Names:
+    """Numbers the plan's indices. A reader shares those of a tensor that it reads, the largest tensors first, unless
+    two of its own would become one. Steps can run together only along an index that they share.
+    """
+
+    def __init__(self, placed: Sequence[_Placed]) -> None:
+        queries = [each.fragment.contraction.query for each in placed]
+        # Each class of indices maps the places of its fragments to their own numbers for it.
+        classes = [[{place: index} for index in range(len(query.sizes))] for place, query in enumerate(queries)]
+        edges = [
+            (each.place, axes, source)
+            for each, query in zip(placed, queries, strict=True)
+            for axes, source in zip(query.inputs, each.inputs, strict=True)
+            if isinstance(source, _Placed)
+        ]
+        for reader, axes, source in sorted(edges, key=lambda edge: -edge[2].fragment.steps[-1].estimate.bytes):
+            for mine, theirs in zip(axes, queries[source.place].output, strict=True):
+                small, large = sorted([classes[reader][mine], classes[source.place][theirs]], key=len)
+                if large.keys().isdisjoint(small):
+                    large |= small
+                    for place, index in small.items():
+                        classes[place][index] = large
+        distinct = list({id(members): members for own in classes for members in own}.values())
+        numbers = {id(members): number for number, members in enumerate(distinct)}
+        self.indices = [[numbers[id(members)] for members in own] for own in classes]
+        self.sizes = [next(queries[place].sizes[index] for place, index in members.items()) for members in distinct]
+        self.labels = [""] * len(distinct)
+        wished = [
+            [queries[p].labels[x] for p, x in sorted(members.items()) if placed[p].node.labels] for members in distinct
+        ]
+        for number in sorted(range(len(distinct)), key=lambda number: not wished[number]):
+            beside = {self.labels[other] for place in distinct[number] for other in self.indices[place]}
+            spare = itertools.chain(wished[number], map(letter, itertools.count()))
+            self.labels[number] = next(label for label in spare if label not in beside)
+
+
+def _steps_of(placed: _Placed, indices: Sequence[int]) -> list[Step]:
+    fragment = placed.fragment
+    shift = placed.tensor + 1 - len(fragment.steps) - len(fragment.leaves)
+    if not shift and list(indices) == list(range(len(indices))) and placed.inputs == tuple(range(len(placed.inputs))):
+        return list(fragment.steps)
+
+    def named(own: Sequence[int]) -> tuple[int, ...]:
+        return tuple([indices[index] for index in own])
+
+    def moved(access: Access) -> Access:
+        source = placed.inputs[access.tensor] if access.tensor < len(placed.inputs) else access.tensor + shift
+        if isinstance(source, _Placed):
+            # The axes of a step's output are its levels.
+            access, source = (
+                replace(access, axes=tuple([access.axes[axis] for axis in source.fragment.order])),
+                source.tensor,
+            )
+        return replace(access, tensor=source, axes=named(access.axes), order=named(access.order))
+
+    return [
+        replace(step, inputs=tuple(map(moved, step.inputs)), loops=named(step.loops), output=named(step.output))
+        for step in fragment.steps
+    ]
+
+
+def _check(checked: _Placed, ready: Mapping[Node, _Placed]) -> Check:
+    """What was written, in terms of the operands and the tensors that are `ready`."""
+    assert checked.node.written is not None
+
+    def needs(node: Node) -> Sequence[Use]:
+        return () if node in ready and node.kind != "filled" else (node.written,) if node.written else node.args
+
+    tensors: list[int] = []
+    copies: dict[Node, Use] = {}
+    for node in in_order([checked.node.written], needs=needs):
+        args = [copies[arg].renamed(axes) for arg, axes in needs(node)]
+        if args or nodes.is_constant(node):
+            copies[node] = args[0] if node.written else with_args(node, args)
+            continue
+        order = node.whole.axes if isinstance(node, Input) else ready[node].fragment.order
+        shape = tuple([node.sizes[axis] for axis in order])
+        copies[node] = Use(nodes.leaf(len(tensors), shape, node.dtype, node.kind == "sparse"), order)
+        tensors.append(node.source if isinstance(node, Input) else ready[node].tensor)
+    written, axes = checked.node.written
+    levels = {axis: level for level, axis in enumerate(checked.fragment.order)}
+    return Check(flatten([copies[written].renamed(axes).renamed(levels)]), tuple(tensors))

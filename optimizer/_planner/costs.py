@@ -1,0 +1,257 @@
+"""The steps that would form each node, and their price: an einsum's, or one nest with the maps under it fused in."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from optimizer._errors import PlanError
+from optimizer._formats.levels import dense_levels, sparse_levels
+from optimizer._logical.interning import Interner
+from optimizer._logical.nodes import (
+    Aggregate,
+    Input,
+    Node,
+    Use,
+    constant,
+    densified,
+    factors_of,
+    in_order,
+    is_constant,
+    semiring_of,
+)
+from optimizer._logical.query import HUGE, Query, cells, letter
+from optimizer._logical.semirings import PLUS_TIMES, Semiring
+from optimizer._logical.sparsity import split
+from optimizer._plan.request import Request
+from optimizer._plan.schedule import Step
+from optimizer._planner import constants
+from optimizer._planner.contraction.planner import best_plans, described, estimator_name
+from optimizer._planner.contraction.pricing import Priced, price
+from optimizer._planner.contraction.problem import Contraction, Problem
+from optimizer._planner.expressions import Expression, expression_of
+from optimizer._planner.inlining import Inlining
+from optimizer._planner.nests import NestPlanner
+from optimizer._stats.estimators import Uniform
+from optimizer._stats.summary import Summary
+
+# Steps that were chosen earlier, by the einsum and by which of its operands are sparse.
+Chosen = Mapping[tuple[Contraction, tuple[bool, ...]], tuple[Step, ...]]
+
+
+class Fragment(NamedTuple):
+    """The steps that form one node. Their tensors are the leaves, then each step's output."""
+
+    contraction: Contraction  # its query has the indices of each leaf, and its output those of the node's axes
+    leaves: tuple[Node, ...]
+    plans: Sequence[Priced]  # the chosen one, then an einsum's rivals
+    expression: Expression | None = None
+    casting_seconds: float = 0.0
+    refusal: str = ""  # why there is no plan
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.plans[0].steps
+
+    @property
+    def seconds(self) -> float:
+        return HUGE if self.refusal else self.plans[0].seconds + self.casting_seconds
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The node's axis at each level."""
+        output = self.contraction.query.output
+        return tuple(map(output.index, output if self.refusal else self.steps[-1].output))
+
+
+class Costs:
+    def __init__(self, summaries: Sequence[Summary], request: Request, chosen: Chosen | None = None) -> None:
+        self.request = request
+        self.interner = Interner()
+        self.effort = 0  # spent on pricing so far, in contractions of two factors, which take about a millisecond
+        self.fragments: dict[Node, Fragment] = {}
+        self._inputs = summaries
+        self._chosen = chosen or {}
+        self._summaries: dict[Node, Summary] = {}
+        self._inlining = Inlining(lambda node: self.summary(node).stored)
+
+    def of(self, node: Node) -> Fragment:
+        if node not in self.fragments:
+            # Working upwards keeps the recursion shallow in a long program.
+            for under in in_order([node.whole], self.fragments):
+                if under is node or (under.args and self._inlining.is_always_formed(under)):
+                    self._ensure(under)
+        return self.fragments[node]
+
+    def _ensure(self, node: Node) -> None:
+        if node not in self.fragments and not _is_operand(node):
+            self.fragments[node] = self._fragment(node)
+
+    def formed(self, outputs: Iterable[Use]) -> list[Node]:
+        """The nodes that get steps, each after those that it reads."""
+        needed = in_order(
+            outputs, needs=lambda node: () if _is_operand(node) else [x.whole for x in self.of(node).leaves]
+        )
+        return [node for node in needed if not _is_operand(node)]
+
+    def seconds(self, outputs: Iterable[Use]) -> float:
+        """Of everything that the outputs need, counting a shared node once."""
+        return sum(self.fragments[node].seconds for node in self.formed(o for o in outputs if not is_constant(o.node)))
+
+    def entries(self, node: Node) -> float:
+        """Roughly, the values that the node would store."""
+        return self._inlining.entries(node)
+
+    def summary(self, node: Node) -> Summary:
+        """Of a node that is computed, only the layout and an estimated count are known."""
+        if isinstance(node, Input) and node.source is not None:
+            return self._inputs[node.source]
+        if node not in self._summaries:
+            fragment = self.of(node)
+            order, nnz, levels = fragment.order, math.prod(node.shape), dense_levels(node.ndim)
+            if node.kind != "dense":
+                nnz = min(nnz, 2**62, nnz if fragment.refusal else math.ceil(fragment.steps[-1].estimate.nnz))
+                levels = sparse_levels(node.shape[order[0]], node.ndim, nnz)
+            self._summaries[node] = Summary(node.shape, nnz, node.dtype, order, levels)
+        return self._summaries[node]
+
+    def _fragment(self, node: Node) -> Fragment:
+        options = self._options(node)
+        if self.request.scheduler == "default":
+            first = next(options)
+            return next((fragment for fragment in options if not fragment.refusal), first) if first.refusal else first
+        found = list(options)
+        if len(found) == 1:
+            return found[0]
+        return min(
+            found, key=lambda fragment: fragment.seconds + self.seconds([leaf.whole for leaf in fragment.leaves])
+        )
+
+    def _options(self, node: Node) -> Iterator[Fragment]:
+        """The first suits a scheduler that does not price them."""
+        semiring = semiring_of(node) if isinstance(node, Aggregate) else None
+        factors = [self._entering(factor, semiring) for factor in factors_of(node)] if semiring else []
+        maps = [factor for factor in factors if not self._inlining.is_always_formed(factor.node)]
+        spanned = any([len(set(factor.axes)) == len(node.sizes) for factor in maps])
+        if semiring and not spanned:
+            yield self._einsum(node, factors, semiring)
+        if maps or not semiring:
+            yield from self._nests(node, semiring)
+        if semiring and spanned and (len(factors) > 1 or (node.kind != "dense" and factors[0].node.kind == "dense")):
+            yield self._einsum(node, factors, semiring)
+
+    def _entering(self, factor: Use, semiring: Semiring) -> Use:
+        """An einsum takes what a factor does not store for the semiring's zero."""
+        node = factor.node
+        if node.kind == "filled" and not (semiring.zero and node.fill == semiring.zero):
+            return self.interner.add(densified(factor))
+        return factor
+
+    def _einsum(self, node: Node, factors: Sequence[Use], semiring: Semiring) -> Fragment:
+        self.effort += 2 ** min(max(len(factors) - 2, 0), 5)
+        contraction = Contraction(_query(node, factors), node.dtype, semiring, node.kind != "dense")
+        leaves = tuple([factor.node for factor in factors])
+        summaries, unit = list(map(self.summary, leaves)), constants.current()
+        # Casting is the same for every plan of an einsum, but not for every form of a program.
+        cast = sum([s.stored for s in set(summaries) if s.dtype != node.dtype and not s.kept])
+        fragment = Fragment(contraction, leaves, [], None, cast * (unit.value + node.dtype.itemsize * unit.fresh_byte))
+        if steps := self._chosen.get((contraction, tuple([summary.sparse for summary in summaries]))):
+            return fragment._replace(plans=[price(Problem(contraction, summaries, self.request, Uniform, unit), steps)])
+        try:
+            return fragment._replace(plans=best_plans(contraction, summaries, self.request))
+        except PlanError as error:  # raised again if no other form of the program avoids this node
+            return fragment._replace(refusal=str(error))
+
+    def _nests(self, node: Node, semiring: Semiring | None) -> Iterator[Fragment]:
+        """With the small maps formed first, and with them inlined, since a loop order may hoist them just as well."""
+        root = node.args[0].node if isinstance(node, Aggregate) else node
+        if isinstance(node, Aggregate):
+            is_zero = root.kind == "sparse" or semiring is not PLUS_TIMES
+            visits_entries = root.kind != "dense" and (node.stored_only or (semiring is not None and is_zero))
+        else:
+            visits_entries = node.kind != "dense"
+        visits = (
+            cells(root.shape)
+            if not visits_entries
+            else self._inlining.entries(root)
+            if root is not node
+            else self._inlining.of_map(node)
+        )
+        tests = partial(self._inlining.is_formed, visits=visits), self._inlining.is_always_formed
+        for expression in dict.fromkeys([expression_of(node, visits_entries, test, self._fill_of) for test in tests]):
+            yield self._nest(node, semiring, expression, visits_entries)
+
+    def _nest(self, node: Node, semiring: Semiring | None, expression: Expression, visits_entries: bool) -> Fragment:
+        self.effort += 1
+        query = _query(node, expression.leaves)
+        contraction = Contraction(query, node.dtype, semiring or PLUS_TIMES, node.kind != "dense")
+        fragment = Fragment(contraction, tuple([leaf.node for leaf in expression.leaves]), [], expression)
+        if node.kind != "dense" and not visits_entries and 0 not in node.sizes:
+            return fragment._replace(refusal="the program has an aggregate whose unstored cells cannot be counted")
+        try:
+            return fragment._replace(plans=[self._nest_planner(node, fragment).best()])
+        except PlanError as error:
+            return fragment._replace(refusal=str(error))
+
+    def _nest_planner(self, node: Node, fragment: Fragment) -> NestPlanner:
+        assert fragment.expression is not None
+        is_extreme = isinstance(node, Aggregate) and semiring_of(node) is None
+        aggregate = node.op.aggregate if is_extreme else fragment.contraction.semiring.name
+        summaries = list(map(self.summary, fragment.leaves))
+        return NestPlanner(fragment.contraction, aggregate, fragment.expression, summaries, self.request)
+
+    def _fill_of(self, node: Node) -> Use:
+        found = split(node.whole) if node.fill is None else None
+        if found is not None:
+            return self.interner.add(found.background)
+        # Only a tensor without cells, or one that has no plan, lacks a fill value.
+        return constant(node.fill or 0, node.dtype)
+
+    def described(self, node: Node, fragment: Fragment, fresh: bool) -> Fragment:
+        """It with bounds. Unless it is `fresh`, it was made for other statistics and is priced again."""
+        summaries = list(map(self.summary, fragment.leaves))
+        plans = fragment.plans
+        if fragment.expression is None:
+            plans = described(fragment.contraction, summaries, self.request, plans, fresh)
+        elif not fresh:
+            plans = [self._nest_planner(node, fragment).priced(fragment.steps[0].loops)]
+        if fragment.expression or any([x.kind != "dense" and not _is_operand(x) for x in fragment.leaves]):
+            # The count of a computed tensor is an estimate, so only its bound can give one.
+            steps = tuple([self._bounded(step, fragment) for step in plans[0].steps])
+            plans = [plans[0]._replace(steps=steps), *plans[1:]]
+        return fragment._replace(plans=plans)
+
+    def _bounded(self, step: Step, fragment: Fragment) -> Step:
+        query = fragment.contraction.query
+        bound = cells(query.shape(step.output))
+        if step.expression and step.gives == "sparse":
+            reached: dict[str, list[float]] = {"drives": [], "unites": [], "probes": []}
+            for access, leaf in zip(step.inputs, fragment.leaves, strict=True):
+                if access.levels.depth:
+                    own = self.summary(leaf).nnz if _is_operand(leaf) else self.of(leaf).steps[-1].estimate.nnz_bound
+                    reached[access.role].append(own * cells(query.shape(set(step.output) - set(access.axes))))
+            bound = min([bound, *reached["drives"], *[sum(reached["unites"])] * bool(reached["unites"])])
+        return replace(step, estimate=replace(step.estimate, nnz=min(step.estimate.nnz, bound), nnz_bound=bound))
+
+    def estimator(self, nodes: Iterable[Node]) -> str:
+        """The most refined one that priced any of them."""
+        einsums = [self.fragments[node] for node in nodes if self.fragments[node].expression is None]
+        names = [estimator_name(list(map(self.summary, fragment.leaves)), self.request) for fragment in einsums]
+        return next((name for name in names if name != "uniform"), "uniform")
+
+
+def _is_operand(node: Node) -> bool:
+    return isinstance(node, Input) and node.source is not None
+
+
+def _query(node: Node, leaves: Sequence[Use]) -> Query:
+    """The indices are numbered by first appearance."""
+    order = list(dict.fromkeys([*(index for leaf in leaves for index in leaf.axes), *range(len(node.sizes))]))
+    numbers = {index: number for number, index in enumerate(order)}
+    return Query(
+        tuple([leaf.renamed(numbers).axes for leaf in leaves]),
+        node.whole.renamed(numbers).axes,
+        tuple([node.sizes[index] for index in order]),
+        tuple([node.labels[index] if node.labels else letter(index) for index in order]),
+    )

@@ -1,0 +1,106 @@
+"""From a program as written to the cheapest DAG found for it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from optimizer._logical.listing import outputs_of
+from optimizer._logical.nodes import (
+    Aggregate,
+    Input,
+    Kind,
+    Map,
+    Node,
+    Use,
+    contracted,
+    densified,
+    factors_of,
+    in_order,
+    is_constant,
+    mapped,
+    semiring_of,
+)
+from optimizer._logical.operators import CAST
+from optimizer._logical.program import Program
+from optimizer._planner.costs import Costs
+from optimizer._planner.rewriter import Rewriter
+from optimizer._planner.rules import NEEDED_RULES, RULES
+from optimizer._planner.sharing import with_shared_maps, with_shared_parts
+
+
+def chosen_outputs(program: Program, costs: Costs) -> list[Use]:
+    """Each is formed by a step, in the kind that its result is exported from."""
+    outputs = outputs_of(program.listing, program.labels)
+    zeros = [_zero_of(output.node) for output in outputs]
+    # An einsum's own planner tries every order of it, and follows a path if one is given.
+    if program.query is None:
+        outputs = _rewritten(costs.interner.substituted(outputs, {}), costs)
+    wanted = program.returns_sparse(costs.request.output)
+    # A sparse result leaves out the zero of the semiring that it was written in, and not of one that a rewrite found.
+    outputs = [
+        mapped(CAST, [use], use.node.dtype) if sparse and _zero_of(use.node) != zero else use
+        for use, sparse, zero in zip(outputs, wanted, zeros, strict=True)
+    ]
+    readers = _readers(outputs)
+    return [_as_result(use, sparse, readers[use.node] > 1) for use, sparse in zip(outputs, wanted, strict=True)]
+
+
+def _rewritten(written: Sequence[Use], costs: Costs) -> list[Use]:
+    reused = {node for node, readers in _readers(written).items() if readers > 1 and node.args}
+    if costs.request.scheduler == "default":
+        return Rewriter((), NEEDED_RULES, costs, reused).rewritten(written)
+    best = Rewriter(RULES, NEEDED_RULES, costs, reused).rewritten(written)
+    if reused:
+        # Reading a value twice is no reason to form it, if each reader does better without.
+        best = min(best, Rewriter(RULES, NEEDED_RULES, costs, ()).rewritten(written), key=costs.seconds)
+    if costs.request.rounding != "written":
+        best = with_shared_parts(best, costs)
+    return with_shared_maps(best, costs)
+
+
+def _zero_of(node: Node) -> float:
+    semiring = semiring_of(node)
+    return semiring.zero if semiring else 0
+
+
+def _readers(outputs: Sequence[Use]) -> Counter[Node]:
+    readers = Counter(output.node for output in outputs)
+    for node in in_order(outputs):
+        readers.update({arg.node for arg in node.args})
+    return readers
+
+
+def _as_result(output: Use, sparse: bool, is_shared: bool) -> Use:
+    node = output.node
+    positions = tuple(range(node.ndim))
+    if isinstance(node, Input):
+        return (
+            mapped(CAST, [output], node.dtype)
+            if is_constant(node)
+            else contracted([output], positions, node.dtype, sparse=sparse)
+        )
+    semiring = semiring_of(node) if isinstance(node, Aggregate) else None
+    if node.kind == "filled" and not (semiring and semiring.zero):
+        output = densified(output)
+    elif is_shared:
+        return output
+    elif semiring and sparse != (node.kind != "dense") and not any(isinstance(f.node, Map) for f in factors_of(node)):
+        kind: Kind = "dense" if not sparse else "filled" if semiring.zero else "sparse"
+        output = Use(replace(node, kind=kind, fill=node.dtype.type(semiring.zero) if sparse else None), output.axes)
+    return _oriented(output)
+
+
+def _oriented(output: Use) -> Use:
+    """The same result from a node that has its axes in the order wanted, so that nothing is transposed after it."""
+    node = output.node
+    if output.axes == node.whole.axes:
+        return output
+    labels = [*output.axes, *range(node.ndim, len(node.sizes))]
+    places = sorted(range(len(labels)), key=labels.__getitem__)
+    return replace(
+        node,
+        args=tuple([arg.renamed(labels) for arg in node.args]),
+        sizes=tuple([node.sizes[place] for place in places]),
+        labels=tuple([node.labels[place] for place in places if node.labels]),
+        written=node.written and node.written.renamed(labels),
+    ).whole

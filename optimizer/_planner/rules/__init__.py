@@ -1,0 +1,12 @@
+"""The rewrites. Each rule yields the other ways that it knows to compute one node."""
+
+from optimizer._planner.rules.count import count_entries_only, count_unstored, split_background
+from optimizer._planner.rules.distribute import distribute
+from optimizer._planner.rules.extremes import move_extremes
+from optimizer._planner.rules.fuse import fuse, fuse_as_written
+from optimizer._planner.rules.restrict import restrict
+
+# Of two ways at one price, the earlier is taken.
+RULES = (move_extremes, count_unstored, restrict, split_background, fuse, distribute)
+# These apply without a search, and are all that the `default` scheduler uses.
+NEEDED_RULES = (count_entries_only, fuse_as_written)

@@ -1,0 +1,89 @@
+"""Computing an aggregate only in the cells where a sparse factor above it has entries."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from optimizer._logical.nodes import (
+    Aggregate,
+    Map,
+    Node,
+    Use,
+    absorbing,
+    contracted,
+    densified,
+    factors_of,
+    masked,
+    over_stored,
+    semiring_of,
+    stored,
+    with_args,
+)
+from optimizer._logical.operators import ADD, STORED
+from optimizer._logical.semirings import PLUS_TIMES
+from optimizer._planner.rewriter import MOST_NESTING, Rewriter, Way
+
+
+def restrict(search: Rewriter, node: Node) -> Iterator[Way]:
+    if isinstance(node, Map) and node.op is not STORED and (patterns := absorbing(node.op, node.args)):
+        args = [under(search, patterns, arg) for arg in node.args]
+        if args != list(map(search.best, node.args)):
+            # Each aggregate has been restricted only if that is cheaper.
+            yield Way(search.add(with_args(node, args)), 1.0 if semiring_of(node) else 0.0)
+
+
+def under(search: Rewriter, patterns: Sequence[Use], factor: Use) -> Use:
+    """The factor, but computed only where a sparse one beside it has entries."""
+    covering = [p for p in patterns if set(factor.axes) <= set(p.axes) and len(set(p.axes)) == len(p.axes)]
+    if not covering or factor in patterns or not factor.axes:
+        return search.best(factor)
+    return restricted_to(search, min(covering, key=lambda p: search.costs.entries(search.best(p).node)), factor)
+
+
+def restricted_to(search: Rewriter, pattern: Use, factor: Use, depth: int = 0) -> Use:
+    """A tensor of the factor's kind that equals it on the pattern's entries. It may have more of the pattern's axes."""
+    if (pattern, factor) not in search.restrictions:
+        node, result = factor.node, search.best(factor)
+        suits = factor.axes and factor != pattern and node not in search.barriers and not node.written
+        if suits and search.has_budget and depth < MOST_NESTING and len(set(pattern.axes)) == len(pattern.axes):
+            if isinstance(node, Map):
+                args = [restricted_to(search, pattern, arg, depth + 1) for arg in factor.args]
+                if args != list(map(search.best, factor.args)):
+                    result = search.add(_remade(factor, args))
+            elif isinstance(node, Aggregate) and node.kind != "filled" and set(factor.axes) <= set(pattern.axes):
+                cells, seconds = search.best(pattern), search.costs.seconds
+                sampled = _sampled(search, cells, factor, depth)
+                if sampled and seconds([sampled]) < seconds([result]):
+                    result = search.add(densified(sampled)) if node.kind == "dense" else sampled
+        search.restrictions[pattern, factor] = result
+    return search.restrictions[pattern, factor]
+
+
+def _remade(use: Use, args: Sequence[Use]) -> Use:
+    """The same map of other arguments, which may add axes."""
+    node = use.node
+    sizes = dict(zip(use.axes, node.shape, strict=True))
+    sizes |= {label: size for arg in args for label, size in zip(arg.axes, arg.node.shape, strict=True)}
+    numbers = {label: number for number, label in enumerate(sizes)}
+    inner = tuple([arg.renamed(numbers) for arg in args])
+    held = frozenset([axes[axis] for arg, axes in inner for axis in arg.held] if node.kind != "dense" else [])
+    return Use(
+        replace(node, args=inner, sizes=tuple(sizes.values()), ndim=len(sizes), held=held, labels=()), tuple(sizes)
+    )
+
+
+def _sampled(search: Rewriter, pattern: Use, factor: Use, depth: int) -> Use | None:
+    node, semiring = factor.node, semiring_of(factor.node)
+    labels = [*factor.axes, *[(depth, node, index) for index in range(node.ndim, len(node.sizes))]]
+    if semiring is PLUS_TIMES:
+        factors = [search.add(stored(pattern, node.dtype)), *[arg.renamed(labels) for arg in factors_of(node)]]
+        return search.best(contracted(factors, pattern.axes, node.dtype, sparse=True))
+    if (
+        node.kind != "dense"
+        or not isinstance(node, Aggregate)
+        or node.stored_only
+        or node.op is ADD
+        or (semiring and not semiring.zero)
+    ):
+        return None
+    inner = search.best(masked(pattern, node.args[0].renamed(labels)))
+    return search.add(over_stored(node.op, inner, pattern.axes, node.dtype, "sparse"))

@@ -1,1 +1,0 @@
-"""Whole programs: graphs of contractions, pointwise maps and folds, rewritten by cost and run through `einsum`."""

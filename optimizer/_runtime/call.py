@@ -1,0 +1,300 @@
+"""One prepared call: a plan, and all that must happen around its driver for the answer to be right and to fit."""
+
+import math
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from optimizer._errors import MemoryLimitError
+from optimizer._logical.program import Program
+from optimizer._machine import (
+    SLIGHT_BYTES,
+    UNCHECKED_BYTES,
+    Allowance,
+    allowing,
+    forget,
+    format_bytes,
+    resident_bytes,
+    spare_bytes,
+)
+from optimizer._plan.request import Request
+from optimizer._plan.schedule import Guard, Schedule
+from optimizer._runtime.driver import Driver
+from optimizer._runtime.limits import (
+    COMPILER_BYTES,
+    LEAST_BESIDE_COMPILER,
+    cannot_fit,
+    compiler_is_loaded,
+    holdings_of,
+    refusal,
+)
+from optimizer._runtime.planner import Planner
+from optimizer._runtime.progress import Meter
+from optimizer._runtime.replanning import Replanner, patience_seconds
+from optimizer._runtime.results import ResultForm
+from optimizer._runtime.steps import held_bytes
+from optimizer._runtime.task import Recorder, Replan, Settings, too_dear_as_written
+from optimizer._tensors.operand import Operand, converted_bytes
+from optimizer._tensors.summaries import summaries_for
+
+# Under a limit of more than this many bytes, freed memory may stay resident up to this share of it.
+_WORTH_TIDYING = 1e6
+_UNTIDY_SHARE = 0.25
+# Takes a call, and then the operands, the settings and the recorder.
+Work = Callable[["Call", Sequence[Operand], Settings, Recorder | None], Any]
+
+
+class _Fitted(NamedTuple):
+    """The call that fits a room, kept for the next run under the same conditions."""
+
+    conditions: tuple[float, bool, int]  # the room, whether the compiler was still to be loaded, and the threads
+    call: "Call"
+    room: float  # what is left beside the compiler
+    compiles: bool
+
+
+class Call:
+    def __init__(self, planner: Planner, schedule: Schedule, request: Request, given: bool = False) -> None:
+        """A `given` plan is followed as it is, as far as that gives the right answer within the limit."""
+        self.planner = planner
+        self.schedule = schedule
+        self.request = request
+        self._given = given
+        self._driver = driver = Driver(schedule)
+        self.forms = [ResultForm(schedule, driver.steps.flow, position) for position in range(len(schedule.results))]
+        self.several = bool(schedule.program and schedule.program.several)
+        self._identities = [guard for guard in schedule.guards if guard.kind != "finite"]
+        self._inspected = [tensor for tensor in driver.steps.inspected if tensor < len(schedule.operands)]
+        self._small = schedule.peak_bytes <= UNCHECKED_BYTES
+        self._only_step = None if self.several else driver.only_step
+        self._fitted: _Fitted | None = None
+        self._planning_bytes = 0  # the layouts that statistics made for the run to come
+        self._others: dict[Hashable, Any] = {}  # the calls and drivers that a run has needed beside this one
+
+    @classmethod
+    def prepare(
+        cls,
+        planner: Planner,
+        program: Program,
+        operands: Sequence[Operand],
+        request: Request,
+        settings: Settings,
+        recorder: Recorder | None,
+    ) -> "Call":
+        converted, summaries = converted_bytes(operands), summaries_for(program, operands)
+        schedule = planner.plan(
+            program, summaries, request, settings.cache, recorder is not None, recorder.phases if recorder else None
+        )
+        call = cls(planner, schedule, request)
+        call._planning_bytes = converted_bytes(operands) - converted
+        return call
+
+    def run(self, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None = None) -> Any:
+        """The results as arrays."""
+        runner = self._only_step
+        if (
+            runner
+            and self._small
+            and recorder is None
+            and settings.limit is settings.progress is None
+            and not self._inspected
+        ):
+            try:
+                storages = [operands[tensor].read(view) for tensor, view in runner.reads]
+                storage = runner.run(storages, self.schedule.sizes, settings, None)[0]
+                form = self.forms[0]
+                return form.array(storage, None, form.sparse and any([operand.pydata for operand in operands]))
+            except MemoryLimitError as error:
+                forget(error)
+        return self.attempt(partial(Call._locally, finish=Call._arrays), operands, settings, recorder)
+
+    def tensor(self, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Operand:
+        """The one result, as an operand of another plan."""
+        return self.attempt(partial(Call._locally, finish=Call._operand), operands, settings, recorder)
+
+    def attempt(self, work: Work, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Any:
+        """Does the work with this plan or, where the operands' values rule that out, with one that they allow."""
+        meter = Meter(settings.progress) if settings.progress else None
+        if meter:
+            meter.advance(0.0)
+            settings = settings._replace(progress=None, gauge=meter)
+        call, recorded = self, len(recorder.plans) if recorder else 0
+        while True:
+            try:
+                result = work(call, operands, settings, recorder)
+                break
+            except Replan as reason:
+                if self.schedule.program is None:
+                    raise
+                forget(reason)
+                note, changes = reason.args
+            if recorder:
+                del recorder.plans[recorded:]
+            if settings.gauge:
+                settings.gauge.restart()
+            call = call._replanned(note, changes, operands, settings, recorder)
+        if meter:
+            meter.finish()
+        return result
+
+    def _replanned(
+        self,
+        note: str,
+        changes: dict[str, Any],
+        operands: Sequence[Operand],
+        settings: Settings,
+        recorder: Recorder | None,
+    ) -> "Call":
+        assert self.schedule.program is not None
+        request = self.request._replace(**changes)
+        if recorder or request not in self._others:
+            self._others[request] = Call.prepare(
+                self.planner, self.schedule.program, operands, request, settings, recorder
+            )
+        call: Call = self._others[request]
+        if changes.get("rounding") == "written" and call.schedule.seconds > patience_seconds(self.schedule):
+            note, changes = too_dear_as_written().args
+            return self._replanned(note, changes, operands, settings, recorder)
+        if changes.get("rounding") == "trusted":
+            warnings.warn(note, RuntimeWarning, stacklevel=_frames_in_package())
+        if recorder:
+            recorder.notes.append(note)
+        return call
+
+    def admitted(self, operands: Sequence[Operand]) -> Driver:
+        """The driver of this plan without the guards on the operands' identities that fail."""
+        failed = tuple([guard for guard in self._identities if not _holds(guard, operands)])
+        if not failed:
+            return self._driver
+        if failed not in self._others:
+            guards = tuple([guard for guard in self.schedule.guards if guard not in failed])
+            self._others[failed] = Driver(replace(self.schedule, guards=guards))
+        return self._others[failed]
+
+    def _locally(self, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None, finish: Any) -> Any:
+        limit = settings.limit
+        if limit is None and (self._small or 2 * self.schedule.peak_bytes <= spare_bytes()):
+            # Only large allocations are checked, against the machine. If one is refused, the run starts again, cut.
+            recorded = len(recorder.plans) if recorder else 0
+            try:
+                driver, own, again = self._start(operands, recorder)
+                return finish(self, driver.run(operands, settings, own, again), operands, recorder)
+            except MemoryLimitError as error:
+                forget(error)
+            if recorder:
+                del recorder.plans[recorded:]
+            if settings.gauge:
+                settings.gauge.restart()
+        if limit is None or limit > UNCHECKED_BYTES:
+            limit = min(limit or math.inf, spare_bytes())
+        return self._within(limit, operands, settings, recorder, finish)
+
+    def _start(
+        self, operands: Sequence[Operand], recorder: Recorder | None
+    ) -> tuple[Driver, Recorder | None, Replanner]:
+        for tensor in self._inspected:
+            self._driver.steps.inspect(tensor, operands[tensor])
+        driver, request = self.admitted(operands), self.request
+        prepare = partial(Call.prepare, self.planner) if self.schedule.program else None
+        adaptive = not self._given and request.groups is None and request.scheduler != "default"
+        again = Replanner(prepare, request, adaptive, {} if recorder else self._others)
+        return driver, recorder and recorder.starting(driver.schedule), again
+
+    def _within(
+        self, limit: float, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None, finish: Any
+    ) -> Any:
+        planning, self._planning_bytes = min(self._planning_bytes, limit / 4), 0
+        whole = max(limit - planning - sum([operand.copied_bytes for operand in set(operands)]), 1.0)
+        conditions = whole, settings.backend != "reference" and not compiler_is_loaded(), settings.threads
+        fitted = self._fitted
+        if recorder or fitted is None or fitted.conditions != conditions:
+            fitted = self._fitted = self._fit_beside_compiler(conditions, operands, settings, recorder)
+        _, call, room, compiles = fitted
+        schedule, allowance = call.schedule, Allowance(room)
+        if schedule.peak_bytes > room and cannot_fit(schedule, room, self.planner.result_bytes(schedule)):
+            raise refusal(schedule, limit, self.planner.result_bytes(schedule))
+        if room > _WORTH_TIDYING:
+            allowance.tidy_above = resident_bytes() + (whole - room) + room * _UNTIDY_SHARE
+        try:
+            with allowing(allowance):
+                converted = converted_bytes(operands)
+                driver, own, again = call._start(operands, recorder)
+                allowance.held = converted_bytes(operands) - converted
+                made = driver.run_within(
+                    allowance, operands, settings if compiles else settings._replace(backend="reference"), own, again
+                )
+                allowance.held = held_bytes(made) - SLIGHT_BYTES
+                return finish(call, made, operands, recorder)
+        except MemoryLimitError as error:
+            cause = str(error)
+            forget(error)
+        made = []  # the traceback would keep them alive
+        raise refusal(schedule, limit, self.planner.result_bytes(schedule), cause)
+
+    def _fit_beside_compiler(
+        self,
+        conditions: tuple[float, bool, int],
+        operands: Sequence[Operand],
+        settings: Settings,
+        recorder: Recorder | None,
+    ) -> _Fitted:
+        """Loading LLVM counts, and where it cannot fit, kernels are not compiled."""
+        room, cold, _ = conditions
+        if cold and room > COMPILER_BYTES + LEAST_BESIDE_COMPILER and _has_loops(self.schedule):
+            call = self._fit(room - COMPILER_BYTES, operands, settings, recorder)
+            if call.schedule.peak_bytes <= room - COMPILER_BYTES:
+                return _Fitted(conditions, call, room - COMPILER_BYTES, True)
+        call = self._fit(room, operands, settings, recorder)
+        compiles = not (cold and settings.backend == "auto" and _has_loops(call.schedule))
+        if recorder and not compiles:
+            recorder.notes.append(f"the limit has no room to load the compiler ({format_bytes(COMPILER_BYTES)})")
+        return _Fitted(conditions, call, room, compiles)
+
+    def _fit(self, room: float, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> "Call":
+        program, holdings = self.schedule.program, holdings_of(operands)
+        if self._given or program is None:
+            fitted = self.planner.fit(self.schedule, holdings, room, settings.threads)
+            if fitted.peak_bytes <= room or program is None:
+                return Call(self.planner, fitted, self.request, given=True)
+        summaries, phases = summaries_for(program, operands), recorder.phases if recorder else None
+        schedule = self.planner.plan_within(
+            program, summaries, self.request, holdings, room, settings.cache, recorder is not None, phases
+        )
+        return Call(self.planner, schedule, self.request)
+
+    def _arrays(self, made: Sequence[Operand], operands: Sequence[Operand], recorder: Recorder | None) -> Any:
+        started = perf_counter() if recorder else 0.0
+        pydata = any([operand.pydata for operand in operands])
+        results = tuple([form.exported(tensor, pydata) for form, tensor in zip(self.forms, made, strict=True)])
+        if recorder:
+            recorder.phases["conversion"] += perf_counter() - started
+        return results if self.several else results[0]
+
+    def _operand(self, made: Sequence[Operand], operands: Sequence[Operand], recorder: Recorder | None) -> Operand:
+        return self.forms[0].tensor(made[0])
+
+
+def _holds(guard: Guard, operands: Sequence[Operand]) -> bool:
+    first = operands[guard.tensors[0]]
+    if guard.kind == "same":
+        return all([operands[tensor] is first for tensor in guard.tensors])
+    try:
+        return first.is_symmetric()
+    except MemoryLimitError as error:
+        forget(error)
+        return False
+
+
+def _has_loops(schedule: Schedule) -> bool:
+    return any(step.kernel == "loops" for step in schedule.steps)
+
+
+def _frames_in_package() -> int:
+    """So that a warning names the user's line."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((depth for depth, name in enumerate(modules) if not name.startswith("optimizer.")), 1)

@@ -1,0 +1,77 @@
+"""Running a kernel that holds one row of a product at a time, and fills an output for each of the row's readers."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from optimizer._codegen.compiler import Kernel
+from optimizer._codegen.spec import Spec
+from optimizer._formats import convert
+from optimizer._formats.storage import Storage, filled
+from optimizer._machine import ALLOWANCE
+from optimizer._plan.nest import useful_threads
+from optimizer._plan.schedule import Estimate
+from optimizer._runtime.kernels.binding import Binding, ScratchLayout, address, call
+from optimizer._runtime.kernels.launch import Launch
+from optimizer._runtime.progress import Gauge
+from optimizer._runtime.ranges import count_parts
+from optimizer._runtime.task import Tally
+from optimizer._runtime.threads import run_each
+
+# Slices that add into the same cells each get a copy of them. Together the copies take at most this many bytes.
+_COPIED_BYTES = 1 << 20
+
+
+class RowLaunch(Launch):
+    def __init__(
+        self, spec: Spec, kernel: Kernel, sources: list[int], estimate: Estimate, others: Sequence[int]
+    ) -> None:
+        """`others` are the places of the readers' own inputs among the storages."""
+        super().__init__(spec, kernel, [*sources, *others], estimate)
+
+    def _run(
+        self,
+        storages: Sequence[Storage],
+        bindings: Sequence[Binding],
+        sizes: Sequence[int],
+        threads: int,
+        share: float,
+        gauge: Gauge | None,
+        scratch: ScratchLayout | None,
+        halt: int,
+    ) -> tuple[Any, Tally]:
+        readers, inputs = self.spec.readers, self._inputs(bindings, sizes, halt)
+        shapes = [tuple([sizes[loop] for loop in reader.output]) for reader in readers]
+        copy_bytes = sum([8 * math.prod(shape) for shape, r in zip(shapes, readers, strict=True) if 0 not in r.output])
+        threads = useful_threads(self.estimate.seconds, copy_bytes, threads)
+        if allowance := ALLOWANCE.get():
+            threads = self._threads_within(allowance, threads, copy_bytes, scratch)
+        spans = self._spans(storages, bindings, sizes[0], count_parts(self.estimate.seconds, threads))
+        copies = min(max(_COPIED_BYTES // (copy_bytes or 1), threads), len(spans))
+        arrays = [
+            filled((1 if 0 in r.output else copies, *shape), np.dtype(r.stored), r.arithmetic.semiring.zero)
+            for r, shape in zip(readers, shapes, strict=True)
+        ]
+
+        def run_part(part: int) -> array:
+            outputs = [address(each) + part % len(each) * each.strides[0] for each in arrays]
+            words = call(self.kernel, spans[part], 0, outputs, inputs, scratch)[1]
+            if gauge:
+                gauge.advance(1 / len(spans))
+            return words
+
+        rounds = [range(first, min(first + copies, len(spans))) for first in range(0, len(spans), copies)]
+        tallies = [tally for parts in rounds for tally in run_each(run_part, parts, threads)]
+        outputs = []
+        with np.errstate(all="ignore"):
+            for reader, shape, each in zip(readers, shapes, arrays, strict=True):
+                values = (
+                    each[0, ...]
+                    if len(each) == 1
+                    else np.asarray(reader.arithmetic.semiring.add.reduce(each, 0, each.dtype))
+                )
+                outputs.append(convert.cast(Storage(shape, (), values), reader.arithmetic.dtype))
+        return outputs, Tally(*[sum(tally[word] for tally in tallies) for word in range(3)])

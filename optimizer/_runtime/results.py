@@ -1,0 +1,71 @@
+"""From the tensor that a step made to the array that the caller gets, which shares no memory with any other."""
+
+from typing import Any
+
+import numpy as np
+
+from optimizer._formats import convert
+from optimizer._formats.export import export_dense, export_sparse
+from optimizer._formats.fibres import Level
+from optimizer._formats.storage import Storage
+from optimizer._logical.semirings import SEMIRINGS
+from optimizer._machine import require_bytes
+from optimizer._plan.dataflow import Dataflow
+from optimizer._plan.schedule import Result, Schedule
+from optimizer._runtime.steps import compacted
+from optimizer._tensors.operand import Operand
+
+
+class ResultForm:
+    def __init__(self, schedule: Schedule, flow: Dataflow, position: int) -> None:
+        result: Result = schedule.results[position]
+        step = schedule.step_of(result)
+        self.sparse = result.sparse
+        self.shape = schedule.shape(schedule.indices_of(result))
+        self.dtype = np.dtype(step.dtype)
+        self.zero = SEMIRINGS[step.semiring].zero if step.semiring in SEMIRINGS else 0
+        self._placement = result.placement
+        self._padded = flow.padded[result.tensor - flow.first]
+        self._drops_zeros = bool(step.expression)
+        self._is_second = any(earlier.tensor == result.tensor for earlier in schedule.results[:position])
+        self._is_borrowed = step.assembly == "pattern" or self._is_second  # its tree may be another tensor's
+
+    def tensor(self, made: Operand) -> Operand:
+        """The result as an operand of another plan. It keeps its layout, and the zeros that are entries."""
+        storage, placement = made.storage, self._placement_in(made)
+        if self.sparse:
+            storage = compacted(storage, self.zero, self._padded)
+        elif storage.tree:
+            storage = Storage(storage.shape, (), convert.densify(storage, self.zero))
+        if not storage.tree:
+            return Operand(Storage(self.shape, (), storage.values.transpose(placement)))
+        order = tuple(map(placement.index, range(len(placement))))
+        return Operand(storage, None if order == tuple(sorted(order)) else order)
+
+    def array(self, storage: Storage, placement: tuple[int, ...] | None, pydata: bool, own: bool = False) -> Any:
+        """`placement` is the level that holds each axis, if that is not as planned. No other tensor shares an `own`."""
+        placement, zero = self._placement if placement is None else placement, self.zero
+        if self._is_second and not own:
+            require_bytes(storage.values.nbytes, "a second copy of a result")
+            storage = Storage(storage.shape, storage.tree, storage.values.copy(order="K"), storage.ordered)
+        if not self.sparse:
+            result = export_dense(storage, placement, zero)
+            if result.dtype != self.dtype:
+                require_bytes(result.size * self.dtype.itemsize, "the result")
+                with np.errstate(over="ignore"):
+                    result = result.astype(self.dtype)
+            return result if placement else result[()]
+        if not storage.tree and placement != tuple(sorted(placement)):
+            storage, placement = Storage(self.shape, (), storage.values.transpose(placement)), tuple(sorted(placement))
+        entries = compacted(storage, zero, self._padded or self._drops_zeros)
+        if entries is storage and self._is_borrowed and not own:
+            require_bytes(storage.nbytes - storage.values.nbytes, "the result's coordinates")
+            tree = [level and Level(level.size, level.pos.copy(), level.crd.copy()) for level in storage.tree]
+            entries = Storage(storage.shape, tuple(tree), storage.values, storage.ordered)
+        return export_sparse(entries, placement, zero, pydata)
+
+    def exported(self, made: Operand, pydata: bool) -> Any:
+        return self.array(made.storage, self._placement_in(made), pydata)
+
+    def _placement_in(self, made: Operand) -> tuple[int, ...]:
+        return self._placement if made.order is None else tuple(map(made.order.index, self._placement))

@@ -1,0 +1,63 @@
+"""Running the steps of a row fusion (see `_plan/rows.py`) as one kernel."""
+
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from optimizer._codegen.spec import with_readers
+from optimizer._plan.expression import cost_of
+from optimizer._plan.rows import RowFusion
+from optimizer._runtime.blocks import read_whole
+from optimizer._runtime.kernels.binding import bind
+from optimizer._runtime.kernels.row_launch import RowLaunch
+from optimizer._runtime.progress import Portion
+from optimizer._runtime.steps import Steps, Tensors
+from optimizer._runtime.task import Measured, Recorder, Settings, Tally
+from optimizer._tensors.operand import Operand
+
+
+def run_fused(steps: Steps, fusion: RowFusion, tensors: Tensors, settings: Settings, recorder: Recorder | None) -> bool:
+    """Puts the readers' outputs into `tensors`. False, with nothing done, if the steps have to run block by block."""
+    if settings.backend == "reference":
+        return False
+    started, sizes = perf_counter(), steps.schedule.sizes
+    product, readers = steps.runners[fusion.copies[0]], [steps.runners[number] for number in fusion.readers]
+    reads = product.reads + [
+        read for reader in readers for read in reader.reads if read[0] - steps.first not in fusion.copies
+    ]
+    storages: list[Any] = [(operand := tensors[tensor]) and read_whole(operand, view) for tensor, view in reads]
+    if recorder:
+        recorder.phases["conversion"] += perf_counter() - started
+    if None in storages:
+        return False
+    started = perf_counter() - recorder.phases["compilation"] if recorder else 0.0
+    own, loop_sizes = storages[: len(product.reads)], [sizes[index] for index in product.step.loops]
+    bindings, key = product.bound(own, sizes, loop_sizes)
+    bindings += [storage.binding or bind(storage) for storage in storages[len(own) :]]
+    forms = tuple([binding.form for binding in bindings[len(own) :]])
+    extended = partial(
+        with_readers, readers=[r.step for r in readers], forms=forms, sizes=sizes, mirrored=fusion.mirrored
+    )
+    launcher = partial(RowLaunch, others=range(len(own), len(storages)))
+    launch = product.launch((*key, forms, fusion), own, sizes, settings, recorder, 1.0, extended, launcher)
+    if launch is None:
+        return False
+    gauge = settings.gauge and Portion(settings.gauge, sum([steps.weights[n] for n in fusion.copies + fusion.readers]))
+    outputs, tally = launch.run(storages, bindings, loop_sizes, settings.threads, 1.0, gauge)
+    for number, output in zip(fusion.readers, outputs, strict=True):
+        tensors[steps.first + number] = Operand(output)
+    if recorder:
+        seconds, entries = perf_counter() - recorder.phases["compilation"] - started, tally.matches
+        recorder.steps[fusion.copies[0]] = Measured("compiled", tally, entries, seconds)
+        recorder.steps |= {copy: Measured("reused", nnz=entries) for copy in fusion.copies[1:]}
+        for number, reader, output in zip(fusion.readers, readers, outputs, strict=True):
+            each = (
+                1 + sum([cost_of(term) > 0 for term in reader.step.expression])
+                if reader.step.expression
+                else len(reader.reads)
+            )
+            # A mirrored kernel reads only about half of the entries that it stands for.
+            flops = entries * each // (2 if launch.spec.mirrored else 1)
+            recorder.steps[number] = Measured("fused", Tally(flops, 0, entries), steps.nonzeros(number, output))
+        recorder.phases["execution"] += seconds
+    return True

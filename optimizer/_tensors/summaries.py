@@ -1,0 +1,88 @@
+"""Which statistics of a program's operands are worth gathering, and the part of them that decides its plan."""
+
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from optimizer._logical.listing import Listing, outputs_of
+from optimizer._logical.nodes import Input, Map, Use, in_order, semiring_of
+from optimizer._logical.operators import CAST
+from optimizer._logical.program import Program
+from optimizer._stats.summary import FILTER_DENSITY, Summary
+from optimizer._tensors.operand import Operand
+
+# A frontier changes size on every iteration, so a sparse vector keeps its plan over a factor of two to this power.
+_FRONTIER_BITS = 4
+
+
+class _Frontier(NamedTuple):
+    """A dense vector operand that picks fibres of a sparse one, in a product whose semiring has this zero."""
+
+    vector: int
+    tensor: int
+    axis: int
+    zero: float
+
+
+def looks_at_zeros(operands: Sequence[Operand]) -> bool:
+    """In an einsum, a dense vector can be a selective filter, which matters once there is a join to filter."""
+    return len(operands) > 2 and any([operand.sparse for operand in operands])
+
+
+def summaries_for(program: Program, operands: Sequence[Operand]) -> list[Summary]:
+    if program.query is not None:
+        count_zeros = looks_at_zeros(operands)
+        return [operand.summary(count_zeros) for operand in operands]
+    zeros = _frontier_zeros(program, operands)
+    return [operand.summary(number in zeros, zeros.get(number, 0)) for number, operand in enumerate(operands)]
+
+
+def buckets_for(program: Program, operands: Sequence[Operand]) -> list[Hashable]:
+    if program.query is not None:
+        return [operand.bucket(looks_at_zeros(operands)) for operand in operands]
+    zeros = _frontier_zeros(program, operands)
+    buckets: list[Hashable] = []
+    for number, operand in enumerate(operands):
+        if number in zeros:
+            values, zero = operand.storage.values, zeros[number]
+            count = int(np.count_nonzero(values != zero if zero else values))
+            buckets.append(count.bit_length() // _FRONTIER_BITS if count <= FILTER_DENSITY * len(values) else None)
+        elif len(operand.shape) == 1 and type(operand) is Operand:
+            buckets.append(operand.storage.values.size.bit_length() // _FRONTIER_BITS)
+        else:
+            buckets.append(operand.bucket(False))
+    return buckets
+
+
+def _frontier_zeros(program: Program, operands: Sequence[Operand]) -> dict[int, float]:
+    """A `Tensor` keeps its transpositions, so any of its axes can be picked from."""
+    zeros = {}
+    for vector, tensor, axis, zero in _frontiers(program.listing):
+        picked = operands[tensor]
+        if type(operands[vector]) is type(picked) is Operand and (picked.kept or axis == (picked.order or (0,))[0]):
+            zeros[vector] = zero
+    return zeros
+
+
+@lru_cache(maxsize=256)
+def _frontiers(listing: Listing) -> list[_Frontier]:
+    found = []
+    for node in in_order(outputs_of(listing)):
+        if isinstance(node, Map) and (semiring := semiring_of(node)):
+            inputs = [(x.node, x.axes) for x in map(_uncast, node.args) if isinstance(x.node, Input) and x.axes]
+            found += [
+                _Frontier(vector.source, tensor.source, axes.index(along[0]), semiring.zero)
+                for vector, along in inputs
+                for tensor, axes in inputs
+                if vector.kind == "dense"
+                and vector.ndim == 1 < tensor.ndim
+                and tensor.kind == "sparse"
+                and along[0] in axes
+            ]
+    return found
+
+
+def _uncast(use: Use) -> Use:
+    return use.args[0] if isinstance(use.node, Map) and use.node.op is CAST else use
