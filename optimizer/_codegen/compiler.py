@@ -37,7 +37,7 @@ def compile_kernel(spec: Spec, cache: bool) -> Kernel:
     function = split_lanes(lowered.function) if spec.lanes.bit_count() > 1 else lowered.function
     only_joins = spec.lanes == 1 and lowered.intersects
     effort: Effort = "vectorise" if lowered.vectorises else "light" if only_joins else "full"
-    code = compile_assembly(assembly(function, True), effort)
+    code = compile_assembly(assembly(function, True, bool(spec.sink.terms or spec.readers)), effort)
     routines = tuple([known[routine].address for routine in lowered.routines])
     kernel = Kernel(_SIGNATURE(code.address), code.address, routines, lowered, (code, known))
     return KERNELS.put(spec, kernel) if cache else kernel

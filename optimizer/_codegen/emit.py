@@ -13,20 +13,27 @@ _FLOAT_PREDICATES = {"==": "oeq", "!=": "une"}
 _INTEGER_OPS = {"add": "add", "multiply": "mul", "logical_or": "or", "logical_and": "and"}
 # Sums may be reordered and fused. Inf and NaN keep their meaning.
 _FLOAT_FLAGS = "reassoc contract nsz"
-_LOOP_HINTS = {"": 0, "vectorise": 1, "unroll": 2}
+_LOOP_HINTS = {"": 0, "vectorise": 1, "unroll": 2, "mask": 3, "interleave": 4}
 _METADATA = """
 !10 = !{!"llvm.loop.unroll.disable"}
 !11 = !{!"llvm.loop.vectorize.width", i32 1}
 !12 = !{!"llvm.loop.interleave.count", i32 1}
 !13 = !{!"llvm.loop.unroll.count", i32 4}
+!14 = !{!"llvm.loop.vectorize.predicate.enable", i1 true}
+!15 = !{!"llvm.loop.interleave.count", i32 4}
+!4 = distinct !{!4, !10, !15}
+!3 = distinct !{!3, !10, !12, !14}
 !0 = distinct !{!0, !10, !11, !12}
 !1 = distinct !{!1, !10}
 !2 = distinct !{!2, !13, !11, !12}
 """
 
 
-def assembly(function: ir.Function, framed: bool) -> str:
-    """A module that defines `entry`. If `framed`, that takes one array of 64-bit words in place of the parameters."""
+def assembly(function: ir.Function, framed: bool, widest: bool = False) -> str:
+    """A module that defines `entry`. If `framed`, that takes one array of 64-bit words in place of the parameters.
+
+    LLVM shuns the `widest` vectors unless asked, since they gain nothing in a loop that waits for memory.
+    """
     callees: dict[ir.Function, str] = {}
     declarations: set[str] = set()
     lines = _Emitter(callees, declarations).definition(function, "internal i64 @body" if framed else "i64 @entry")
@@ -34,7 +41,7 @@ def assembly(function: ir.Function, framed: bool) -> str:
         lines += _Emitter({}, declarations).definition(callee, f"internal i64 @{name}")
     if framed:
         kinds = [_parameter_type(parameter)[:3] for parameter in function.parameters]
-        lines.append("define i64 @entry(ptr %frame) nounwind {")
+        lines.append("define i64 @entry(ptr %frame) nounwind " + '"prefer-vector-width"="512" ' * widest + "{")
         for word, kind in enumerate(kinds):
             lines.append(f"%at{word} = getelementptr i64, ptr %frame, i64 {word}")
             lines.append(f"%word{word} = load {kind}, ptr %at{word}")

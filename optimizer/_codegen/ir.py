@@ -175,7 +175,9 @@ class For:
     start: Expr
     stop: Expr
     body: "Block"
-    hint: str = ""  # "vectorise" or "unroll". Other loops are left as written, which compiles faster.
+    # "vectorise", "unroll", "mask", which vectorises without a scalar loop for the remainder, or "interleave",
+    # which vectorises with several running totals. Other loops are left as written, which compiles faster.
+    hint: str = ""
     step: int = 1
 
 

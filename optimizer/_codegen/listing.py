@@ -22,7 +22,7 @@ def _block(block: ir.Block, indent: str) -> Iterator[str]:
             case ir.Assign(target, value) | ir.Store(target, value) if not _is_bookkeeping(target):
                 yield f"{indent}{_expr(target)} = {_expr(value)}"
             case ir.For(variable, start, stop, body, hint, step):
-                note = "  # vectorised" if hint == "vectorise" else ""
+                note = "  # vectorised" if hint not in ("", "unroll") else ""
                 stride = f", {step}" if step > 1 else ""
                 yield f"{indent}for {variable.name} in range({_expr(start)}, {_expr(stop)}{stride}):{note}"
                 yield from _block(body, indent + "    ")

@@ -32,9 +32,13 @@ from optimizer._codegen.outputs import OUTPUTS
 from optimizer._codegen.row_temporary import RowTemporary
 from optimizer._codegen.spec import GROUP, Spec
 from optimizer._codegen.terms import Terms
+from optimizer._codegen.tile_temporary import TileTemporary
 from optimizer._codegen.traversal import Traversal
 from optimizer._logical.listing import number_in
 from optimizer._plan.nest import operations
+
+# A loop over a fibre is too short for vectors, unless its terms cost so many additions.
+_WORTH_MASKING = 12
 
 
 class Lowered(NamedTuple):
@@ -63,7 +67,10 @@ class _Product(NamedTuple):
 
 
 def lower(spec: Spec) -> Lowered:
-    return _Lowering(spec).run()
+    if not spec.tiled:
+        return _Lowering(spec).run()
+    frame = Frame(spec)
+    return Lowered(TileTemporary(frame).function(), tuple(frame.scratch), False, True, True, True, False, ())
 
 
 class _Lowering:
@@ -249,13 +256,16 @@ class _Lowering:
             return ""
         if self.traversal.lookups.happen_at(depth):
             return ""
+        if depth in self.traversal.sparse_loops and self.terms.cost_at(depth) >= _WORTH_MASKING:
+            self.vectorises = True
+            return "mask"
         if depth in self.traversal.sparse_loops or (
             depth == self.output_depth and depth in self.spec.sink.output[: self.spec.sparse_depth]
         ):
             scatters = self.spec.assembly == "workspace" or self.spec.readers
             return "unroll" if scatters and depth == self.output_depth else ""
         self.vectorises = True
-        return "vectorise"
+        return "interleave" if self.spec.sink.terms and depth > self.output_depth else "vectorise"
 
     def _count(self, depth: int) -> None:
         if depth >= 0 and self.operations[depth]:

@@ -1,7 +1,7 @@
 """All that a kernel's code depends on, and so its cache key. Indices appear only as loop depths."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -71,10 +71,11 @@ class Spec(NamedTuple):
     counts_rows: bool  # the output is CSR, so a row is recorded as its length alone
     index_type: str
     grouped: bool  # the innermost loop sums over a single long fibre
-    # If there are any, the sink is only a row, and these are the outputs. Their input `ROW` is the row's entry.
+    # If there are any, the sink is only a temporary, and these are the outputs. Their input `ROW` is its entry.
     readers: tuple[Sink, ...] = ()
-    # The product is a matrix times its own transpose, so each row stops at the diagonal and counts twice.
+    # The product is a matrix times its own transpose, so each row stops at the diagonal and is read twice.
     mirrored: bool = False
+    tiled: bool = False  # the sink is a tile of a dense sum over pairs of rows
 
 
 class Inputs(NamedTuple):
@@ -181,21 +182,27 @@ def _reading(terms: Sequence[Term], factors: Sequence[int]) -> tuple[Term, ...]:
 
 
 def with_readers(
-    spec: Spec, readers: Sequence[Step], forms: Sequence[Form], sizes: Sequence[int], mirrored: bool
+    spec: Spec,
+    readers: Sequence[Step],
+    tensors: Collection[int],
+    forms: Sequence[Form],
+    sizes: Sequence[int],
+    mirrored: bool,
 ) -> Spec:
-    """The kernel in which these steps read the rows of its product. `forms` are those of their other inputs, in order."""
+    """The kernel in which these steps read its output, which is these `tensors`. `forms` are those of their other inputs, in order."""
     factors, sinks = list(spec.factors), []
     others = iter(forms)
     for step in readers:
         arithmetic, terms = (
             arithmetic_of(step.semiring, step.dtype),
-            step.expression or product_terms(len(step.inputs), step.dtype, step.semiring),
+            step.expression or product_terms(range(len(step.inputs)), step.dtype, step.semiring),
         )
-        loop_of = dict(zip(step.loops, spec.sink.output, strict=True))
+        axes = next(access.axes for access in step.inputs if access.tensor in tensors)
+        loop_of = dict(zip(axes, spec.sink.output, strict=True))
         numbers, dtypes = [], input_dtypes(terms)
         for position, access in enumerate(step.inputs):
-            numbers.append(ROW if access.levels.depth else len(factors))
-            if not access.levels.depth:
+            numbers.append(ROW if access.tensor in tensors else len(factors))
+            if access.tensor not in tensors:
                 loops, dtype = tuple([loop_of[index] for index in access.order]), dtypes.get(position, arithmetic.dtype)
                 factors.append(Factor(loops, next(others)._replace(large=False), 0, dtype.name, "probes", len(factors)))
         summed = math.prod([sizes[index] for index in step.loops if index not in step.output])
@@ -204,5 +211,12 @@ def with_readers(
             Sink(tuple([loop_of[index] for index in step.output]), arithmetic, total, total, _reading(terms, numbers))
         )
     by_rows = [(f.loops, len(f.form.levels), f.form.ordered) for f in factors] == _ROW_BY_ROW
-    stored = spec._replace(factors=tuple(factors), sparse_depth=0, assembly="dense", counts_rows=False)
-    return stored._replace(readers=tuple(sinks), mirrored=mirrored and by_rows)
+    tiled = spec.assembly == "dense"
+    stored = spec._replace(factors=tuple(factors), lanes=1, sparse_depth=0, assembly="dense", counts_rows=False)
+    return stored._replace(readers=tuple(sinks), mirrored=mirrored and (by_rows or tiled), tiled=tiled)
+
+
+def in_tiles(spec: Spec) -> Spec:
+    """The kernel that makes a dense sum over pairs of rows a tile at a time, and stores it."""
+    copy = spec.sink._replace(terms=(Term("read", spec.sink.stored, input=ROW),))
+    return spec._replace(lanes=1, readers=(copy,), tiled=True)

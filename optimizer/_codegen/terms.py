@@ -1,14 +1,13 @@
 """Lowering of an expression. Each term is computed in the shallowest loop that binds it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from optimizer._codegen.frame import Frame
-from optimizer._codegen.ir import Apply, Const, Convert, Expr, Type, converted
-from optimizer._codegen.spec import ROW
+from optimizer._codegen.ir import Apply, Binary, Const, Convert, Expr, Type, converted
 from optimizer._logical.listing import number_in
-from optimizer._logical.operators import CAST
+from optimizer._logical.operators import CAST, MULTIPLY
 from optimizer._plan.expression import Term, cost_of, depths_of
 
 
@@ -29,27 +28,33 @@ class Terms:
             counts[depth] += max(width, 1) * (cost_of(term) > 0)
         return counts[:loops]
 
+    def cost_at(self, depth: int) -> float:
+        return sum([cost_of(term) for term, at in zip(self._terms, self.depths, strict=True) if at == depth])
+
     def bind(self, depth: int) -> None:
         for number in range(len(self._terms)):
             if self.depths[number] == depth:
-                self._bind(number, None)
+                self._bind(number, {})
 
-    def of_entry(self, entry: Expr) -> Expr:
-        """The whole expression, of one entry of a row."""
+    def of(self, given: Mapping[int, Expr]) -> Expr:
+        """The whole expression, where the loops stand. Some inputs are `given`, and not read."""
         for number in range(len(self._terms)):
-            self._bind(number, entry)
+            self._bind(number, given)
         return self.values[len(self._terms) - 1]
 
-    def _bind(self, number: int, entry: Expr | None) -> None:
+    def _bind(self, number: int, given: Mapping[int, Expr]) -> None:
         frame, term = self._frame, self._terms[number]
         args = tuple([self.values[arg] for arg in term.args])
+        value: Expr
         if term.input is None and not args:
-            value: Expr = Const(number_in(term.value or "", np.dtype(term.dtype)).item(), Type(term.dtype))
+            value = Const(number_in(term.value or "", np.dtype(term.dtype)).item(), Type(term.dtype))
+        elif term.op == MULTIPLY.name and number == len(self._terms) - 1 and term.dtype != "bool":
+            value = Binary(term.op, *args)  # as in an einsum, it may be fused with the sum that takes it
         elif term.input is None:
             value = converted(args[0], term.dtype) if term.op == CAST.name else Apply(term.op, args, term.dtype)
         elif term.op == "stores":
-            found = None if term.input == ROW else frame.found[frame.spec.factors[term.input].leader]
+            found = None if term.input in given else frame.found[frame.spec.factors[term.input].leader]
             value = Const(True, Type("bool")) if found is None else Convert(found, "bool")
         else:
-            value = converted(entry, term.dtype) if term.input == ROW and entry else frame.read(term.input)
+            value = converted(given[term.input], term.dtype) if term.input in given else frame.read(term.input)
         self.values[number] = value if isinstance(value, Const) else frame.code.let(f"e{number}", value)

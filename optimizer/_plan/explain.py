@@ -10,8 +10,8 @@ from optimizer._machine import format_bytes
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.expression import spelled
 from optimizer._plan.guards import repeats
-from optimizer._plan.rows import row_fusion
 from optimizer._plan.schedule import Access, Guard, Partition, Schedule, Step
+from optimizer._plan.temporaries import fusion_of
 
 _PRODUCTS = {"multiply": " * ", "add": " + ", "logical_and": " & "}
 
@@ -125,9 +125,10 @@ class Explanation:
         )
         for partition in schedule.partitions:
             shared = []
-            if fused := row_fusion(schedule, flow, partition.steps):
+            held = "row" if schedule.steps[partition.steps[0]].sparse_part else "tile"
+            if fused := fusion_of(schedule, flow, partition.steps):
                 shared.append(
-                    f"fused     steps {_listed(partition.steps)} are one kernel, which holds one row at a time"
+                    f"fused     steps {_listed(partition.steps)} are one kernel, which holds one {held} at a time"
                 )
             if not fused or any(cut.parts > 1 for cut in partition.cuts):
                 shared.append(self._slices(partition) + ", if that is not compiled" * bool(fused))

@@ -28,11 +28,11 @@ class Term:
     value: str | None = None
 
 
-def product_terms(inputs: int, dtype: str, semiring: str) -> tuple[Term, ...]:
+def product_terms(inputs: Sequence[int], dtype: str, semiring: str) -> tuple[Term, ...]:
     """What a step without an expression computes in each cell."""
     multiply = SEMIRINGS[semiring].multiply.__name__
-    terms = [Term("read", dtype, input=0)]
-    for position in range(1, inputs):
+    terms = [Term("read", dtype, input=inputs[0])]
+    for position in inputs[1:]:
         terms += Term("read", dtype, input=position), Term(multiply, dtype, (len(terms) - 1, len(terms)))
     return tuple(terms)
 

@@ -22,9 +22,9 @@ from optimizer._logical.query import cells
 from optimizer._logical.semirings import SEMIRINGS
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.guards import guarded
-from optimizer._plan.rows import with_fused_rows
 from optimizer._plan.schedule import Output, Schedule
 from optimizer._plan.serialize import naming_faults, read, schedule_in
+from optimizer._plan.temporaries import with_fusions
 from optimizer._stats.summary import Summary
 
 
@@ -92,7 +92,7 @@ def einsum_in(document: dict[str, Any]) -> Schedule:
         alike[operand].append(number)
     square = [found[0] for o, found in alike.items() if o.sparse and len(o.shape) == 2 and o.shape[0] == o.shape[1]]
     schedule = guarded(schedule, list(alike.values()), square)
-    return with_fused_rows(schedule, Dataflow(schedule), list(alike.values()), square)
+    return with_fusions(schedule, Dataflow(schedule), list(alike.values()), square)
 
 
 def program_in(document: dict[str, Any]) -> OldProgram:

@@ -155,6 +155,9 @@ class _Writer:
 
     def _chain(self, op: Operator, values: Sequence[int], dtype: np.dtype) -> int:
         typed = [self.cast(value, dtype) for value in values]
+        if op is MULTIPLY and dtype.kind != "c":
+            one = Term("constant", name_of(dtype), value=str(dtype.type(1)))
+            typed = [value for value in typed if self.terms[value] != one] or typed[:1]
         return functools.reduce(lambda left, right: self.term(Term(op.name, name_of(dtype), (left, right))), typed)
 
     def _where(self, condition: int, then: int, otherwise: int, dtype: np.dtype) -> int:

@@ -13,12 +13,14 @@ import numpy as np
 from optimizer._errors import PlanError
 from optimizer._formats.levels import Levels, dense_levels, sparse_levels
 from optimizer._logical.listing import name_of
+from optimizer._logical.operators import MULTIPLY
 from optimizer._logical.query import HUGE, Indices, cells
 from optimizer._logical.semirings import PLUS_TIMES, working_dtype
 from optimizer._plan.expression import cost_of, depths_of, is_compilable
 from optimizer._plan.nest import MOST_LOOPS
 from optimizer._plan.request import Request
 from optimizer._plan.schedule import Access, Assembly, Estimate, Step
+from optimizer._plan.temporaries import is_pairwise
 from optimizer._planner import constants
 from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.choices import crowding_seconds, entries_of, sparse_assembly
@@ -118,8 +120,17 @@ class NestPlanner:
             expression=expression.terms,
             when=expression.when,
         )
+        if is_pairwise(step, query.sizes):
+            step = replace(step, estimate=replace(estimate, seconds=(seconds := self._in_tiles(flops, size))))
         aftermath = crowding_seconds(problem, size) + export_seconds(problem, result, result.stored)
         return Priced((step,), seconds + converting + aftermath + 1e-6 * (output != query.output))
+
+    def _in_tiles(self, flops: float, size: float) -> float:
+        """Every operand is then in a register or the innermost cache."""
+        unit, terms = self._problem.constants, self._expression.terms
+        dearness = (1 + sum(map(cost_of, terms))) / (1 + sum([cost_of(term) > 0 for term in terms]))
+        serial = flops * dearness * unit.lane * self._widest.itemsize / 8 + size * unit.fresh_byte
+        return unit.step + unit.on_threads(serial, self._request.threads)
 
     def _look_up(self, nest: NestCost, node: Node, united: bool) -> Reading:
         """A cursor follows a loop that no fibre drives, if the levels are in loop order. Otherwise it is a search."""
@@ -146,7 +157,9 @@ class NestPlanner:
         for term, depth in zip(terms, depths_of(terms, bound_at), strict=True):
             in_vector = nest.vectorised and depth == len(nest.loops) - 1
             each = unit.lane * 2 * (np.dtype(term.dtype).itemsize / 8 if in_vector else _SCALAR_SLOWDOWN)
-            nest.serial += nest.tuples[depth + 1] * cost_of(term) * each
+            # Reading the factors has been priced with their multiplication.
+            is_product = term.op == MULTIPLY.name and all(terms[arg].op == "read" for arg in term.args)
+            nest.serial += nest.tuples[depth + 1] * cost_of(term) * each * (not is_product)
             flops += nest.tuples[depth + 1] * (cost_of(term) > 0)
         return 0.0 if 0 in query.sizes else min(flops, HUGE)
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from optimizer._plan.dataflow import Dataflow
-from optimizer._plan.rows import with_fused_rows
 from optimizer._plan.schedule import Cut, Partition, Schedule, Step
+from optimizer._plan.temporaries import with_fusions
 
 # In bytes. Blocks cost Python's time, so they pay only for tensors that would leave the shared cache.
 _WORTH_STREAMING = 24e6
@@ -20,7 +20,7 @@ _FEWEST_ROWS = 256
 def streamed(schedule: Schedule, same: Sequence[Sequence[int]], symmetric: Sequence[int]) -> Schedule:
     """`same` and `symmetric` are what is known of the operands."""
     flow = Dataflow(schedule)
-    schedule = with_fused_rows(schedule, flow, same, symmetric, _WORTH_STREAMING)
+    schedule = with_fusions(schedule, flow, same, symmetric, _WORTH_STREAMING)
     fused = {number for partition in schedule.partitions for number in partition.steps}
     groups = {frozenset(partition.steps): partition.cuts[0].along for partition in schedule.partitions}
     for number in reversed(range(len(schedule.steps))):

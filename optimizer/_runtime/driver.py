@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from optimizer._errors import MemoryLimitError
 from optimizer._machine import ALLOWANCE, Allowance, forget
-from optimizer._plan.rows import RowFusion, row_fusion
 from optimizer._plan.schedule import Cut, Partition, Schedule
 from optimizer._plan.sections import stages
+from optimizer._plan.temporaries import Fusion, fusion_of
 from optimizer._runtime.partitions import PartitionRun
 from optimizer._runtime.replanning import Replanner, is_surprising
-from optimizer._runtime.rows import run_fused
 from optimizer._runtime.steps import Steps, Tensors, held_bytes, read
 from optimizer._runtime.task import Recorder, Settings
+from optimizer._runtime.temporaries import run_fused
 from optimizer._tensors.operand import Operand, converted_bytes
 
 # BLAS cannot report progress, so a long product is cut into blocks of about this many seconds that can.
@@ -28,7 +28,7 @@ class _Unit(NamedTuple):
     outputs: Sequence[int]
     released: Sequence[int]  # the steps whose outputs are of no more use after it
     partition: Partition | None = None
-    fusion: RowFusion | None = None
+    fusion: Fusion | None = None
     indices: frozenset[int] | None = None  # those along which a block that proves too large may be cut, if known
     keep: bool = True  # otherwise a sparse output is only counted
 
@@ -45,7 +45,7 @@ class Driver:
         self._units = [
             _Unit(unit, unit, released)
             if (partition := partition_of.get(unit)) is None
-            else _Unit(unit, flow.outputs(unit), released, partition, row_fusion(schedule, flow, unit))
+            else _Unit(unit, flow.outputs(unit), released, partition, fusion_of(schedule, flow, unit))
             for unit, released in zip(order, flow.released(order), strict=True)
         ]
         self._copies = steps.copies(tuple([unit.steps[0] for unit in self._units if unit.partition is None]))

@@ -2,12 +2,12 @@
 
 from optimizer._codegen.listing import listing
 from optimizer._codegen.lowering import lower
-from optimizer._codegen.spec import Form, Inputs, specify, with_readers
+from optimizer._codegen.spec import Form, Inputs, in_tiles, specify, with_readers
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.explain import Explanation
 from optimizer._plan.expression import is_compilable
-from optimizer._plan.rows import row_fusion
 from optimizer._plan.schedule import Access, Schedule
+from optimizer._plan.temporaries import fusion_of, is_pairwise
 
 _TYPICAL_ENTRIES = 1 << 20
 
@@ -15,12 +15,12 @@ _TYPICAL_ENTRIES = 1 << 20
 def loops_of(schedule: Schedule) -> list[list[str]]:
     """For each step. One that has no kernel of its own has no lines."""
     flow, tensors = Dataflow(schedule), Explanation(schedule).names
-    fusions = [fusion for partition in schedule.partitions if (fusion := row_fusion(schedule, flow, partition.steps))]
+    fusions = [fusion for partition in schedule.partitions if (fusion := fusion_of(schedule, flow, partition.steps))]
     found: list[list[str]] = []
     for number, step in enumerate(schedule.steps):
         fusion = next((each for each in fusions if number in each.copies + each.readers), None)
         if (
-            step.kernel != "loops"
+            (step.kernel != "loops" and not fusion)
             or not step.loops
             or not is_compilable(step.expression)
             or (fusion and number != fusion.copies[0])
@@ -34,9 +34,12 @@ def loops_of(schedule: Schedule) -> list[list[str]]:
         accesses = [step.inputs[source] for source in sources]
         if fusion:
             readers = [schedule.steps[reader] for reader in fusion.readers]
-            others = [access for reader in readers for access in reader.inputs if not access.levels.depth]
-            spec = with_readers(spec, readers, list(map(_form, others)), schedule.sizes, fusion.mirrored)
+            copies = {flow.first + copy for copy in fusion.copies}
+            others = [access for reader in readers for access in reader.inputs if access.tensor not in copies]
+            spec = with_readers(spec, readers, copies, list(map(_form, others)), schedule.sizes, fusion.mirrored)
             accesses += others
+        elif is_pairwise(step, schedule.sizes):
+            spec = in_tiles(spec)
         names = {f"x{depth}": schedule.labels[index] for depth, index in enumerate(step.loops)}
         names |= {f"a{factor}": tensors[access.tensor] for factor, access in enumerate(accesses)}
         found.append(listing(lower(spec).function, names))

@@ -10,7 +10,7 @@ import numpy as np
 
 from optimizer._cache import Cache
 from optimizer._codegen.compiler import KERNELS, Kernel, compile_kernel
-from optimizer._codegen.spec import Inputs, Spec, specify
+from optimizer._codegen.spec import Inputs, Spec, in_tiles, specify
 from optimizer._formats.storage import Storage
 from optimizer._interrupts import holding
 from optimizer._logical.semirings import arithmetic_of
@@ -18,7 +18,9 @@ from optimizer._plan.expression import input_dtypes, is_compilable
 from optimizer._plan.matmul import suits_tblis
 from optimizer._plan.nest import accumulator_for
 from optimizer._plan.schedule import Schedule, Step
+from optimizer._plan.temporaries import is_pairwise
 from optimizer._runtime.kernels.binding import bind, longest_fibre
+from optimizer._runtime.kernels.fused_launch import FusedLaunch
 from optimizer._runtime.kernels.launch import Launch
 from optimizer._runtime.matmul import run_matmul
 from optimizer._runtime.reference import run_reference
@@ -50,6 +52,7 @@ class StepRunner:
         self.on_tblis = step.kernel == "tblis" and suits_tblis(
             step.inputs[0].order, step.inputs[1].order, step.output, arithmetic.dtype
         )
+        self._kind = (in_tiles, FusedLaunch) if is_pairwise(step, schedule.sizes) else ()
         self._launches: dict[Hashable, Any] = {}
         self._lock = RLock()
 
@@ -70,10 +73,12 @@ class StepRunner:
         if self._compilable and settings.backend != "reference":
             loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in step.loops]
             bindings, key = self.bound(storages, sizes, loop_sizes)
-            launch = self._launches.get(key) or self.launch(key, storages, sizes, settings, recorder, share)
+            launch = self._launches.get(key) or self.launch(
+                key, storages, sizes, settings, recorder, share, *self._kind
+            )
             if launch is not None:
                 storage, tally = launch.run(storages, bindings, loop_sizes, settings.threads, share, settings.gauge)
-                return storage, tally, "compiled"
+                return storage[0] if self._kind else storage, tally, "compiled"
         long = self._may_be_long and self._is_long(storages, sizes)
         return *run_reference(step, storages, sizes, self.arithmetic, long, settings.gauge), "reference"
 

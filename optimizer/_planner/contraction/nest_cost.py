@@ -7,8 +7,8 @@ from optimizer._formats.levels import CSR, SPARSE_VECTOR, is_addressable
 from optimizer._logical.query import Indices, mask_of
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._plan.nest import GALLOP_RATIO, fits_lanes, operations
-from optimizer._plan.rows import SWEEP_RATIO, can_hold_rows
 from optimizer._plan.schedule import Assembly
+from optimizer._plan.temporaries import SWEEP_RATIO, can_hold_rows
 from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.conversion_cost import reading
 from optimizer._planner.contraction.problem import Node, Reading

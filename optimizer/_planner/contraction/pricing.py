@@ -99,7 +99,11 @@ def _price_step(candidate: Candidate, step: Step) -> tuple[Sequence[Reading], No
         result = candidate.result(readings, step.loops, step.output, step.levels, step.assembly)
         cost = matmul_cost(problem, candidate.inputs[0], candidate.inputs[1], candidate.kept)
         seconds = cost.tblis_seconds if step.kernel == "tblis" else cost.seconds
-        estimate = Estimate(flops=cost.operations, seconds=seconds, reference_seconds=cost.seconds)
+        # It is compiled only as the tiles of a fusion.
+        compiling = problem.constants.compile + problem.constants.compile_loop * len(step.loops)
+        estimate = Estimate(
+            flops=cost.operations, seconds=seconds, compile_seconds=compiling, reference_seconds=cost.seconds
+        )
     else:
         nest = NestCost(candidate, step.loops, [access.order for access in step.inputs])
         readings = nest.readings

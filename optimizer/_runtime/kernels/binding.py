@@ -111,8 +111,9 @@ class ScratchLayout:
         try:
             return self.idle.pop()
         except IndexError:
-            blocks = np.zeros(self.totals[0] + 1, np.uint8), np.empty(self.totals[1] + 1, np.uint8)
-            return _Arenas(blocks, [address(blocks[arena]) + offset for arena, offset in self.slots])
+            blocks = np.zeros(self.totals[0] + _LINE, np.uint8), np.empty(self.totals[1] + _LINE, np.uint8)
+            starts = [-(-address(block) // _LINE) * _LINE for block in blocks]
+            return _Arenas(blocks, [starts[arena] + offset for arena, offset in self.slots])
 
     def release(self) -> None:
         """Called after a launch. Cached plans keep only small scratch, but the latest may be a little larger."""

@@ -1,4 +1,4 @@
-"""Running a kernel that holds one row of a product at a time, and fills an output for each of the row's readers."""
+"""Running a kernel that holds a row or a tile at a time, and fills an output for each of its readers."""
 
 import math
 from array import array
@@ -22,12 +22,14 @@ from optimizer._runtime.task import Tally
 from optimizer._runtime.threads import run_each
 
 # Slices that add into the same cells each get a copy of them. Together the copies take at most this many bytes.
-_COPIED_BYTES = 1 << 20
+_COPIED_BYTES = 1 << 22
+# Each slice of a tiled kernel packs the whole second side, which takes as long as a few dozen rows do.
+_ROWS_PER_PACKING = 1000
 
 
-class RowLaunch(Launch):
+class FusedLaunch(Launch):
     def __init__(
-        self, spec: Spec, kernel: Kernel, sources: list[int], estimate: Estimate, others: Sequence[int]
+        self, spec: Spec, kernel: Kernel, sources: list[int], estimate: Estimate, others: Sequence[int] = ()
     ) -> None:
         """`others` are the places of the readers' own inputs among the storages."""
         super().__init__(spec, kernel, [*sources, *others], estimate)
@@ -45,15 +47,26 @@ class RowLaunch(Launch):
     ) -> tuple[Any, Tally]:
         readers, inputs = self.spec.readers, self._inputs(bindings, sizes, halt)
         shapes = [tuple([sizes[loop] for loop in reader.output]) for reader in readers]
-        copy_bytes = sum([8 * math.prod(shape) for shape, r in zip(shapes, readers, strict=True) if 0 not in r.output])
-        threads = useful_threads(self.estimate.seconds, copy_bytes, threads)
+        shared = [0 not in reader.output or self.spec.mirrored for reader in readers]
+        copy_bytes = sum([8 * math.prod(shape) for shape, copied in zip(shapes, shared, strict=True) if copied])
+        seconds = self.estimate.seconds * share
+        threads = useful_threads(seconds, copy_bytes, threads)
         if allowance := ALLOWANCE.get():
             threads = self._threads_within(allowance, threads, copy_bytes, scratch)
-        spans = self._spans(storages, bindings, sizes[0], count_parts(self.estimate.seconds, threads))
-        copies = min(max(_COPIED_BYTES // (copy_bytes or 1), threads), len(spans))
+        parts = count_parts(seconds, threads)
+        if self.spec.tiled:
+            parts = min(parts, threads * max(sizes[0] // threads // _ROWS_PER_PACKING, 1))
+        # Mirrored rows grow longer, and the longest are best started first.
+        spans = self._spans(storages, bindings, sizes[0], parts)[:: -1 if self.spec.mirrored else 1]
+        room = min(_COPIED_BYTES, allowance.room / 8) if allowance else _COPIED_BYTES
+        copies = min(max(int(room / (copy_bytes or 1)), threads), len(spans))
         arrays = [
-            filled((1 if 0 in r.output else copies, *shape), np.dtype(r.stored), r.arithmetic.semiring.zero)
-            for r, shape in zip(readers, shapes, strict=True)
+            filled(
+                (copies if copied else 1, *shape),
+                np.dtype(r.stored),
+                None if len(shape) == len(self.spec.sink.output) else r.arithmetic.semiring.zero,
+            )
+            for r, shape, copied in zip(readers, shapes, shared, strict=True)
         ]
 
         def run_part(part: int) -> array:

@@ -1,4 +1,4 @@
-"""Running the steps of a row fusion (see `_plan/rows.py`) as one kernel."""
+"""Running the steps of a fusion (see `_plan/temporaries.py`) as one kernel."""
 
 from functools import partial
 from time import perf_counter
@@ -6,25 +6,24 @@ from typing import Any
 
 from optimizer._codegen.spec import with_readers
 from optimizer._plan.expression import cost_of
-from optimizer._plan.rows import RowFusion
+from optimizer._plan.temporaries import Fusion
 from optimizer._runtime.blocks import read_whole
 from optimizer._runtime.kernels.binding import bind
-from optimizer._runtime.kernels.row_launch import RowLaunch
+from optimizer._runtime.kernels.fused_launch import FusedLaunch
 from optimizer._runtime.progress import Portion
 from optimizer._runtime.steps import Steps, Tensors
 from optimizer._runtime.task import Measured, Recorder, Settings, Tally
 from optimizer._tensors.operand import Operand
 
 
-def run_fused(steps: Steps, fusion: RowFusion, tensors: Tensors, settings: Settings, recorder: Recorder | None) -> bool:
+def run_fused(steps: Steps, fusion: Fusion, tensors: Tensors, settings: Settings, recorder: Recorder | None) -> bool:
     """Puts the readers' outputs into `tensors`. False, with nothing done, if the steps have to run block by block."""
     if settings.backend == "reference":
         return False
     started, sizes = perf_counter(), steps.schedule.sizes
     product, readers = steps.runners[fusion.copies[0]], [steps.runners[number] for number in fusion.readers]
-    reads = product.reads + [
-        read for reader in readers for read in reader.reads if read[0] - steps.first not in fusion.copies
-    ]
+    copies = {steps.first + copy for copy in fusion.copies}
+    reads = product.reads + [read for reader in readers for read in reader.reads if read[0] not in copies]
     storages: list[Any] = [(operand := tensors[tensor]) and read_whole(operand, view) for tensor, view in reads]
     if recorder:
         recorder.phases["conversion"] += perf_counter() - started
@@ -36,9 +35,14 @@ def run_fused(steps: Steps, fusion: RowFusion, tensors: Tensors, settings: Setti
     bindings += [storage.binding or bind(storage) for storage in storages[len(own) :]]
     forms = tuple([binding.form for binding in bindings[len(own) :]])
     extended = partial(
-        with_readers, readers=[r.step for r in readers], forms=forms, sizes=sizes, mirrored=fusion.mirrored
+        with_readers,
+        readers=[r.step for r in readers],
+        tensors=copies,
+        forms=forms,
+        sizes=sizes,
+        mirrored=fusion.mirrored,
     )
-    launcher = partial(RowLaunch, others=range(len(own), len(storages)))
+    launcher = partial(FusedLaunch, others=range(len(own), len(storages)))
     launch = product.launch((*key, forms, fusion), own, sizes, settings, recorder, 1.0, extended, launcher)
     if launch is None:
         return False
@@ -57,7 +61,7 @@ def run_fused(steps: Steps, fusion: RowFusion, tensors: Tensors, settings: Setti
                 else len(reader.reads)
             )
             # A mirrored kernel reads only about half of the entries that it stands for.
-            flops = entries * each // (2 if launch.spec.mirrored else 1)
+            flops = entries * each // (2 if launch.spec.mirrored and not launch.spec.tiled else 1)
             recorder.steps[number] = Measured("fused", Tally(flops, 0, entries), steps.nonzeros(number, output))
         recorder.phases["execution"] += seconds
     return True

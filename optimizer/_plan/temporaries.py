@@ -1,0 +1,166 @@
+"""Partitions that one kernel can run: it holds a small temporary of the first step, which the others read at once.
+
+Of a sparse product that is a row, the workspace of TACO (Kjolstad et al., CGO 2019). It serves the squared norm of A·B
+as it does the row maxima. Of a dense sum over pairs of rows, it is a tile.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from optimizer._logical.semirings import PLUS_TIMES
+from optimizer._plan.dataflow import Dataflow
+from optimizer._plan.expression import is_compilable
+from optimizer._plan.guards import Identities, operand_guards, repeats
+from optimizer._plan.schedule import Cut, Guard, Partition, Schedule, Step
+
+# A row is swept whole once it has received a term for every so many cells.
+SWEEP_RATIO = 5
+# A tile sums at most so many terms. From the second figure on, BLAS multiplies as fast, and takes the time anyway.
+MOST_PAIRED = 512
+_LONGEST_THIN = 128
+_FEWEST_PAIRED = 48
+_REAL = ("float32", "float64")
+
+
+class Fusion(NamedTuple):
+    copies: tuple[int, ...]  # the step that makes the product, then those that repeat it
+    readers: tuple[int, ...]
+    # The product is a matrix times its own transpose, so rows stop at the diagonal.
+    mirrored: bool
+
+
+def can_hold_rows(semiring: str, dtype: np.dtype) -> bool:
+    """Nothing marks the cells of a row that were reached, so a cell is an entry if it is not zero."""
+    return semiring == PLUS_TIMES.name and dtype.char in "bBhHiIlLqQfd"
+
+
+def is_pairwise(step: Step, sizes: Sequence[int]) -> bool:
+    """Whether it sums over pairs of dense rows, with enough of each for tiles to pay. Long products are left to BLAS."""
+    if len(step.loops) != 3 or step.output != step.loops[:2] or step.assembly != "dense" or step.dtype not in _REAL:
+        return False
+    row, column, summed = step.loops
+    sides = [set(access.axes) for access in step.inputs if column in access.axes]
+    return (
+        not any(access.levels.depth for access in step.inputs)
+        and 1 <= len(sides) <= 2
+        and all(side == {column, summed} for side in sides)
+        and any(row in access.axes for access in step.inputs)
+        and (step.kernel == "loops" or all(len(access.axes) == 2 and summed in access.axes for access in step.inputs))
+        and min(sizes[row], sizes[column]) >= _FEWEST_PAIRED
+        and 0 < sizes[summed] <= (MOST_PAIRED if step.kernel == "loops" else _LONGEST_THIN)
+        and _is_real(step)
+    )
+
+
+def fusion_of(schedule: Schedule, flow: Dataflow, numbers: Sequence[int]) -> Fusion | None:
+    product = schedule.steps[numbers[0]]
+    if product.check or not (_holds_rows(schedule, flow, numbers[0]) or is_pairwise(product, schedule.sizes)):
+        return None
+    copies = (numbers[0], *(n for n, earlier in repeats(schedule, numbers).items() if earlier == numbers[0]))
+    readers = [number for number in numbers if number not in copies]
+    tensors = {flow.first + number for number in copies}
+    is_inspected = any(guard.kind == "finite" and tensors.intersection(guard.tensors) for guard in schedule.guards)
+    if is_inspected or not readers or flow.outputs(numbers) != readers:
+        return None
+    if not all(
+        _reads_at_once(schedule.steps[n], tensors) and set(flow.producers[n]).isdisjoint(readers) for n in readers
+    ):
+        return None
+    # Half of a row can stand in for a column only in a total. A tile is simply read again, down its other side.
+    steps = [schedule.steps[number] for number in readers]
+    if product.sparse_part:
+        mirrors = all(not step.output and all(a.tensor in tensors for a in step.inputs) for step in steps)
+    else:
+        mirrors = all(len(step.output) < len(product.output) for step in steps)
+    return Fusion(copies, tuple(readers), mirrors and _is_gram(product, Identities(schedule.guards)))
+
+
+def _holds_rows(schedule: Schedule, flow: Dataflow, number: int) -> bool:
+    step = schedule.steps[number]
+    return (
+        step.assembly == "workspace"
+        and len(step.output) > 1
+        and not (step.expression or schedule.strict or flow.padded[number] or 0 in schedule.shape(step.loops))
+        and can_hold_rows(step.semiring, np.dtype(step.dtype))
+    )
+
+
+def _reads_at_once(step: Step, tensors: set[int]) -> bool:
+    """Whether it visits the temporary's entries and no other cells, with nothing else but dense tensors."""
+    own = [access for access in step.inputs if access.tensor in tensors]
+    return (
+        bool(own)
+        and all(access.axes == own[0].axes and access.role == "drives" for access in own)
+        and sorted(own[0].axes) == sorted(step.loops)
+        and not any(access.levels.depth for access in step.inputs if access not in own)
+        and (step.kernel, step.assembly, step.when) == ("loops", "dense", None)
+        and (len(step.output) < len(step.loops) or not own[0].levels.depth)
+        and _is_real(step)
+        and (bool(step.expression) or can_hold_rows(step.semiring, np.dtype(step.dtype)))
+    )
+
+
+def _is_real(step: Step) -> bool:
+    return is_compilable(step.expression) and all(np.dtype(term.dtype).kind != "c" for term in step.expression)
+
+
+def _is_gram(step: Step, identities: Identities) -> bool:
+    """Whether the step multiplies a matrix by its own transpose."""
+    summed = [index for index in step.loops if index not in step.output]
+    if step.expression or len(step.inputs) != 2 or len(step.output) != 2 or len(summed) != 1:
+        return False
+    if {frozenset(access.axes) for access in step.inputs} != {frozenset([index, *summed]) for index in step.output}:
+        return False
+    # Each is taken to be read with the summed index last.
+    left, right = (replace(a, order=tuple(sorted(a.order, key=summed.__contains__))) for a in step.inputs)
+    return len(left.axes) == len(right.axes) == 2 and identities.of(left) == identities.of(right)
+
+
+def with_fusions(
+    schedule: Schedule,
+    flow: Dataflow,
+    same: Sequence[Sequence[int]],
+    symmetric: Sequence[int],
+    least_bytes: float = math.inf,
+) -> Schedule:
+    """A product gets a partition with its readers if they sum a power of it, or if it takes `least_bytes`.
+
+    The facts about its operands become guards if they let the rows stop at the diagonal.
+    """
+    products = [
+        number
+        for number, step in enumerate(schedule.steps)
+        if flow.readers[number] and (step.assembly == "workspace" or step.estimate.bytes >= least_bytes)
+    ]
+    repeated = repeats(schedule, range(len(schedule.steps))) if products else {}
+    for number in products:
+        step = schedule.steps[number]
+        copies = [number, *(copy for copy, earlier in repeated.items() if earlier == number)]
+        numbers = tuple(sorted({*copies, *(reader for copy in copies for reader in flow.readers[copy])}))
+        taken = [partition.steps for partition in schedule.partitions]
+        if numbers not in taken and not all(set(steps).isdisjoint(numbers) for steps in taken):
+            continue
+        fusion = fusion_of(schedule, flow, numbers)
+        if fusion is None or (step.estimate.bytes < least_bytes and not _sums_a_power(schedule, flow, fusion)):
+            continue
+        if numbers not in taken and flow.can_cut(numbers, step.output[0]) and flow.units([*taken, numbers]):
+            partition = Partition(numbers, (Cut(step.output[0], 1),))
+            schedule = replace(schedule, partitions=(*schedule.partitions, partition))
+        schedule = _mirrored_if_possible(schedule, flow, numbers, operand_guards(same, symmetric))
+    return schedule
+
+
+def _sums_a_power(schedule: Schedule, flow: Dataflow, fusion: Fusion) -> bool:
+    return all(1 < len(schedule.steps[n].inputs) == len(flow.producers[n]) for n in fusion.readers)
+
+
+def _mirrored_if_possible(
+    schedule: Schedule, flow: Dataflow, numbers: Sequence[int], facts: tuple[Guard, ...]
+) -> Schedule:
+    trusting = replace(schedule, guards=facts + tuple([guard for guard in schedule.guards if guard.kind == "finite"]))
+    before, after = (fusion_of(plan, flow, numbers) for plan in (schedule, trusting))
+    return trusting if before and after and after.mirrored > before.mirrored else schedule
