@@ -72,7 +72,7 @@ class Tasks:
             try:
                 profile = execute()
             except MemoryError:
-                if len(drafts) != 1 or _is_program(query):
+                if len(drafts) != 1:
                     raise
                 profile = None  # retried below, once the traceback has let go of the arrays
             if profile is None:
@@ -118,10 +118,6 @@ class Tasks:
 
 def _posted(plan: dict[str, Any]) -> optimizer.Plan:
     return optimizer.Plan.from_json(json.dumps(plan))
-
-
-def _is_program(query: str | dict[str, Any]) -> bool:
-    return "=" in query if isinstance(query, str) else query.get("kind") == "program"
 
 
 def _store(result: Any, drafts: list[Path], room: int) -> list[dict[str, Any]]:

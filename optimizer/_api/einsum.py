@@ -20,8 +20,10 @@ from optimizer._runtime.task import Recorder, Settings
 from optimizer._tensors.operand import Operand
 from optimizer._tensors.summaries import buckets_for, looks_at_zeros
 
-# In front of the plan cache: a repeated call finds everything with one lookup. Subscripts are then not even parsed.
-CALLS: Cache[tuple[Call, Settings]] = Cache(512)
+# In front of the plan cache, so that a repeated call finds its drivers and kernels with one lookup.
+CALLS: Cache[Call] = Cache(512)
+# The same calls by their subscripts and options as written, which then need not even be parsed.
+_AS_WRITTEN: Cache[tuple[Call, Settings]] = Cache(512)
 
 
 def einsum(
@@ -93,7 +95,7 @@ def einsum(
     ]
     key = (subscripts, options, *buckets, *map(tensors.index, tensors))
     try:
-        found = CALLS.get(key)
+        found = _AS_WRITTEN.get(key)
     except TypeError:  # a path given as a list; the plan cache still serves it
         found, cache = None, False
     if found is None:
@@ -102,7 +104,7 @@ def einsum(
         if found[1].client is not None:
             return Destination(None).deliver(*found, tensors, None)
         if cache:
-            CALLS.put(key, found)
+            _AS_WRITTEN.put(key, found)
     return found[0].run(tensors, found[1])
 
 
@@ -150,7 +152,5 @@ def _prepared(
         *buckets_for(program, operands),
         *map(operands.index, operands),
     )
-    found = CALLS.get(key) or CALLS.put(
-        key, (Call.prepare(PLANNER, program, operands, request, settings, None), Settings("", 0, True))
-    )
-    return found[0], settings
+    call = CALLS.get(key) or CALLS.put(key, Call.prepare(PLANNER, program, operands, request, settings, None))
+    return call, settings

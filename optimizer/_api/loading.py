@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from optimizer._files import loading
+from optimizer._files import load_together
 from optimizer._frontend.indices import indices_of
 from optimizer._frontend.text import is_program, parse_program
 
@@ -11,12 +11,14 @@ from optimizer._frontend.text import is_program, parse_program
 def load_operands(
     subscripts: str, *paths: str | os.PathLike[str], **options: Any
 ) -> tuple[list[Any], dict[str, list[str]]]:
+    """Read the operands of an einsum or a program, so that they agree on the size and the names of each index.
+
+    Takes the options of `load`. Returns the operands and, for each index that has names, the list of its
+    names by position. A path that is given again yields the same object, if its shape and names agree.
+    """
     if not is_program(subscripts):
-        return loading.load_operands(subscripts, *paths, **options)
+        return load_together(subscripts, *paths, **options)
     parse_program(subscripts).check_count(len(paths))
     indices = indices_of(subscripts)
-    arrays, names = loading.load_operands(",".join(indices.operands), *paths, **options)
+    arrays, names = load_together(",".join(indices.operands), *paths, **options)
     return arrays, {label: names[letter] for label, letter in indices.letters.items() if letter in names}
-
-
-load_operands.__doc__ = loading.load_operands.__doc__

@@ -172,7 +172,8 @@ class Plan:
         return self.explain()
 
     def __repr__(self) -> str:
-        return f"<Plan for {Explanation(self._schedule).title()}: {len(self._schedule.steps)} step(s), {self.flops:.3g} flops>"
+        title = Explanation(self._schedule).title()
+        return f"<Plan for {title}: {len(self._schedule.steps)} step(s), {self.flops:.3g} flops>"
 
 
 def _kernel(step: Step) -> str:

@@ -31,8 +31,8 @@ class Profile:
     """A run's result and measurements. Get one from `optimizer.analyze` or `Plan.analyze`.
 
     `phases` holds the seconds in statistics, planning, compilation, conversion and execution. `notes` says where the
-    run departed from its plan, and `replanned` whether it made another plan midway, for the rest of an einsum or for cells
-    that failed a check.
+    run departed from its plan, and `replanned` whether it made another plan midway, for the rest of an einsum or for
+    cells that failed a check.
     """
 
     result: Any

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from optimizer._errors import EinplanError, FileAccessError, FileFormatError, OptionError, SubscriptError
-from optimizer._files import load, load_operands
+from optimizer._files import load, load_together
 from optimizer._frontend.indices import indices_of
 from optimizer._frontend.subscripts import parse
 from optimizer._frontend.text import is_program, parse_program
@@ -33,7 +33,7 @@ def read_operands(
     names: dict[str, list[str]] = {}
     if plain:
         own = ",".join(term for term, _ in plain) if special else subscripts
-        arrays, names = load_operands(own, *(file for _, file in plain), mapped=True, **options)
+        arrays, names = load_together(own, *(file for _, file in plain), mapped=True, **options)
     loaded = iter(arrays)
     return [special[file] if file in special else next(loaded) for file in files], names
 

@@ -11,10 +11,11 @@ from typer import Argument, Context, Option
 import optimizer
 from optimizer._cli import flags
 from optimizer._cli.inputs import is_statistics, read_json, read_one, read_operands
-from optimizer._cli.results import deliver, names_by_axis, save_names
+from optimizer._cli.results import Names, deliver, names_by_axis, save_names
 from optimizer._cli.watching import progress_bar
 from optimizer._errors import OptionError
 from optimizer._files import check_savable
+from optimizer._frontend.indices import indices_of
 from optimizer._frontend.subscripts import build_query, parse
 from optimizer._frontend.text import is_program
 from optimizer._runtime.cluster.workers import connect
@@ -84,8 +85,8 @@ def run(
     operands, labels = read_operands(subscripts, files, flags.file_options(context.params))
     if given is not None:
         _check_plan(given, subscripts, operands, options)
-    order = None if out is None or is_program(subscripts) else _order_of(subscripts, operands)
-    if order:
+    names_of_axes = [] if out is None else _streamed_names(subscripts, operands, labels)
+    if names_of_axes:
         options["out"] = out
     outcome: Any
     with nullcontext() if cluster is None else connect(cluster) as client, progress_bar() as progress:
@@ -97,15 +98,19 @@ def run(
     if analyze:
         _show(outcome.explain(), stderr=True)
         outcome = outcome.result
-    if out is not None and order:
-        save_names(out, names_by_axis(subscripts, labels, order))
+    if out is not None and names_of_axes:
+        save_names(out, names_of_axes)
     else:
         deliver(outcome, out, subscripts, labels)
 
 
-def _order_of(subscripts: str, operands: list[Any]) -> int:
-    """The number of axes of an einsum's result. One that has any is written block by block."""
-    return len(build_query(parse(subscripts), [operand.shape for operand in operands]).output)
+def _streamed_names(subscripts: str, operands: list[Any], labels: dict[str, list[str]]) -> Names:
+    """For each axis of the one result, which is then written block by block. Empty for a scalar or several results."""
+    if not is_program(subscripts):
+        query = build_query(parse(subscripts), [operand.shape for operand in operands])
+        return names_by_axis(subscripts, labels, len(query.output))
+    first, *others = indices_of(subscripts).results.values()
+    return [] if others else [labels.get(label) for label in first]
 
 
 def _check_plan(given: optimizer.Plan, subscripts: str, operands: list[Any], options: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Lowering of the steps that read a temporary: each takes the entries of a row as they come, and fills its own output."""
+"""Lowering of the steps that read a temporary: each takes a row's entries as they come, and fills its own output."""
 
 from collections.abc import Sequence
 

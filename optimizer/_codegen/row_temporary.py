@@ -1,4 +1,4 @@
-"""Lowering of a sparse product that is never stored: each row is held in a workspace, and its readers take it at once."""
+"""Lowering of a sparse product that is never stored: its readers take each row at once, from a workspace."""
 
 from collections.abc import Sequence
 

@@ -189,7 +189,7 @@ def with_readers(
     sizes: Sequence[int],
     mirrored: bool,
 ) -> Spec:
-    """The kernel in which these steps read its output, which is these `tensors`. `forms` are those of their other inputs, in order."""
+    """The kernel in which these steps read its output, the `tensors`. `forms` are those of their other inputs."""
     factors, sinks = list(spec.factors), []
     others = iter(forms)
     for step in readers:

@@ -55,14 +55,10 @@ def load(
     return _build_all([Operand(source, contents, indices)])[0][0]
 
 
-def load_operands(
+def load_together(
     subscripts: str, *paths: str | os.PathLike[str], **options: Any
 ) -> tuple[list[Any], dict[str, list[str]]]:
-    """Read the operands of an einsum, so that they agree on the size and the names of each index.
-
-    Takes the options of `load`. Returns the operands and, for each index that has names, the list of its
-    names by position. A path that is given again yields the same object, if its shape and names agree.
-    """
+    """As `optimizer.load_operands`, for subscripts."""
     known = [field.name for field in dataclasses.fields(Options)]
     if unknown := sorted(options.keys() - known):
         raise OptionError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")

@@ -146,7 +146,8 @@ class Explanation:
 
     def _guard(self, guard: Guard) -> str:
         names = ", ".join(self.names[tensor] for tensor in guard.tensors)
-        return f"{names} {'are' if len(guard.tensors) > 1 else 'is'} {'one tensor' if guard.kind == 'same' else guard.kind}"
+        verb = "are" if len(guard.tensors) > 1 else "is"
+        return f"{names} {verb} {'one tensor' if guard.kind == 'same' else guard.kind}"
 
     def _other_results(self) -> Iterable[str]:
         """Those that are a step's output under another name."""

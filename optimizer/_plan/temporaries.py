@@ -39,7 +39,7 @@ def can_hold_rows(semiring: str, dtype: np.dtype) -> bool:
 
 
 def is_pairwise(step: Step, sizes: Sequence[int]) -> bool:
-    """Whether it sums over pairs of dense rows, with enough of each for tiles to pay. Long products are left to BLAS."""
+    """Whether it sums over pairs of dense rows, enough of each for tiles to pay. Long products are left to BLAS."""
     if len(step.loops) != 3 or step.output != step.loops[:2] or step.assembly != "dense" or step.dtype not in _REAL:
         return False
     row, column, summed = step.loops

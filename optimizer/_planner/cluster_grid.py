@@ -1,7 +1,7 @@
 """Choosing the grid along which a plan is cut for a cluster, by the predicted seconds of work and communication.
 
-Every block of the grid runs a whole stage of the plan on pieces of the operands. A step that lacks a cut index is done again for
-each range of it, and a cut index that the result lacks leaves parts to be added up.
+Every block of the grid runs a whole stage of the plan on pieces of the operands. A step that lacks a cut index is
+done again for each range of it, and a cut index that the result lacks leaves parts to be added up.
 """
 
 import math

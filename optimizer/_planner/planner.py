@@ -95,7 +95,7 @@ class Planner:
         exact: bool,
         phases: Phases = None,
     ) -> Schedule:
-        """The quickest that fits of the best plan and those that shun large tensors, each cut as far as it has to be."""
+        """The quickest that fits, of the best plan and those that shun large tensors. Each is cut as far as needed."""
         found: list[Schedule] = []
         for variant in _variants(program, request, limit):
             schedule = self.plan(program, summaries, variant, cache, exact, phases)

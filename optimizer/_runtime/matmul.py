@@ -27,7 +27,8 @@ _SMALL_COPY = 1 << 16
 _THICK = 64
 # Starting a thread costs about this many multiply-adds.
 _WORTH_A_THREAD = 1 << 20
-# BLAS sums a matrix product in blocks of a few hundred terms, but a vector's may go one by one. These many keep five digits.
+# BLAS sums a matrix product in blocks of a few hundred terms, but a vector's may go one by one.
+# These many keep five digits.
 _LONGEST_SINGLE_PRODUCT = 1 << 14
 _RUN_OF_VECTOR = 512
 # A slice of more multiply-adds than this would hold an interrupt back.

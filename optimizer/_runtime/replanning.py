@@ -55,7 +55,7 @@ class Replanner:
     """Serves one run. Without `prepare`, a failed check stops the run, since only the caller can plan again."""
 
     def __init__(self, prepare: Prepare | None, request: Request, adaptive: bool, calls: dict[Hashable, Any]) -> None:
-        """`calls` outlives the run. Unless it is `adaptive`, a plan is followed whatever its estimates turn out to be."""
+        """`calls` outlives the run. Unless it is `adaptive`, a plan is followed however wrong its estimates prove."""
         self._prepare = prepare
         self._request = request
         self._adaptive = adaptive
@@ -129,7 +129,7 @@ class Replanner:
     def finish_einsum(
         self, steps: Steps, number: int, tensors: Tensors, done: set[int], settings: Settings, recorder: Recorder | None
     ) -> None:
-        """The einsum that this step is a part of is finished by a new plan, unless it shares a partition with others."""
+        """A new plan finishes the einsum that this step is a part of, unless that shares a partition with others."""
         schedule, flow, last = steps.schedule, steps.flow, number
         while schedule.steps[last].gives == "part":
             last = flow.readers[last][0]

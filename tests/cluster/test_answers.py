@@ -171,6 +171,7 @@ def test_a_program_runs_its_contractions_on_the_cluster(client, kept):
     np.testing.assert_allclose(result, optimizer.compute(triangles(GRAPH)))
 
 
-def test_a_map_over_a_kept_tensor_says_how_to_fetch_it(client):
-    with pytest.raises(ValueError, match="fetch it with"):
-        optimizer.compute(np.exp(optimizer.lazy(optimizer.Tensor(np.ones(4), client=client))))
+def test_a_map_reads_a_tensor_that_the_cluster_keeps(client):
+    values = np.arange(4.0)
+    kept = optimizer.lazy(optimizer.Tensor(values, client=client))
+    np.testing.assert_allclose(optimizer.compute(np.exp(kept)), np.exp(values))

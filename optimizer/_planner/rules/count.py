@@ -1,4 +1,4 @@
-"""Where its sparse tensors store nothing, a map equals a background of fewer indices. Such cells are counted, not visited."""
+"""Counting, and not visiting, the cells where sparse tensors store nothing and a map has fewer indices."""
 
 import math
 from collections.abc import Iterator
