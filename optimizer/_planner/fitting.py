@@ -97,6 +97,9 @@ def _finer(footprint: Footprint, partitions: list[Partition], loads: list[Load])
 
 def _grown(flow: Dataflow, partitions: list[Partition], seed: int, index: int) -> Iterator[list[Partition]]:
     """Partitions of which the last has the seed and cuts the index: with all the steps that share it, if possible."""
+    if any(seed in partition.steps and partition.cuts[0].along == index for partition in partitions):
+        # One kernel may be running these steps, which it could not if others joined them.
+        yield from filter(None, [_merged(flow, partitions, {seed}, index)])
     sharing = [seed]
     for number in sharing:
         beside = flow.producers[number] + flow.readers[number]

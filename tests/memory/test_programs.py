@@ -1,0 +1,102 @@
+"""Programs are cut to a limit, written to files and watched as einsums are."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import optimizer
+from optimizer import compute, lazy
+from tests.arrays import BACKENDS, densified, random_sparse, skewed_graph
+from tests.programs.test_fusion import JACCARD, best_jaccard
+from tests.programs.trees import assert_same
+
+LIMIT = 3e6
+POINTS = np.random.default_rng(0).standard_normal((1500, 12))
+FEW, WIDE = POINTS[:300], np.random.default_rng(1).standard_normal((1200, 150))
+GRAPH = skewed_graph(3000, 20_000).astype(float)
+X = random_sparse((3000, 1500), 9000)
+MEANS, SCALES = POINTS[:, 0], 1 + abs(POINTS[:, 1])
+# Each is a program with a small result, whose written form needs several times the limit, and its value.
+PROGRAMS = {
+    "jaccard": (lambda: optimizer.einsum(JACCARD, lazy(GRAPH)), lambda: best_jaccard(GRAPH)),
+    "thin product": (lambda: (lazy(POINTS) @ POINTS.T).max(axis=1), lambda: (POINTS @ POINTS.T).max(axis=1)),
+    "wide product": (lambda: abs(lazy(WIDE) @ WIDE.T).sum(axis=0), lambda: abs(WIDE @ WIDE.T).sum(axis=0)),
+    "distances": (lambda: abs(lazy(FEW)[:, None] - FEW[None]).sum(axis=2), lambda: cdist(FEW, FEW, "cityblock")),
+    "clipped": (
+        lambda: optimizer.minimum((lazy(X) - MEANS) / SCALES, 1) @ POINTS,
+        lambda: np.minimum((X.toarray() - MEANS) / SCALES, 1) @ POINTS,
+    ),
+    "softmax": (
+        lambda: optimizer.exp((S := lazy(POINTS) @ POINTS.T) - S.max(axis=1, keepdims=True)) @ POINTS,
+        lambda: np.exp((S := POINTS @ POINTS.T) - S.max(axis=1, keepdims=True)) @ POINTS,
+    ),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiler_is_loaded():
+    optimizer.einsum("i->", np.ones(2), backend="compiled")
+
+
+def with_peak(run):
+    """The first run loads modules and compiles, which the limit need not cover here."""
+    run()
+    tracemalloc.start()
+    try:
+        return run(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_with_a_small_result_keeps_a_small_limit(name, backend):
+    program, expected = (make() for make in PROGRAMS[name])
+    result, peak = with_peak(lambda: compute(program, backend=backend, memory_limit_bytes=LIMIT))
+    assert_same(result, expected)
+    assert peak <= 1.1 * LIMIT
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_progress_rises_to_one(name):
+    fractions = []
+    compute(PROGRAMS[name][0](), memory_limit_bytes=LIMIT, progress=fractions.append)
+    assert fractions == sorted(fractions) and (fractions[0], fractions[-1]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected", "suffix"),
+    [
+        (
+            optimizer.sqrt(((lazy(WIDE)[:, None] - WIDE[None]) ** 2).sum(axis=2)),
+            lambda: cdist(WIDE, WIDE),
+            "npy",
+        ),
+        (optimizer.exp(lazy(X)) / optimizer.exp(lazy(X)).sum(), lambda: (E := np.exp(X.toarray())) / E.sum(), "npy"),
+        (optimizer.sqrt(lazy(GRAPH) @ GRAPH), lambda: np.sqrt((GRAPH @ GRAPH).toarray()), "npz"),
+    ],
+)
+def test_a_result_over_the_limit_is_written_in_blocks(program, expected, suffix, tmp_path):
+    with pytest.raises(MemoryError, match="out="):
+        compute(program, memory_limit_bytes=LIMIT)
+    path = compute(program, memory_limit_bytes=LIMIT, out=tmp_path / f"result.{suffix}")
+    assert_same(densified(optimizer.load(path)), expected())
+
+
+@pytest.mark.parametrize("program", ["i,j->ij", "P[i,j] = exp(a[i] * b[j])"])
+def test_an_order_of_the_result_takes_no_second_copy(program):
+    a, b = POINTS[:1000, 0], POINTS[:900, 1]
+    result, peak = with_peak(lambda: optimizer.einsum(program, a, b, order="F", memory_limit_bytes=8e6))
+    assert result.flags.f_contiguous and peak <= 8.8e6
+    assert_same(result, np.exp(np.outer(a, b)) if "=" in program else np.outer(a, b))
+
+
+def test_a_limit_that_triangles_fit_in_adds_no_work():
+    graph = optimizer.Tensor(skewed_graph(100_000, 100_000))
+    free, limited = (
+        optimizer.analyze("ij,jk,ki->", graph, graph, graph, backend="compiled", memory_limit_bytes=limit)
+        for limit in (None, 5e6)
+    )
+    assert limited.result == free.result and limited.iterations <= 1.3 * free.iterations
