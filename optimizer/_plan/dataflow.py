@@ -39,6 +39,20 @@ class Dataflow:
         is_loose = self.padded[number] or step.levels.tail > 0
         return step.gives == "sparse" and is_loose and not self.is_only_a_result(number)
 
+    def overwritable(self, number: int, released: Collection[int]) -> int | None:
+        """The place of an input that a dense pointwise step can write over: nothing else reads it, now or later."""
+        step = self.steps[number]
+        if not step.expression or step.sparse_part or step.output != step.loops:
+            return None
+        tensors = [access.tensor for access in step.inputs]
+        for place, access in enumerate(step.inputs):
+            producer = access.tensor - self.first
+            if producer in released and producer not in self.checked[number] and tensors.count(access.tensor) == 1:
+                made = self.steps[producer]
+                if (made.gives, made.dtype, access.axes) == ("dense", step.dtype, step.output):
+                    return place
+        return None
+
     def is_only_a_result(self, number: int) -> bool:
         return not self.readers[number] and not any(number in tensors for tensors in self.checked)
 

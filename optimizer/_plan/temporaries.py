@@ -125,16 +125,18 @@ def with_fusions(
     flow: Dataflow,
     same: Sequence[Sequence[int]],
     symmetric: Sequence[int],
-    least_bytes: float = math.inf,
+    least_rows: float = math.inf,
+    least_tiles: float = math.inf,
 ) -> Schedule:
-    """A product gets a partition with its readers if they sum a power of it, or if it takes `least_bytes`.
+    """A product gets a partition with its readers if they sum a power of it, or if it takes enough bytes.
 
-    The facts about its operands become guards if they let the rows stop at the diagonal.
+    Enough is `least_rows` for a sparse product and `least_tiles` for a dense one. The facts about its operands become
+    guards if they let the rows stop at the diagonal.
     """
     products = [
         number
         for number, step in enumerate(schedule.steps)
-        if flow.readers[number] and (step.assembly == "workspace" or step.estimate.bytes >= least_bytes)
+        if flow.readers[number] and (step.assembly == "workspace" or step.estimate.bytes >= least_tiles)
     ]
     repeated = repeats(schedule, range(len(schedule.steps))) if products else {}
     for number in products:
@@ -145,7 +147,8 @@ def with_fusions(
         if numbers not in taken and not all(set(steps).isdisjoint(numbers) for steps in taken):
             continue
         fusion = fusion_of(schedule, flow, numbers)
-        if fusion is None or (step.estimate.bytes < least_bytes and not _sums_a_power(schedule, flow, fusion)):
+        least = least_rows if step.sparse_part else least_tiles
+        if fusion is None or (step.estimate.bytes < least and not _sums_a_power(schedule, flow, fusion)):
             continue
         if numbers not in taken and flow.can_cut(numbers, step.output[0]) and flow.units([*taken, numbers]):
             partition = Partition(numbers, (Cut(step.output[0], 1),))

@@ -17,6 +17,7 @@ from optimizer._plan.matmul import as_matmul
 from optimizer._plan.nest import accumulator_for
 from optimizer._plan.request import Holding
 from optimizer._plan.schedule import Access, Partition, Result, Schedule, Step, blocks_at_once
+from optimizer._plan.temporaries import fusion_of
 
 # Entries are gathered in parts and then joined, and a hash table is several times its contents.
 _ASSEMBLY_COPIES = {"append": 1, "workspace": 1, "hash": 8}
@@ -27,6 +28,8 @@ _BLOCK_SECONDS = 60e-6
 # Reading a byte again, and looking at an entry to see whether it falls in a range of an inner level.
 _REREAD_SECONDS = 1e-10
 _SCAN_SECONDS = 2e-9
+# Assembling a product that one kernel could have consumed adds this share of its time (row maxima of graphs' squares).
+_UNFUSED = 0.5
 
 
 class Load(NamedTuple):
@@ -51,6 +54,7 @@ class Footprint:
         self._passing = [self._passing_items(n, step) for n, step in enumerate(schedule.steps)]
         # Unless it is made block by block, a converted operand stays until the run ends.
         self._copies = self._operand_copies()
+        self._fused = [p.steps for p in schedule.partitions if fusion_of(schedule, self.flow, p.steps)]
         # The results as the caller gets them.
         self.result_bytes = sum(map(self._result_bytes, schedule.results))
 
@@ -90,8 +94,9 @@ class Footprint:
         return peak, blocks
 
     def seconds(self, partitions: Sequence[Partition]) -> float:
-        """What they add: their overhead, and redoing the steps that lack a cut index."""
-        added = 0.0
+        """What they add: their overhead, redoing the steps that lack a cut index, and undoing a fusion."""
+        kept = [partition.steps for partition in partitions]
+        added = _UNFUSED * sum([self.schedule.steps[s[0]].estimate.seconds for s in self._fused if s not in kept])
         for partition in partitions:
             parts = dict(partition.cuts)
             blocks = math.prod(parts.values())

@@ -28,7 +28,7 @@ class Inlining:
         if self.is_always_formed(node):
             return True
         spared = visits - 4 * self.entries(node) if node.ndim else 0
-        return spared * (self.weight(node)[1] - 1) > _WORTH_A_STEP
+        return spared > 0 and spared * (self.weight(node)[1] - 1) > _WORTH_A_STEP
 
     def weight(self, node: Node) -> tuple[int, float]:
         if node not in self._weights:

@@ -10,6 +10,8 @@ from optimizer._plan.temporaries import with_fusions
 
 # In bytes. Blocks cost Python's time, so they pay only for tensors that would leave the shared cache.
 _WORTH_STREAMING = 24e6
+# Rows that one kernel consumes cost no blocks, and spare assembling the product, so they pay much sooner.
+_WORTH_FUSING = 250e3
 _SLICE_BYTES = 3e6
 _TILE_BYTES = 2e6
 _MOST_PARTS = 1 << 16
@@ -20,7 +22,7 @@ _FEWEST_ROWS = 256
 def streamed(schedule: Schedule, same: Sequence[Sequence[int]], symmetric: Sequence[int]) -> Schedule:
     """`same` and `symmetric` are what is known of the operands."""
     flow = Dataflow(schedule)
-    schedule = with_fusions(schedule, flow, same, symmetric, _WORTH_STREAMING)
+    schedule = with_fusions(schedule, flow, same, symmetric, _WORTH_FUSING, _WORTH_STREAMING)
     fused = {number for partition in schedule.partitions for number in partition.steps}
     groups = {frozenset(partition.steps): partition.cuts[0].along for partition in schedule.partitions}
     for number in reversed(range(len(schedule.steps))):

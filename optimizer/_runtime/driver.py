@@ -31,6 +31,7 @@ class _Unit(NamedTuple):
     fusion: Fusion | None = None
     indices: frozenset[int] | None = None  # those along which a block that proves too large may be cut, if known
     keep: bool = True  # otherwise a sparse output is only counted
+    spent: int | None = None  # the place of an input whose memory a step's output may take
 
 
 class Driver:
@@ -43,7 +44,7 @@ class Driver:
         order = flow.units(partition_of)
         assert order is not None
         self._units = [
-            _Unit(unit, unit, released)
+            _Unit(unit, unit, released, spent=flow.overwritable(unit[0], released))
             if (partition := partition_of.get(unit)) is None
             else _Unit(unit, flow.outputs(unit), released, partition, fusion_of(schedule, flow, unit))
             for unit, released in zip(order, flow.released(order), strict=True)
@@ -141,6 +142,8 @@ class Driver:
             storages = [read(tensors[tensor], view) for tensor, view in steps.runners[number].reads]
             if recorder:
                 recorder.phases["conversion"] += perf_counter() - started
+            if unit.spent is not None and (storage := storages[unit.spent]):
+                storage.spent = True
             tensors[steps.first + number] = steps.run(number, storages, self.schedule.sizes, settings, recorder, 1.0)
         elif unit.fusion is None or not run_fused(steps, unit.fusion, tensors, settings, recorder):
             PartitionRun(steps, partition, unit.outputs, unit.indices, tensors, again).run(

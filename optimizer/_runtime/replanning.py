@@ -75,7 +75,7 @@ class Replanner:
         """A step's output is in `made`, and covers `box`. The cells that fail its check are put right in place."""
         schedule, operand = steps.schedule, made[steps.first + number]
         step = schedule.steps[number]
-        if step.check and operand and not _is_surely_finite(operand.storage.values):
+        if step.check and operand:
             storage, allowance = operand.storage, ALLOWANCE.get()
             most = int(min(max(allowance.room / _CELL_BYTES, _FEWEST_CELLS), _MOST_CELLS)) if allowance else _MOST_CELLS
             for places in _failed_cells(storage.values, most):
@@ -189,21 +189,16 @@ def _searchable(operands: Sequence[Operand | None]) -> list[Operand]:
     return [made[operand] for operand in operands if operand]
 
 
-def _is_surely_finite(values: Array) -> bool:
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(values.sum()))
-
-
 def _failed_cells(values: Array, most: int) -> Iterator[list[Array]]:
     """Their places in the array, so many at a time."""
-    if not values.ndim:
-        yield []
+    if not values.ndim or not values.size:
+        yield from [] if np.isfinite(values).all() else [[]]
         return
     found: list[tuple[Array, ...]] = []
     rows = max(_SCAN // values[0].size, 1)
     for start in range(0, len(values), rows):
-        if not _is_surely_finite(chunk := values[start : start + rows]):
-            first, *others = np.unravel_index(np.flatnonzero(~np.isfinite(chunk)), chunk.shape)
+        if not (finite := np.isfinite(values[start : start + rows])).all():
+            first, *others = np.unravel_index(np.flatnonzero(~finite), finite.shape)
             found.append((first + start, *others))
         if found and (start + rows >= len(values) or sum([len(places[0]) for places in found]) >= most):
             columns, found = [np.concatenate(column) for column in zip(*found, strict=True)], []

@@ -83,8 +83,7 @@ def is_canonical(pos: Array, crd: Array) -> bool:
         np.less_equal(part[1:], part[:-1], out=falls[1:-1])
         high = len(pos) if len(part) <= _SCAN else int(pos.searchsorted(pos.dtype.type(start + _SCAN), "right"))
         for first in range(low, high, _POINTERS):
-            starts = pos[first : min(first + _POINTERS, high)]
-            falls[starts - start if start else starts] = False
+            falls[np.subtract(pos[first : min(first + _POINTERS, high)], start, dtype=np.intp)] = False
         if np.count_nonzero(falls):
             return False
         low = high

@@ -44,6 +44,7 @@ class Launch:
         self._zero = None if kernel.lowered.fills_output else spec.sink.arithmetic.semiring.zero
         self._dtype = np.dtype(spec.sink.stored)
         self._narrows = self._dtype != spec.sink.arithmetic.dtype and not spec.readers
+        self._may_overwrite = bool(spec.sink.terms) and self._zero is None
         self._disjoint = 0 in spec.sink.output
         self._grows = spec.assembly not in ("dense", "pattern")
         self._csr = spec.counts_rows and len(spec.sink.output) == 2
@@ -110,14 +111,21 @@ class Launch:
         if spec.mask >= 0:
             mask = storages[self.sources[spec.mask]]
             tree, ordered, cells = mask.tree, mask.ordered, (len(mask.values), *shape[spec.sparse_depth :])
-        if len(spans) == 1:
+        values = self._spent_among(storages) if self._may_overwrite else None
+        if values is None:
             values = filled(cells, self._dtype, self._zero)
+        if len(spans) == 1:
             words = call(self.kernel, spans[0], 0, [address(values)], inputs, scratch)[1]
             return Storage(shape, tree, values, ordered), Tally(words[0], words[1], words[2])
         # The team's own code has to be compiled, which only a kernel that comes round again repays.
         brisk, self._repeated = self._repeated and halt == NEVER_HALTS and threads > 1, True
-        values, tally = self._run_spans(spans, copies, cells, inputs, scratch, threads, gauge, brisk)
+        tally = self._run_spans(spans, copies, values, inputs, scratch, threads, gauge, brisk)
         return Storage(shape, tree, values, ordered), tally
+
+    def _spent_among(self, storages: Sequence[Storage]) -> Array | None:
+        """Each cell is read before it is written, so an input that is of no further use can take the output."""
+        spent = [storage.values for storage in storages if storage.spent]
+        return next((values for values in spent if values.flags.carray and values.dtype == self._dtype), None)
 
     def _inputs(self, bindings: Sequence[Binding], sizes: Sequence[int], halt: int) -> list[int]:
         inputs = [halt, *self.kernel.routines, *sizes]
@@ -139,20 +147,20 @@ class Launch:
         self,
         spans: Sequence[Range],
         copies: int,
-        cells: tuple[int, ...],
+        values: Array,
         inputs: list[int],
         scratch: ScratchLayout | None,
         threads: int,
         gauge: Gauge | None,
         brisk: bool,
-    ) -> tuple[Array, Tally]:
-        """The values of an output whose size is known, in the shape `cells`."""
+    ) -> Tally:
+        """Fills the values of an output whose size is known."""
         semiring, dtype = self.spec.sink.arithmetic.semiring, self._dtype
         copies = len(spans) if self._disjoint else min(copies, len(spans))
-        values, others = filled(cells, dtype, self._zero), None
+        others = None
         outputs = [address(values)]
         if not self._disjoint and copies > 1:
-            others = filled((copies - 1, *cells), dtype, self._zero)
+            others = filled((copies - 1, *values.shape), dtype, self._zero)
             base = address(others)
             outputs += [base + copy * values.nbytes for copy in range(copies - 1)]
         outputs = [outputs[part % len(outputs)] for part in range(len(spans))]
@@ -173,7 +181,7 @@ class Launch:
             with np.errstate(all="ignore"):
                 semiring.add(values, others[0] if copies == 2 else semiring.add.reduce(others, 0, dtype), out=values)
         flops, iterations, matches, *_ = map(sum, zip(*tallies, strict=True))
-        return values, Tally(flops, iterations, matches)
+        return Tally(flops, iterations, matches)
 
     def _copy_bytes(self, storages: Sequence[Storage], shape: tuple[int, ...]) -> int:
         """The size of each thread's own copy of an output that they all add into."""
