@@ -46,6 +46,14 @@ def test_plan_from_statistics_then_run_it(einplan, tmp_path):
     assert "for i in range" in einplan("plan", "ij,j->i", "g.json", "x.npy", "--loops").stdout
 
 
+def test_a_programs_result_over_the_limit_is_written_in_blocks(einplan, tmp_path):
+    np.save(tmp_path / "v.npy", vector := np.linspace(0, 1, 1200))
+    command = "run", "D[i,j] = abs(v[i] - v[j])", "v.npy", "--memory-limit", "3MB"
+    assert "does not fit" in einplan(*command).stderr
+    assert einplan(*command, "-o", "d.npy").returncode == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "d.npy"), abs(vector[:, None] - vector))
+
+
 def test_names_label_the_result(einplan, tmp_path):
     (tmp_path / "n.csv").write_text("source,target\nann,bob\nbob,cy\n")
     assert einplan("run", "ij,jk->ik", "n.csv", "n.csv").stdout == "ann\tcy\t1\n"

@@ -142,7 +142,7 @@ def test_a_tampered_plan_is_refused_or_still_right(data, value):
 
 def test_compare_runs_every_scheduler_and_says_why():
     graph = skewed_graph(2000, 20_000)
-    comparison = optimizer.compare("ij,jk,k->i", graph, graph, np.ones(2000))
+    comparison = optimizer.compare("ij,jk,kl,l->i", graph, graph, graph, np.ones(2000))
     default, cost = comparison.schedulers["default"], comparison.schedulers["cost"]
     assert comparison.agree
     assert default.profile.flops > 10 * cost.profile.flops

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 import optimizer
 from optimizer._planner.cluster_grid import Cutter
 from tests.arrays import densified, einsums, random_sparse, skewed_graph
+from tests.programs.test_fusion import JACCARD, best_jaccard
+from tests.programs.trees import Forest, assert_same
 from tests.test_answers import SEMIRINGS, assert_like_numpy
 
 distributed = pytest.importorskip("distributed")
@@ -169,6 +171,24 @@ def test_a_program_runs_its_contractions_on_the_cluster(client, kept):
         result = optimizer.compute(expression, client=None if kept else client)
     assert any(task["key"].startswith("einplan_block") for task in stream.data)
     np.testing.assert_allclose(result, optimizer.compute(triangles(GRAPH)))
+
+
+@settings(max_examples=EXAMPLES)
+@given(seed=st.integers(0, 2**32))
+def test_a_program_on_any_grid_agrees_with_numpy(client, seed):
+    forest = Forest(seed, ["float64", "int64"])
+    pairs = [forest.tree(forest.shape(), 3) for _ in range(1 + seed % 2)]
+    with any_grid(seed):
+        results = optimizer.compute([pair.lazy for pair in pairs], client=client)
+    for pair, result in zip(pairs, results, strict=True):
+        assert_same(result, pair.dense)
+
+
+def test_a_product_and_its_readers_run_as_blocks_on_the_cluster(client):
+    with any_grid(0), distributed.get_task_stream(client) as stream:
+        result = optimizer.einsum(JACCARD, GRAPH, client=client)
+    assert sum(task["key"].startswith("einplan_block") for task in stream.data) > 1
+    assert_same(result, best_jaccard(GRAPH))
 
 
 def test_a_map_reads_a_tensor_that_the_cluster_keeps(client):

@@ -6,8 +6,8 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from optimizer import load, load_operands
 from optimizer._errors import EinplanError
-from optimizer._files import load, load_operands
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*self-loop", "ignore:.*read as entries", "ignore:.*after the values")
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=80)

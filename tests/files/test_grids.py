@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from optimizer import load, load_operands, save
 from optimizer._errors import FileFormatError, OptionError
-from optimizer._files import load, load_operands, save
 
 FLOATS = np.random.default_rng(0).random((4, 3))
 

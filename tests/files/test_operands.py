@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from optimizer import load_operands
 from optimizer._errors import OptionError, ShapeError, SubscriptError
-from optimizer._files import load_operands
 
 
 @pytest.fixture

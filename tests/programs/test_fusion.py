@@ -127,6 +127,17 @@ def test_a_product_of_sparse_and_dense_is_an_ndarray(backend):
         assert type(result) is np.ndarray and result.tolist() == [[0, 5], [7, 0]]
 
 
+@pytest.mark.parametrize("mirror", [False, True])
+def test_a_map_writes_over_nothing_that_is_still_read(mirror):
+    A, B = random_sparse((300, 300), 2000), np.random.default_rng(0).random((300, 300))
+    before, product, expected = B.copy(), lazy(A) @ B, A @ B
+    result = compute(optimizer.sqrt(abs(product + (product.T if mirror else B))), backend="compiled")
+    assert_same(result, np.sqrt(abs(expected + (expected.T if mirror else B))))
+    both = compute([product, product + 1], backend="compiled")
+    assert_same(both[0], expected)
+    assert np.array_equal(B, before)
+
+
 def test_a_cast_is_no_barrier_to_reordering():
     A, X = TensorStats((36_692,) * 2, 367_662, dtype="float32"), TensorStats((36_692, 128), dtype="float32")
     operands = A, X, TensorStats((128, 16))

@@ -34,6 +34,12 @@ def test_a_dense_result_beyond_memory_is_refused_unless_it_is_stored(server):
     assert server.result("ii->", "big")["value"] == vector @ vector
 
 
+def test_a_programs_result_beyond_memory_is_stored_too(server):
+    server.store("v", vector := np.arange(1500.0))
+    assert server.result("D[i,j] = abs(v[i] - v[j])", "v", save_as="big")["shape"] == [1500, 1500]
+    np.testing.assert_array_equal(server.fetch("big"), abs(vector[:, None] - vector))
+
+
 @pytest.mark.parametrize("einsum", ["ij,jk->ik", "ij,jk->ijk"])
 def test_a_sparse_result_beyond_memory_is_stored_block_by_block(server, einsum):
     server.store("star", graph := star(1100))
