@@ -8,15 +8,21 @@ from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from optimizer._errors import MemoryLimitError
 from optimizer._interrupts import always_exits
+
+if TYPE_CHECKING:
+    import psutil
 
 # Allocations below this are not worth the system calls that a check costs.
 UNCHECKED_BYTES = 64 << 20
 # Under a limit, this much passing memory is not counted: the interpreter's own use varies by more.
 SLIGHT_BYTES = 1 << 16
 _SAFE_SHARE = 0.8
+# The resident set is looked at once steps have freed this share of a limit.
+_FREED_SHARE = 1 / 32
 _CGROUP = Path("/sys/fs/cgroup")
 # (limit, usage, reclaimable key in memory.stat) for cgroup v2 and v1.
 _CGROUP_FILES = (
@@ -48,9 +54,14 @@ def spare_bytes() -> int:
 
 
 def resident_bytes() -> int:
+    return _process(os.getpid()).memory_info().rss
+
+
+@cache
+def _process(pid: int) -> "psutil.Process":
     import psutil
 
-    return psutil.Process().memory_info().rss
+    return psutil.Process(pid)
 
 
 @cache
@@ -74,18 +85,26 @@ def forget(error: BaseException | None) -> None:
 class Allowance:
     """The bytes that a run, or one block of it, may hold.
 
-    What a step takes stays counted until the step ends. The executor then sets `held` to what is still alive.
+    What a step takes stays counted until the step ends. The driver then settles on what is still alive.
     """
 
-    __slots__ = ("held", "limit", "tidy_above")
+    __slots__ = ("_freed", "held", "limit", "tidy_above")
 
     def __init__(self, limit: float, held: float = 0.0) -> None:
         self.limit = limit
         self.held = held
         self.tidy_above: float | None = None  # resident bytes of the process
+        self._freed = 0.0
+
+    def settle(self, held: float) -> None:
+        self._freed += max(self.held - held, 0.0)
+        self.held = held
+        if self._freed > self.limit * _FREED_SHARE:
+            self.tidy()
 
     def tidy(self) -> None:
         """Between steps and blocks, give freed memory back to the system if much of it has piled up."""
+        self._freed = 0.0
         if self.tidy_above is not None and resident_bytes() > self.tidy_above + self.held:
             trim_heap()
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from optimizer._errors import MemoryLimitError
 from optimizer._logical.program import Program
 from optimizer._machine import (
+    ALLOWANCE,
     SLIGHT_BYTES,
     UNCHECKED_BYTES,
     Allowance,
@@ -190,7 +191,7 @@ class Call:
                 del recorder.plans[recorded:]
             if settings.gauge:
                 settings.gauge.restart()
-        if limit is None or limit > UNCHECKED_BYTES:
+        if limit is None or (limit > UNCHECKED_BYTES and ALLOWANCE.get() is None):  # an outer run has looked already
             limit = min(limit or math.inf, spare_bytes())
         return self._within(limit, operands, settings, recorder, finish)
 

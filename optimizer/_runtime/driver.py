@@ -120,10 +120,10 @@ class Driver:
             for number in unit.released:
                 tensors.pop(first + number, None)
             if allowance:
-                made = [operand for tensor, operand in tensors.items() if tensor >= first]
-                allowance.held = start + converted_bytes(operands) + held_bytes(made)
-                del made
-                allowance.tidy()
+                made = held_bytes([operand for tensor, operand in tensors.items() if tensor >= first])
+                allowance.settle(start + converted_bytes(operands) + made)
+                if unit.partition:  # its blocks counted what they freed in allowances of their own
+                    allowance.tidy()
         return [tensors[result.tensor] for result in self.schedule.results]  # type: ignore[misc]  # none is a part
 
     def _run_unit(
