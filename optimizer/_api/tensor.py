@@ -136,10 +136,13 @@ def _operands_within(arrays: Sequence[Any], limit: float) -> list[Operand]:
     return [made[id(array)] for array in arrays]
 
 
+_STAND_IN = Tensor(np.zeros(()))  # for statistics, so that the operands beside them keep their numbers
+
+
 def summaries_of(items: Sequence[Any]) -> list[Summary]:
     """Operands may be statistics. Measured statistics that are equal are taken to describe one tensor."""
     items = [_statistics_of_dask(item) if is_dask_array(item) else item for item in items]
-    operands = as_operands([0 if isinstance(item, TensorStats) else item for item in items])
+    operands = as_operands([_STAND_IN if isinstance(item, TensorStats) else item for item in items])
     sparse = [s for s in items if isinstance(s, TensorStats) and summary_of(s).sparse]
     count_zeros = looks_at_zeros(operands) or (len(items) > 2 and bool(sparse))
     measured: dict[Hashable, Summary] = {}
@@ -148,7 +151,7 @@ def summaries_of(items: Sequence[Any]) -> list[Summary]:
         if not isinstance(item, TensorStats):
             summaries.append(operand.summary(count_zeros))
         elif (summary := summary_of(item)).degrees is None:
-            summaries.append(summary_of(TensorStats(item.shape, item.nnz, item.dtype, item.layout)))
+            summaries.append(summary.of_another())
         else:
             samples = tuple((axis.norms, axis.coordinates.tobytes()) for axis in summary.degrees)
             summaries.append(measured.setdefault((summary.shape, summary.nnz, summary.bucket, samples), summary))

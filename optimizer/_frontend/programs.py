@@ -22,14 +22,31 @@ def from_subscripts(
     subscripts: Subscripts, signatures: Sequence[Signature], meaning: Meaning, out: np.dtype | None
 ) -> Program:
     """`out` is the type of the array that takes the result, which joins the promotion as in NumPy."""
-    return _from_query(build_query(subscripts, [signature.shape for signature in signatures]), signatures, meaning, out)
+    query = _query(subscripts, tuple([signature.shape for signature in signatures]))
+    return _from_query(query, signatures, meaning, out)
 
 
 def _from_query(
     query: Query, signatures: Sequence[Signature], meaning: Meaning, out: np.dtype | None = None
 ) -> Program:
     dtype, semiring = meaning.arithmetic([np.dtype(signature.dtype) for signature in signatures], out)
-    return of_query(query, signatures, dtype, semiring, meaning.dtype is not None)
+    return _einsum(query, query.labels, tuple(signatures), dtype, semiring.name, meaning.dtype is not None)
+
+
+_query = lru_cache(maxsize=128)(build_query)
+
+
+@lru_cache(maxsize=128)
+def _einsum(
+    query: Query,
+    labels: tuple[str, ...],
+    signatures: tuple[Signature, ...],
+    dtype: np.dtype,
+    semiring: str,
+    fixed: bool,
+) -> Program:
+    """`labels` is there for the cache, since queries that differ only in them are equal."""
+    return of_query(query, signatures, dtype, SEMIRINGS[semiring], fixed)
 
 
 def from_text(text: str, signatures: Sequence[Signature], meaning: Meaning) -> Program:

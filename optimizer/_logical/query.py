@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from string import ascii_letters
 
 Indices = tuple[int, ...]
@@ -51,13 +52,14 @@ def mask_of(indices: Iterable[int]) -> int:
     return mask
 
 
-def members(mask: int) -> list[int]:
+@lru_cache(maxsize=4096)
+def members(mask: int) -> Indices:
     found = []
     while mask:
         lowest = mask & -mask
         found.append(lowest.bit_length() - 1)
         mask ^= lowest
-    return found
+    return tuple(found)
 
 
 class Cells(dict[int, float]):

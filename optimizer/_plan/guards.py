@@ -25,9 +25,14 @@ class Identities:
         return tensor, tuple(sorted(placement)) if tensor in self.symmetric else placement
 
 
-def repeats(schedule: Schedule, numbers: Iterable[int], cut: Collection[int] = ()) -> dict[int, int]:
-    """Of these steps, each that computes what an earlier one does when these indices are cut, with that one."""
-    identities, first = Identities(schedule.guards), len(schedule.operands)
+def repeats(
+    schedule: Schedule, numbers: Iterable[int], cut: Collection[int] = (), guards: Iterable[Guard] = ()
+) -> dict[int, int]:
+    """Of these steps, each that computes what an earlier one does when these indices are cut, with that one.
+
+    `guards` are assumed beside the plan's own.
+    """
+    identities, first = Identities([*schedule.guards, *guards]), len(schedule.operands)
     known: dict[Hashable, int] = {}
     found = {}
     for number in numbers:
@@ -56,13 +61,13 @@ def operand_guards(same: Sequence[Sequence[int]], symmetric: Sequence[int]) -> t
 def guarded(schedule: Schedule, same: Sequence[Sequence[int]], symmetric: Sequence[int]) -> Schedule:
     """The plan with its guards. Of these facts about its operands, it keeps the kinds that spare it a step."""
     numbers = range(len(schedule.steps))
-    options = dict.fromkeys(
-        [(), operand_guards(same, ()), operand_guards(same, symmetric)] if len(numbers) > 1 else [()]
-    )
+    may_repeat = sum([step.gives == "part" for step in schedule.steps]) > 1
+    options = dict.fromkeys([(), operand_guards(same, ()), operand_guards(same, symmetric)] if may_repeat else [()])
     best: tuple[Guard, ...] = ()
     if len(options) > 1:
-        best = max(options, key=lambda guards: len(repeats(replace(schedule, guards=guards), numbers)))
-    return replace(schedule, guards=best + finite_guards(schedule))
+        best = max(options, key=lambda guards: len(repeats(schedule, numbers, guards=guards)))
+    guards = best + finite_guards(schedule)
+    return schedule if guards == schedule.guards else replace(schedule, guards=guards)
 
 
 def finite_guards(schedule: Schedule) -> tuple[Guard, ...]:

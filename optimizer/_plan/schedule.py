@@ -1,6 +1,6 @@
 """The data of a plan: a DAG of steps. The fields of these classes are the stored JSON format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from optimizer._formats.levels import Levels
@@ -92,6 +92,14 @@ class Step:
         """Whether the output may store zeros where no product of stored entries falls."""
         sparse_inputs = 0 if self.expression else sum([access.levels.depth > 0 for access in self.inputs])
         return sparse_inputs > {"dense": 0, "pattern": 1}.get(self.assembly, sparse_inputs)
+
+    def estimated(self, estimate: Estimate) -> "Step":
+        """Planning makes many such copies, and this is three times as quick as `dataclasses.replace`."""
+        layout = self.inputs, self.loops, self.output, self.levels, self.kernel, self.assembly
+        return Step(*layout, estimate, self.dtype, self.semiring, self.gives, self.expression, self.when, self.check)
+
+    def bounded(self, bound: float) -> "Step":
+        return self.estimated(replace(self.estimate, nnz=min(self.estimate.nnz, bound), nnz_bound=bound))
 
     def bare(self) -> "Step":
         """Its layouts and loops alone."""

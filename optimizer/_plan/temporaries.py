@@ -153,7 +153,8 @@ def with_fusions(
         if numbers not in taken and flow.can_cut(numbers, step.output[0]) and flow.units([*taken, numbers]):
             partition = Partition(numbers, (Cut(step.output[0], 1),))
             schedule = replace(schedule, partitions=(*schedule.partitions, partition))
-        schedule = _mirrored_if_possible(schedule, flow, numbers, operand_guards(same, symmetric))
+        if not fusion.mirrored and _is_gram(step, Identities(facts := operand_guards(same, symmetric))):
+            schedule = _mirrored_if_possible(schedule, flow, numbers, facts)
     return schedule
 
 
@@ -165,5 +166,5 @@ def _mirrored_if_possible(
     schedule: Schedule, flow: Dataflow, numbers: Sequence[int], facts: tuple[Guard, ...]
 ) -> Schedule:
     trusting = replace(schedule, guards=facts + tuple([guard for guard in schedule.guards if guard.kind == "finite"]))
-    before, after = (fusion_of(plan, flow, numbers) for plan in (schedule, trusting))
-    return trusting if before and after and after.mirrored > before.mirrored else schedule
+    fusion = fusion_of(trusting, flow, numbers)
+    return trusting if fusion and fusion.mirrored else schedule

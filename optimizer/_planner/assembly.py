@@ -30,8 +30,9 @@ class _Placed(NamedTuple):
 
 
 def assemble(program: Program, outputs: Sequence[Use], costs: Costs) -> Schedule:
-    """Without guards or partitions."""
-    placed, first_of = _place(outputs, costs, len(program.signatures))
+    """Without guards or partitions. `costs` holds just the fragments that are needed, each after those it reads."""
+    placing = _Placing(outputs, costs, len(program.signatures))
+    placed, first_of = placing.placed, placing.first_of
     names = _Names(placed)
     steps: list[Step] = []
     for each in placed:
@@ -58,27 +59,30 @@ def assemble(program: Program, outputs: Sequence[Use], costs: Costs) -> Schedule
     )
 
 
-def _place(outputs: Sequence[Use], costs: Costs, operands: int) -> tuple[list[_Placed], dict[Node, _Placed]]:
-    formed, results = costs.formed(outputs), {output.node for output in outputs}
-    placed: list[_Placed] = []
-    first_of: dict[Node, _Placed] = {}
-    taken: set[Node] = set()
+class _Placing:
+    """The fragments in the order in which they run."""
 
-    def place(node: Node) -> _Placed:
-        fragment, inputs = costs.of(node), {}
-        for leaf in dict.fromkeys(fragment.leaves):
-            inputs[leaf] = first_of.get(leaf) or leaf.source  # type: ignore[attr-defined]
-            if leaf in taken and leaf not in results and len(placed) < _MOST_GROWTH * len(formed):
-                inputs[leaf] = place(leaf)
-            elif leaf in first_of and costs.of(leaf).steps[-1].estimate.bytes > costs.request.shared_bytes:
-                taken.add(leaf)
-        tensor = (placed[-1].tensor if placed else operands - 1) + len(fragment.steps)
-        placed.append(_Placed(node, fragment, tuple(map(inputs.__getitem__, fragment.leaves)), len(placed), tensor))
+    def __init__(self, outputs: Sequence[Use], costs: Costs, operands: int) -> None:
+        self.placed: list[_Placed] = []
+        self.first_of: dict[Node, _Placed] = {}
+        self._costs, self._last_tensor = costs, operands - 1
+        self._results = {output.node for output in outputs}
+        self._taken: set[Node] = set()  # too large to share, and read already
+        for node in costs.fragments:
+            self.first_of[node] = self._place(node)
+
+    def _place(self, node: Node) -> _Placed:
+        fragments, placed, inputs = self._costs.fragments, self.placed, {}
+        for leaf in dict.fromkeys(fragments[node].leaves):
+            inputs[leaf] = self.first_of.get(leaf) or leaf.source  # type: ignore[attr-defined]
+            if leaf in self._taken and leaf not in self._results and len(placed) < _MOST_GROWTH * len(fragments):
+                inputs[leaf] = self._place(leaf)
+            elif leaf in self.first_of and fragments[leaf].steps[-1].estimate.bytes > self._costs.request.shared_bytes:
+                self._taken.add(leaf)
+        self._last_tensor += len(fragments[node].steps)
+        sources = tuple(map(inputs.__getitem__, fragments[node].leaves))
+        placed.append(_Placed(node, fragments[node], sources, len(placed), self._last_tensor))
         return placed[-1]
-
-    for node in formed:
-        first_of[node] = place(node)
-    return placed, first_of
 
 
 class _Names:
@@ -88,6 +92,10 @@ class _Names:
 
     def __init__(self, placed: Sequence[_Placed]) -> None:
         queries = [each.fragment.contraction.query for each in placed]
+        if len(queries) == 1 and len(set(queries[0].labels)) == len(queries[0].labels):
+            self.sizes, self.labels = list(queries[0].sizes), list(queries[0].labels)
+            self.indices = [list(range(len(self.sizes)))]
+            return
         # Each class of indices maps the places of its fragments to their own numbers for it.
         classes = [[{place: index} for index in range(len(query.sizes))] for place, query in enumerate(queries)]
         edges = [

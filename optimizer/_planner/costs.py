@@ -1,8 +1,8 @@
 """The steps that would form each node, and their price: an einsum's, or one nest with the maps under it fused in."""
 
 import math
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -74,7 +74,9 @@ class Costs:
         self._inputs = summaries
         self._chosen = chosen or {}
         self._summaries: dict[Node, Summary] = {}
-        self._inlining = Inlining(lambda node: self.summary(node).stored)
+        # A cycle of references would keep the operands alive until the collector next runs.
+        weakly = weakref.proxy(self)
+        self._inlining = Inlining(lambda node: weakly.summary(node).stored)
 
     def of(self, node: Node) -> Fragment:
         if node not in self.fragments:
@@ -232,7 +234,7 @@ class Costs:
                     own = self.summary(leaf).nnz if _is_operand(leaf) else self.of(leaf).steps[-1].estimate.nnz_bound
                     reached[access.role].append(own * cells(query.shape(set(step.output) - set(access.axes))))
             bound = min([bound, *reached["drives"], *[sum(reached["unites"])] * bool(reached["unites"])])
-        return replace(step, estimate=replace(step.estimate, nnz=min(step.estimate.nnz, bound), nnz_bound=bound))
+        return step.bounded(bound)
 
     def estimator(self, nodes: Iterable[Node]) -> str:
         """The most refined one that priced any of them."""

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from optimizer._formats.levels import CSR
+from optimizer._logical.listing import name_of
 from optimizer._logical.query import Indices, cells
 from optimizer._logical.semirings import working_dtype
 from optimizer._machine import SLIGHT_BYTES
@@ -54,9 +56,12 @@ class Footprint:
         self._passing = [self._passing_items(n, step) for n, step in enumerate(schedule.steps)]
         # Unless it is made block by block, a converted operand stays until the run ends.
         self._copies = self._operand_copies()
-        self._fused = [p.steps for p in schedule.partitions if fusion_of(schedule, self.flow, p.steps)]
         # The results as the caller gets them.
         self.result_bytes = sum(map(self._result_bytes, schedule.results))
+
+    @cached_property
+    def _fused(self) -> list[tuple[int, ...]]:
+        return [p.steps for p in self.schedule.partitions if fusion_of(self.schedule, self.flow, p.steps)]
 
     def loads(self, partitions: Sequence[Partition]) -> list[Load]:
         """The last is that of exporting the results."""
@@ -199,7 +204,7 @@ class Footprint:
         holding = self._holdings[access.tensor]
         given = np.dtype(self.schedule.operands[access.tensor].dtype)
         itemsize = working_dtype(np.dtype(dtype or given)).itemsize
-        each = itemsize * (holding.foreign or dtype not in (None, given.name) or given == np.float16)
+        each = itemsize * (holding.foreign or dtype not in (None, name_of(given)) or given == np.float16)
         if access.conversion:
             each += itemsize + 4 * len(access.sparse_part) * (1 if access.levels == CSR else _SORTING_COPIES)
         items = [_Item(holding.stored * each, access.order)]

@@ -21,7 +21,9 @@ class Inlining:
         self._entries: dict[Node, float] = {}
 
     def is_always_formed(self, node: Node) -> bool:
-        return not isinstance(node, Map) or node.written is not None or self.weight(node)[0] > _MOST_OPERATORS
+        if not isinstance(node, Map) or node.written is not None:
+            return True
+        return any([isinstance(arg.node, Map) for arg in node.args]) and self.weight(node)[0] > _MOST_OPERATORS
 
     def is_formed(self, node: Node, visits: float) -> bool:
         """In a nest that visits so many cells. A small map that would be evaluated again and again is formed."""

@@ -1,7 +1,7 @@
 """From a program and statistics to a plan, through the plan cache."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -13,11 +13,12 @@ from optimizer._cache import Cache
 from optimizer._errors import PlanError
 from optimizer._logical.nodes import Input, Node, Use
 from optimizer._logical.program import Program
+from optimizer._logical.query import Query
 from optimizer._logical.semirings import SEMIRINGS
 from optimizer._plan.explain import Explanation
 from optimizer._plan.guards import guarded
 from optimizer._plan.request import Cargo, Holding, Machines, Request
-from optimizer._plan.schedule import Rejected, Schedule, Step
+from optimizer._plan.schedule import Rejected, Result, Schedule, Step
 from optimizer._planner import constants
 from optimizer._planner.assembly import assemble
 from optimizer._planner.cluster_grid import Cutter, Grid
@@ -63,7 +64,7 @@ class Planner:
         phases: Phases = None,
     ) -> Schedule:
         started = perf_counter()
-        key = _key(program, summaries, request)
+        key = _key(program, summaries, request) if cache else None
         decision = DECISIONS.get(key) if cache else None
         fresh = decision is None
         if fresh and program.query is not None and estimator_name(summaries, request) != "uniform":
@@ -82,7 +83,9 @@ class Planner:
         if phases is not None:
             phases["statistics"] += gathered - started + perf_counter() - planned
             phases["planning"] += (planned - gathered) * fresh
-        return replace(schedule, program=program, labels=program.query.labels) if program.query else schedule
+        if program.query is None or (schedule.program is program and schedule.labels == program.query.labels):
+            return schedule
+        return replace(schedule, program=program, labels=program.query.labels)
 
     def plan_within(
         self,
@@ -165,25 +168,25 @@ def _scheduled(
         twins[summary].append(number)
     # Whether a matrix is symmetric is known without a further scan only if an einsum has it twice.
     factors = [
-        Counter(summaries[x.source] for x in f.leaves if isinstance(x, Input) and x.source is not None)
+        [summaries[x.source] for x in f.leaves if isinstance(x, Input) and x.source is not None]
         for f in decision.fragments.values()
         if not f.expression
     ]
-    symmetric = [twins[s][0] for s in twins if any(counts[s] > 1 for counts in factors) and s.symmetric]
+    symmetric = [twins[s][0] for s in twins if any([each.count(s) > 1 for each in factors]) and s.symmetric]
     schedule = streamed(guarded(schedule, list(twins.values()), symmetric), list(twins.values()), symmetric)
     footprint = Footprint(schedule, [Holding(summary.stored) for summary in summaries])
-    schedule = replace(schedule, peak_bytes=footprint.peak(schedule.partitions, math.inf, request.threads)[0])
-    if not exact or program.query is None:
-        return schedule
-    (fragment,) = costs.fragments.values()
-    named = replace(schedule, labels=program.query.labels)
-    losers = sorted(fragment.plans[1:], key=lambda rival: rival.seconds)
-    return replace(schedule, rejected=tuple([Rejected(_outline(named, r.steps), r.flops, r.seconds) for r in losers]))
+    peak, _ = footprint.peak(schedule.partitions, math.inf, request.threads)
+    rejected = []
+    if exact and program.query is not None:
+        (fragment,) = costs.fragments.values()
+        losers = sorted(fragment.plans[1:], key=lambda rival: rival.seconds)
+        rejected = [Rejected(_outline(program, program.query, r.steps), r.flops, r.seconds) for r in losers]
+    return replace(schedule, peak_bytes=peak, rejected=tuple(rejected))
 
 
-def _outline(schedule: Schedule, steps: tuple[Step, ...]) -> str:
-    result = replace(schedule.results[0], tensor=len(schedule.operands) + len(steps) - 1)
-    return Explanation(replace(schedule, steps=steps, results=(result,))).outline()
+def _outline(program: Program, query: Query, steps: tuple[Step, ...]) -> str:
+    result = Result(len(program.signatures) + len(steps) - 1, (), False)
+    return Explanation(Schedule(program, program.signatures, query.sizes, query.labels, steps, (result,))).outline()
 
 
 def _variants(program: Program, request: Request, limit: float) -> Iterator[Request]:

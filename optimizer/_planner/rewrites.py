@@ -41,7 +41,8 @@ def chosen_outputs(program: Program, costs: Costs) -> list[Use]:
         mapped(CAST, [use], use.node.dtype) if sparse and _zero_of(use.node) != zero else use
         for use, sparse, zero in zip(outputs, wanted, zeros, strict=True)
     ]
-    readers = _readers(outputs)
+    # One result has no other reader.
+    readers = _readers(outputs) if len(outputs) > 1 else Counter[Node]()
     return [_as_result(use, sparse, readers[use.node] > 1) for use, sparse in zip(outputs, wanted, strict=True)]
 
 

@@ -21,6 +21,8 @@ _FEWEST_ROWS = 256
 
 def streamed(schedule: Schedule, same: Sequence[Sequence[int]], symmetric: Sequence[int]) -> Schedule:
     """`same` and `symmetric` are what is known of the operands."""
+    if len(schedule.steps) == 1:
+        return schedule
     flow = Dataflow(schedule)
     schedule = with_fusions(schedule, flow, same, symmetric, _WORTH_FUSING, _WORTH_STREAMING)
     fused = {number for partition in schedule.partitions for number in partition.steps}
@@ -38,7 +40,8 @@ def streamed(schedule: Schedule, same: Sequence[Sequence[int]], symmetric: Seque
             groups = others | {members: index} if flow.units([*others, members]) else groups
     partitions = [_partition(schedule, flow, group, index) for group, index in groups.items()]
     kept = [p for p in partitions if p.steps[0] in fused or math.prod([cut.parts for cut in p.cuts]) > 1]
-    return replace(schedule, partitions=tuple(sorted(kept, key=lambda partition: partition.steps)))
+    kept.sort(key=lambda partition: partition.steps)
+    return replace(schedule, partitions=tuple(kept)) if partitions else schedule
 
 
 def _streams(flow: Dataflow, number: int) -> bool:

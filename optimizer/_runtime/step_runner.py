@@ -32,8 +32,9 @@ from optimizer._tensors.operand import View
 # On `auto`, a step that has come round again is likely to keep coming, so each repeat counts this many times.
 _REPEAT_WEIGHT = 100
 _MOST_LAUNCHES = 32
-# The calls that went uncompiled, by the kernel that they would have had and the sizes of its loops.
-_DECLINED: Cache[list[float]] = Cache(1024)
+# The calls that went uncompiled, by the kernel that they would have had and the sizes of its loops, and then by the
+# tensors that they read. Another step that would share the kernel is no repeat, and counts once.
+_DECLINED: Cache[dict[tuple[int, ...], float]] = Cache(1024)
 
 
 class StepRunner:
@@ -137,11 +138,12 @@ class StepRunner:
     ) -> Kernel | None:
         if settings.backend == "auto":
             estimate, key = self.step.estimate, (spec, *self._loop_sizes)
-            declined = (_DECLINED.get(key) or _DECLINED.put(key, [0.0])) if settings.cache else [0.0]
+            own = tuple([tensor for tensor, _ in self.reads])
+            declined = (_DECLINED.get(key) or _DECLINED.put(key, {own: 0.0})) if settings.cache else {}
+            calls = _REPEAT_WEIGHT * int(declined.setdefault(own, 0.0) + 1e-6) + len(declined)
             # A plan made for other statistics may badly underrate these operands.
-            reference = max(estimate.reference_seconds, entries * 1e-8) * (1 + _REPEAT_WEIGHT * int(declined[0] + 1e-6))
-            if reference < estimate.compile_seconds:
-                declined[0] += share
+            if max(estimate.reference_seconds, entries * 1e-8) * calls < estimate.compile_seconds:
+                declined[own] += share
                 return None
         started = perf_counter()
         # An interrupt inside llvmlite can leave its lock held, or a module with two owners.

@@ -90,6 +90,10 @@ class Summary:
     def signature(self) -> Signature:
         return Signature(self.shape, name_of(self.dtype), self.sparse)
 
+    def of_another(self) -> "Summary":
+        """Of a tensor that has only its shape, count, type and layout in common with this one."""
+        return Summary(self.shape, self.nnz, self.dtype, self.order, self.levels, listed=self.listed)
+
     def gather(self) -> None:
         """Scan now for what planning will read, so that a profile can time the two apart."""
         _ = self.degrees, self.symmetric

@@ -25,6 +25,8 @@ _MOST_RETRIES = 2
 # Once a case has had this many rounds, it gets no more after this many seconds of calls. They bound a run's length.
 _LEAST_ROUNDS = 3
 _ENOUGH_SECONDS = 3.0
+_MOST_WARMING_SECONDS = 10.0
+_STILL_GAINING = 0.7
 
 
 @dataclass(slots=True)
@@ -127,11 +129,18 @@ def _turns(sides: list[_Side], rounds: int) -> Iterator[int]:
         yield from (turn for turn in (number % 2, 1 - number % 2) if not sides[turn].note)
 
 
+def _warm_up(process: Interpreter) -> None:
+    """A small step is compiled only after some repeats, so calls go on until two in a row have gained little."""
+    times = [process.once().seconds]
+    while sum(times) < _MOST_WARMING_SECONDS and (len(times) < 3 or times[-1] < _STILL_GAINING * times[-3]):
+        times.append(process.once().seconds)
+
+
 def _time_repeats(run: Run, recipe: Recipe, sides: list[_Side], processes: list[Interpreter]) -> None:
     for side, process in zip(sides, processes, strict=True):
         with side.attempt():
             process.prepare(recipe)
-            process.once()
+            _warm_up(process)
     for turn in _turns(sides, run.config.rounds):
         with sides[turn].attempt():
             sides[turn].times.append(processes[turn].warm(run.config.timing_seconds / run.config.rounds))

@@ -23,7 +23,7 @@ class Candidate:
             self.sparse_mask |= node.sparse_mask
             if node.depth:
                 if node.signature is not None:
-                    identity = read_signature(node, node.order), node.mask if _is_symmetric(node) else node.order
+                    identity = read_signature(node, node.order), node.mask if node.symmetric else node.order
                     if identity in seen:
                         continue
                     seen.add(identity)
@@ -102,10 +102,6 @@ class Candidate:
 
 def read_signature(node: Node, order: Indices) -> Hashable:
     """Equal for two readings that yield the same arrays."""
-    if _is_symmetric(node):
+    if node.symmetric:
         return node.summary
     return node.signature, tuple(map(order.index, node.order))
-
-
-def _is_symmetric(node: Node) -> bool:
-    return node.summary is not None and node.depth == 2 == len(node.axes) and node.summary.symmetric

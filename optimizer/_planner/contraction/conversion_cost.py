@@ -9,6 +9,12 @@ _CALL = 25e-6
 
 def reading(problem: Problem, node: Node, order: Indices) -> Reading:
     """Reading the node with its levels in this order, at the full price of any conversion."""
+    if (found := node.readings.get(order)) is None:
+        found = node.readings[order] = _priced(problem, node, order)
+    return found
+
+
+def _priced(problem: Problem, node: Node, order: Indices) -> Reading:
     constants, depth = problem.constants, node.depth
     if not depth:
         if not order or order[-1] == node.order[-1] or node.stored <= 1:

@@ -47,6 +47,7 @@ def loop_orders(candidate: Candidate, wanted: int, beam: int) -> list[Indices]:
 
     # (cost, loops, prefix, converted inputs)
     states: list[tuple[float, Indices, int, int]] = [(0.0, (), 0, 0)]
+    count, kept, probing = candidate.tuples, candidate.kept, constants.entry + constants.probe
     for remaining in range(len(indices), 0, -1):
         grown = []
         for cost, loops, prefix, converted in states:
@@ -54,12 +55,12 @@ def loop_orders(candidate: Candidate, wanted: int, beam: int) -> list[Indices]:
             if not exhaustive:
                 sparse = [index for index in choices if neighbours[index]]
                 choices = [index for index in sparse if neighbours[index] & prefix] or sparse or choices
-            entered = candidate.tuples(prefix)
+            entered = count(prefix)
             for index in choices:
                 longer = prefix | 1 << index
-                tuples = candidate.tuples(longer)
+                tuples = count(longer)
                 if neighbours[index]:
-                    seconds = cost + entered * constants.fibre + tuples * (constants.entry + constants.probe)
+                    seconds = cost + entered * constants.fibre + tuples * probing
                 elif remaining > 1:
                     seconds = cost + tuples * constants.entry
                 else:
@@ -71,11 +72,11 @@ def loop_orders(candidate: Candidate, wanted: int, beam: int) -> list[Indices]:
                     if outside & ~prefix and not converted & bit:
                         seconds += conversion
                         now_converted |= bit
-                if not prefix and not candidate.kept >> index & 1:
-                    seconds += min(copying, candidate.tuples(candidate.mask) * constants.entry)
-                first_summed = not prefix & ~candidate.kept and not candidate.kept >> index & 1
-                if first_summed and (candidate.kept & ~prefix).bit_count() > 1:
-                    seconds += scattered
+                if not prefix & ~kept and not kept >> index & 1:  # the first summed index
+                    if not prefix:
+                        seconds += min(copying, count(candidate.mask) * constants.entry)
+                    if (kept & ~prefix).bit_count() > 1:
+                        seconds += scattered
                 grown.append((seconds, (*loops, index), longer, now_converted))
         problem.work += len(grown) // 2
         grown.sort(key=itemgetter(0))

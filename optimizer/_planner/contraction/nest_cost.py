@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 
 from optimizer._formats.levels import CSR, SPARSE_VECTOR, is_addressable
 from optimizer._logical.query import Indices, mask_of
@@ -33,16 +34,17 @@ class NestCost:
         self.problem = problem = candidate.problem
         self.loops = loops
         self.depth_of = {index: depth for depth, index in enumerate(loops)}
-        self.prefixes = [0]
+        self.prefixes = [prefix := 0]
         for index in loops:
-            self.prefixes.append(self.prefixes[-1] | 1 << index)
+            self.prefixes.append(prefix := prefix | 1 << index)
         # Both lists are shifted by one: entry 0 stands for the code outside every loop.
         # The innermost is asked for first, since it matters most and a sampling estimator's allowance may run out.
-        self.tuples = [candidate.tuples(prefix) for prefix in reversed(self.prefixes)][::-1]
+        self.tuples = list(map(candidate.tuples, self.prefixes[::-1]))[::-1]
         self.iterations = [1.0]
         self.vectorised = bool(loops) and not candidate.sparse_mask >> loops[-1] & 1
         self.in_lanes = self.vectorised and len(loops) > 1 and fits_lanes(problem.query.sizes[loops[-1]], problem.dtype)
         self.serial = 0.0
+        self._counted = 1 << loops[-1] if loops and self._only_counts(1 << loops[-1]) else 0
         problem.work += 4 + 2 * len(loops) + len(candidate.inputs)
 
         readings = {}
@@ -57,7 +59,7 @@ class NestCost:
             if node not in readings:
                 readings[node] = self._best_dense_reading(node)
             self._price_values(node, readings[node].order)
-        self.readings = tuple([readings[node] for node in candidate.inputs])
+        self.readings = tuple(map(readings.__getitem__, candidate.inputs))
 
     @property
     def conversion_seconds(self) -> float:
@@ -97,11 +99,11 @@ class NestCost:
                 iterations = self.tuples[depth + 1]
             self.iterations.append(iterations)
             if len(arriving) > 1:
-                self._price_intersections(bit, sorted(arriving, key=lambda fibre: fibre[0]))
+                self._price_intersections(bit, sorted(arriving, key=itemgetter(0)))
             if arriving or not (self.vectorised and depth == len(self.loops) - 1):
                 mispredicts = any([not self._is_regular(node, readings[node]) for _, node in arriving])
                 self.serial += entered * (constants.fibre if mispredicts else constants.entry * (1 + len(arriving)))
-                self.serial += 0.0 if self._only_counts(bit) else iterations * constants.entry
+                self.serial += 0.0 if bit == self._counted else iterations * constants.entry
             elif not self.in_lanes:
                 self.serial += entered * constants.fibre
 
@@ -135,7 +137,7 @@ class NestCost:
                 addressable and known > held_since and new < GALLOP_RATIO * held
             ):
                 scattered = held * min(self.tuples[held_since] / (calls or 1), 1.0)
-                probe = constants.probe * (_COUNTING_PROBE if self._only_counts(bit) else 1)
+                probe = constants.probe * (_COUNTING_PROBE if bit == self._counted else 1)
                 probing = (new + 2 * scattered) * probe + new * self._line_seconds(self.problem.cells[bit])
                 self.serial += probing if known == held_since else min(probing, searching)
             else:
@@ -145,12 +147,9 @@ class NestCost:
             held_since = known
 
     def _only_counts(self, bit: int) -> bool:
-        """Whether this is the innermost loop and sums only ones, so that its length is all that is wanted."""
-        holders = [node for node in self.candidate.inputs if node.mask & bit]
-        return (
-            bit == 1 << self.loops[-1]
-            and not self.candidate.kept & bit
-            and all([node.summary is not None and node.summary.ones for node in holders])
+        """Whether the innermost loop sums only ones, so that its length is all that is wanted."""
+        return not self.candidate.kept & bit and all(
+            [node.summary is not None and node.summary.ones for node in self.candidate.inputs if node.mask & bit]
         )
 
     def _best_dense_reading(self, node: Node) -> Reading:
@@ -206,7 +205,7 @@ class NestCost:
         """The whole kernel, writing this output, on the problem's threads."""
         problem, constants = self.problem, self.problem.constants
         output = result.order
-        writes = self.iterations[max([self.depth_of[index] for index in output], default=-1) + 1]
+        writes = self.iterations[max(map(self.depth_of.__getitem__, output)) + 1 if output else 0]
         size = stored_bytes(problem.dtype.itemsize, result)
         serial, after = self.serial + size * constants.fresh_byte, 0.0
         disjoint = bool(output) and self.loops[0] in output

@@ -1,7 +1,6 @@
 """From an einsum and statistics to its steps, with effort in proportion to the predicted run time."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import inf
 
 from optimizer._plan.request import Request
@@ -10,7 +9,7 @@ from optimizer._planner import constants
 from optimizer._planner.contraction.default import default_choices
 from optimizer._planner.contraction.physical import Partial
 from optimizer._planner.contraction.pricing import Priced, price, steps_of, with_bounds
-from optimizer._planner.contraction.problem import Contraction, Problem
+from optimizer._planner.contraction.problem import Choice, Contraction, Problem
 from optimizer._planner.contraction.schedulers import search
 from optimizer._stats.estimators import ESTIMATORS, Chain, Norms, Sampled
 from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
@@ -35,7 +34,7 @@ def best_plans(contraction: Contraction, summaries: Sequence[Summary], request: 
     found = search(problem)[:_FINALISTS]
     finalists = [steps_of(problem, partial.choices) for partial in found]
     judge = _Judge(problem, name, found[0].seconds, finalists[0])
-    priced = {finalists[0]: judge.price(finalists[0])}
+    priced = {finalists[0]: judge.price(finalists[0], found[0].choices)}
     best = first = priced[finalists[0]]
     if judge.refines and first.seconds > max(_MISJUDGED * found[0].seconds, _WORTH_A_SECOND_OPINION):
         # Correlations that the sketch cannot see mislead it on every plan alike. The chain bound errs the other way.
@@ -58,7 +57,7 @@ def _in_proportion(favourite: Priced, steps: tuple[Step, ...], partial: Partial,
     """A loser priced from the search's own figures, which is enough to show it."""
     signatures = [choice.result.signature or number for number, choice in enumerate(partial.choices)]
     counted = [
-        replace(step, estimate=Estimate(flops=choice.flops() * (signatures[number] not in signatures[:number])))
+        step.estimated(Estimate(flops=choice.flops() * (signatures[number] not in signatures[:number])))
         for number, (step, choice) in enumerate(zip(steps, partial.choices, strict=True))
     ]
     return Priced(tuple(counted), favourite.seconds * ratio)
@@ -69,11 +68,12 @@ def described(
 ) -> list[Priced]:
     """Gives the first plan its bounds, which running does not need. Unless `fresh`, all estimates are redone too."""
     name = estimator_name(summaries, request)
-    problem = Problem(contraction, summaries, request, ESTIMATORS[name][0], constants.current())
     if not fresh:
+        problem = Problem(contraction, summaries, request, ESTIMATORS[name][0], constants.current())
         judge = _Judge(problem, name, plans[0].seconds, plans[0].steps)
         plans = [judge.price(plan.steps) for plan in plans]
-    return [with_bounds(problem, plans[0], Norms if name == "norms" else Chain), *plans[1:]]
+    bounding = Problem(contraction, summaries, request, Norms if name == "norms" else Chain, constants.current())
+    return [with_bounds(bounding, plans[0]), *plans[1:]]
 
 
 def estimator_name(summaries: Sequence[Summary], request: Request) -> str:
@@ -108,7 +108,7 @@ class _Judge:
             problem = Problem(problem.contraction, problem.summaries, problem.request, refining, problem.constants)
         self._problem = problem
 
-    def price(self, steps: Sequence[Step]) -> Priced:
+    def price(self, steps: Sequence[Step], choices: Sequence[Choice] = ()) -> Priced:
         if isinstance(self._problem.estimator, Sampled):
             self._problem.estimator.allow(self._allowed)
-        return price(self._problem, steps)
+        return price(self._problem, steps, choices)

@@ -12,7 +12,7 @@ from optimizer._planner.contraction.conversion_cost import export_seconds
 from optimizer._planner.contraction.matmul_cost import matmul_cost
 from optimizer._planner.contraction.nest_cost import NestCost, stored_bytes
 from optimizer._planner.contraction.problem import Choice, Node, Problem, Reading
-from optimizer._stats.estimators.base import Estimator, Relation, union
+from optimizer._stats.estimators.base import union
 
 
 class Priced(NamedTuple):
@@ -42,18 +42,20 @@ def steps_of(problem: Problem, choices: Sequence[Choice]) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-def price(problem: Problem, steps: Sequence[Step]) -> Priced:
-    """Everything but the bounds, which `with_bounds` adds."""
+def price(problem: Problem, steps: Sequence[Step], choices: Sequence[Choice] = ()) -> Priced:
+    """Everything but the bounds, which `with_bounds` adds. `choices` are the search's own, if it made these steps."""
+    known = {choice.inputs: choice.cost for choice in choices if isinstance(choice.cost, NestCost)}
     nodes = list(problem.leaves)
-    nonzeros = _Nonzeros(problem, problem.estimator, [node.relation for node in nodes])
+    nonzeros = _Nonzeros(problem)
     done: set[Hashable] = set()  # the steps and conversions that need not be done twice
     priced: list[Step] = []
     seconds = 0.0
     for step in steps:
-        candidate = Candidate(problem, [nodes[access.tensor] for access in step.inputs], mask_of(step.output))
-        readings, result, estimate = _price_step(candidate, step)
+        nest = known.get(inputs := tuple([nodes[access.tensor] for access in step.inputs]))
+        candidate = nest.candidate if nest else Candidate(problem, inputs, mask_of(step.output))
+        readings, result, figures = _price_step(candidate, step, nest)
         if result.signature is not None and result.signature in done:
-            estimate = Estimate(stored=estimate.stored)
+            figures = {"flops": 0.0, "seconds": 0.0}
         done.add(result.signature)
         if step.assembly == "dense" and step.loops == candidate.inputs[0].order and candidate.is_row_power:
             first = min(access.tensor for access in step.inputs) - len(problem.leaves)
@@ -62,9 +64,9 @@ def price(problem: Problem, steps: Sequence[Step]) -> Priced:
                 fused = replace(
                     whole, seconds=(whole.seconds - saving) * (0.2 + 0.8 * share), flops=whole.flops * share
                 )
-                priced[first] = replace(priced[first], estimate=fused)
+                priced[first] = priced[first].estimated(fused)
                 seconds -= whole.seconds - fused.seconds
-                estimate = replace(estimate, seconds=0.0, flops=estimate.flops * share)
+                figures.update(seconds=0.0, flops=figures["flops"] * share)
         converting = 0.0
         for node, reading in zip(candidate.inputs, readings, strict=True):
             conversion = node.summary or node, tuple(map(reading.order.index, node.axes))
@@ -72,9 +74,9 @@ def price(problem: Problem, steps: Sequence[Step]) -> Priced:
                 done.add(conversion)
                 converting += reading.seconds
                 seconds += reading.seconds * node.weight
-        seconds += estimate.seconds
+        seconds += figures["seconds"]
         nnz = nonzeros.after(step, candidate)
-        priced.append(replace(step, estimate=replace(estimate, nnz=nnz, conversion_seconds=converting)))
+        priced.append(step.estimated(Estimate(nnz, stored=result.stored, conversion_seconds=converting, **figures)))
         nodes.append(result)
 
     seconds += problem.constants.handover * (len(steps) - 1)
@@ -91,7 +93,10 @@ def _is_gram(problem: Problem, step: Step) -> bool:
     return one.symmetric or len({access.axes.index(step.loops[1]) for access in step.inputs}) == 1
 
 
-def _price_step(candidate: Candidate, step: Step) -> tuple[Sequence[Reading], Node, Estimate]:
+def _price_step(
+    candidate: Candidate, step: Step, nest: NestCost | None
+) -> tuple[Sequence[Reading], Node, dict[str, float]]:
+    """The figures are fields of an `Estimate`."""
     problem = candidate.problem
     readings: Sequence[Reading]
     if step.kernel != "loops":
@@ -101,50 +106,36 @@ def _price_step(candidate: Candidate, step: Step) -> tuple[Sequence[Reading], No
         seconds = cost.tblis_seconds if step.kernel == "tblis" else cost.seconds
         # It is compiled only as the tiles of a fusion.
         compiling = problem.constants.compile + problem.constants.compile_loop * len(step.loops)
-        estimate = Estimate(
-            flops=cost.operations, seconds=seconds, compile_seconds=compiling, reference_seconds=cost.seconds
-        )
+        figures = {"flops": cost.operations, "seconds": seconds}
+        figures.update(compile_seconds=compiling, reference_seconds=cost.seconds)
     else:
-        nest = NestCost(candidate, step.loops, [access.order for access in step.inputs])
+        nest = nest or NestCost(candidate, step.loops, [access.order for access in step.inputs])
         readings = nest.readings
         result = candidate.result(readings, step.loops, step.output, step.levels, step.assembly)
         if result.signature is not None:
             result.saving = nest.saving(result, step.assembly)
-        estimate = Estimate(
-            flops=nest.flops(step.output),
-            seconds=nest.seconds(result, step.assembly),
-            compile_seconds=nest.compile_seconds(),
-            reference_seconds=nest.reference_seconds(),
-        )
+        figures = {"flops": nest.flops(step.output), "seconds": nest.seconds(result, step.assembly)}
+        figures.update(compile_seconds=nest.compile_seconds(), reference_seconds=nest.reference_seconds())
     if 0 in problem.query.shape(step.loops):
-        estimate = replace(estimate, flops=0.0)
-    size = stored_bytes(problem.dtype.itemsize, result)
+        figures["flops"] = 0.0
+    figures["bytes"] = stored_bytes(problem.dtype.itemsize, result)
     if step.assembly == "pattern" and not candidate.final:
-        size = result.stored * problem.dtype.itemsize
-    return readings, result, replace(estimate, stored=result.stored, bytes=size)
+        figures["bytes"] = result.stored * problem.dtype.itemsize
+    return readings, result, figures
 
 
-def with_bounds(problem: Problem, priced: Priced, bounding: type[Estimator]) -> Priced:
-    estimator = bounding(problem.cells)
-    relations = [
-        None if node.relation is None or node.summary is None else estimator.leaf(node.summary, node.axes)
-        for node in problem.leaves
-    ]
-    bounds = _Nonzeros(problem, estimator, relations)
-    steps = []
-    for step in priced.steps:
-        bound = bounds.after(step, None)
-        steps.append(replace(step, estimate=replace(step.estimate, nnz=min(step.estimate.nnz, bound), nnz_bound=bound)))
-    return priced._replace(steps=tuple(steps))
+def with_bounds(problem: Problem, priced: Priced) -> Priced:
+    """The problem's estimator must give bounds."""
+    bounds = _Nonzeros(problem)
+    return Priced(tuple([step.bounded(bounds.after(step, None)) for step in priced.steps]), priced.seconds)
 
 
 class _Nonzeros:
     """Follows where values are nonzero, which in a dense or padded tensor is not where they are stored."""
 
-    def __init__(self, problem: Problem, estimator: Estimator, operands: list[Relation | None]) -> None:
+    def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self._estimator = estimator
-        self._relations = operands
+        self._relations = [node.relation for node in problem.leaves]
 
     def after(self, step: Step, candidate: Candidate | None) -> float:
         inputs = [self._relations[access.tensor] for access in step.inputs]
@@ -154,7 +145,7 @@ class _Nonzeros:
         if candidate is not None and inputs == [node.relation for node in candidate.inputs]:
             relation = candidate.aggregate
         elif constraining:
-            relation = self._estimator.aggregate(constraining, kept & union(constraining))
+            relation = self._problem.estimator.aggregate(constraining, kept & union(constraining))
         self._relations.append(relation)
         if 0 in self._problem.query.shape(step.loops):
             return 0.0

@@ -1,7 +1,7 @@
 """One planning problem, and the tensors (operands or intermediates) that the search moves about."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -45,8 +45,10 @@ class Node:
     mask: int = 0
     depth: int = 0
     sparse_mask: int = 0
+    symmetric: bool = False  # known only where operands are repeated
     weight: float = 1.0  # the share of a conversion's cost that one call bears
     saving: float = 0.0  # the seconds spared if only a power of it is summed, so that it is never stored
+    readings: dict[Indices, "Reading"] = field(default_factory=dict)  # those priced so far
 
     def __post_init__(self) -> None:
         self.mask = mask_of(self.order)
@@ -54,6 +56,8 @@ class Node:
         self.sparse_mask = mask_of(self.order[: self.depth])
         if self.summary is not None and self.summary.kept:
             self.weight = 1 / _CALLS_PER_CONVERSION
+        if self.summary is not None and self.signature is not None:
+            self.symmetric = self.depth == 2 == len(self.axes) and self.summary.symmetric
 
 
 class Reading(NamedTuple):

@@ -31,7 +31,7 @@ def rough_move(problem: Problem, group: tuple[Node, ...]) -> Move:
         seconds += products * (2 * constants.gemm if blas else 1.5 * len(group) * constants.lane) * itemsize / 8
     seconds += sum([min(node.stored, products) for node in group]) * constants.value
 
-    output = tuple(members(candidate.kept))
+    output = members(candidate.kept)
     entries, relation = entries_of(candidate), candidate.aggregate
     size = cells[candidate.kept] * itemsize
     writing = size * (constants.fresh_byte + constants.gemm_byte)

@@ -37,6 +37,8 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
     width = 1 if large or not thorough else 3
     if request.groups is not None:
         return realise(chooser, _steps(request.groups, operands), 1 if large else 6)
+    if operands == 2 and not (problem.leaves[0].mask ^ problem.leaves[1].mask) & ~problem.output_mask:
+        return realise(chooser, [problem.all_leaves], width)  # neither can be summed first, so there is one order
     sparse_operands = sum([bool(node.depth) for node in problem.leaves])
     if operands > _MOST_DENSE_OPERANDS and not sparse_operands:
         return realise(chooser, _steps(networks.dense_tree(query, thorough), operands), width)[:1]
