@@ -44,7 +44,8 @@ def cells(sizes: Iterable[int]) -> float:
     return float(min(math.prod(sizes), HUGE))
 
 
-def mask_of(indices: Iterable[int]) -> int:
+@lru_cache(maxsize=4096)
+def mask_of(indices: Indices) -> int:
     """Sets of indices are bit masks."""
     mask = 0
     for index in indices:

@@ -25,6 +25,8 @@ def streamed(schedule: Schedule, same: Sequence[Sequence[int]], symmetric: Seque
         return schedule
     flow = Dataflow(schedule)
     schedule = with_fusions(schedule, flow, same, symmetric, _WORTH_FUSING, _WORTH_STREAMING)
+    if not schedule.partitions and sum([step.estimate.bytes for step in schedule.steps[:-1]]) <= _WORTH_STREAMING:
+        return schedule
     fused = {number for partition in schedule.partitions for number in partition.steps}
     groups = {frozenset(partition.steps): partition.cuts[0].along for partition in schedule.partitions}
     for number in reversed(range(len(schedule.steps))):

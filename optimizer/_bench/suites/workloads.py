@@ -186,6 +186,10 @@ def _summarise(run: Run, case: Case, einsums: list[Einsum], outcomes: dict[str, 
         row |= {"fastest peer": fastest + (f" + {case.allowance_us:g} us" if case.allowance_us else "")}
         row |= {"peer ms": _bounded(1e3 * times[fastest], figure.bound), "ratio": _bounded(figure.value, figure.bound)}
         row |= {"target": case.target, "met": figure.met}
+    firsts = {name: outcome.first for name, outcome in outcomes.items() if outcome.first and outcome.results}
+    if "cost" in firsts and (quickest := min(firsts.keys() & PEERS.keys(), key=firsts.__getitem__, default=None)):
+        row |= {"first ms": 1e3 * firsts["cost"], "fastest first": quickest}
+        row |= {"first calls' ratio": firsts[quickest] / firsts["cost"]}
     for peer in filter(times.__contains__, case.peer_targets):
         against(peer, f"{case.name}, against {peer}", case.peer_targets[peer])
     if "default" not in outcomes:

@@ -45,7 +45,8 @@ class Chooser:
                 layout = result.leaves, result.order, result.levels, result.ordered, choice.assembly == "pattern"
                 if layout not in best:
                     # Equal layouts become one node, so that searches that reach it by two routes merge.
-                    best[layout] = choice._replace(result=self._nodes.setdefault((layout, result.signature), result))
+                    merged = self._nodes.setdefault((layout, result.signature), result)
+                    best[layout] = choice if merged is result else choice._replace(result=merged)
             found = self._choices[group] = list(best.values())
         return found
 

@@ -51,7 +51,9 @@ class Eliminator:
         if move is None:
             move = rough_move(self.problem, group)
             # One node stands for a set of operands however it was reached, so that equal states merge.
-            move = self._moves[group] = move._replace(result=self._results.setdefault(move.result.leaves, move.result))
+            if (result := self._results.setdefault(move.result.leaves, move.result)) is not move.result:
+                move = move._replace(result=result)
+            self._moves[group] = move
         return move
 
     def greedy(self) -> Order:
@@ -94,7 +96,7 @@ class Eliminator:
         exhaustive = True
         for orders in reversed(rounds):
             exhaustive &= len(orders) <= width
-            for order in heapq.nsmallest(width, orders.values(), key=self._outlook):
+            for order in sorted(orders.values(), key=self._outlook)[:width] if len(orders) > 1 else orders.values():
                 for group in self._groups(order.nodes):
                     problem.work += 1
                     longer = order.after(self._move(group))

@@ -5,6 +5,7 @@ orders that it proposes.
 """
 
 import itertools
+from collections.abc import Sequence
 from operator import itemgetter
 
 from optimizer._logical.query import Indices, members
@@ -51,7 +52,7 @@ def loop_orders(candidate: Candidate, wanted: int, beam: int) -> list[Indices]:
     for remaining in range(len(indices), 0, -1):
         grown = []
         for cost, loops, prefix, converted in states:
-            choices = [index for index in indices if not prefix >> index & 1]
+            choices: Sequence[int] = members(candidate.mask & ~prefix)
             if not exhaustive:
                 sparse = [index for index in choices if neighbours[index]]
                 choices = [index for index in sparse if neighbours[index] & prefix] or sparse or choices

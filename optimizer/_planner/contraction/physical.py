@@ -1,6 +1,5 @@
 """Loops, conversions and formats for a whole order: a dynamic program over the layouts of its intermediates."""
 
-import heapq
 import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -59,6 +58,6 @@ def realise(chooser: Chooser, steps: Sequence[int], width: int, bound: float = m
                     grown[longer.nodes] = longer
         if not grown:
             return []
-        ranked = heapq.nsmallest(width, [(outlook(p), n, p) for n, p in enumerate(grown.values())])
+        ranked = sorted([(outlook(p), n, p) for n, p in enumerate(grown.values())])[:width]
         partials = [partial for score, _, partial in ranked if score <= _HOPELESS * abs(ranked[0][0])]
     return partials

@@ -43,7 +43,7 @@ class Norms(SubqueryEstimator):
         steps = np.arange(1, 1 << variables)
 
         def entropy(of: Sequence[int] | frozenset[int]) -> np.ndarray:
-            return (steps & mask_of(of) != 0).astype(float)
+            return (steps & mask_of(tuple(of)) != 0).astype(float)
 
         limits: list[tuple[np.ndarray, float]] = []
         for summary, names in atoms:
