@@ -15,6 +15,7 @@ from optimizer._errors import EinplanError
 from optimizer._files import load, save
 from optimizer._frontend.functions import abs, any, exp, log, max, maximum, min, minimum, sqrt, sum, tensordot
 from optimizer._frontend.lazy import lazy, matmul, permute_dims
+from optimizer._names.labelled import Labelled
 from optimizer._stats.tensor_stats import TensorStats
 
 if _typing.TYPE_CHECKING:
@@ -33,6 +34,7 @@ else:
 __all__ = [
     "Comparison",
     "EinplanError",
+    "Labelled",
     "PathOptimizer",
     "Plan",
     "Profile",

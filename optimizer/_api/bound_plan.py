@@ -7,6 +7,7 @@ from typing import Any
 
 from optimizer._api.destination import Destination
 from optimizer._api.options import Options, check_run_options
+from optimizer._api.sources import alignment_of, in_order_of
 from optimizer._api.tensor import as_operands
 from optimizer._errors import DTypeError, ShapeError
 from optimizer._frontend.lazy import fitted
@@ -42,9 +43,12 @@ class BoundPlan:
             destination = Destination.taken_from(given)
             options = destination.applied_to(options._replace(**given))
             settings = options.settings()
+        arrays, titles = in_order_of(program.operands, arrays), () if program.query else program.operands
+        if alignment := alignment_of(program.query or program.text, arrays, titles, settings.limit):
+            arrays = alignment.arrays
         if program.text is program.query is None and len(arrays) == len(program.signatures):
             arrays = [fitted(array, planned.shape) for array, planned in zip(arrays, program.signatures, strict=True)]
-        operands = as_operands(arrays, settings.limit, settings.client)
+        operands = as_operands(arrays, settings.limit, settings.client, titles)
         if recorder:
             recorder.phases["conversion"] += perf_counter() - started
         if (client := client_of(operands, settings.client)) is not settings.client:
@@ -53,7 +57,7 @@ class BoundPlan:
         call = (self._calls.get(key) if settings.cache else None) or self._call(key, operands, settings, recorder)
         if given and call.schedule.program:
             destination.check(call.schedule.program, options)
-        return destination.deliver(call, settings, operands, recorder)
+        return destination.deliver(call, settings, operands, recorder, alignment)
 
     def _call(self, key: Hashable, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Call:
         schedule, planned, signatures = self._schedule, self.program, tuple([operand.signature for operand in operands])

@@ -1,10 +1,9 @@
 """`compare`: the schedulers side by side."""
 
 import json
-import statistics
-import tracemalloc
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -14,30 +13,33 @@ import scipy.sparse
 from optimizer._api.options import Options, parse_options
 from optimizer._api.plan import Plan, plan_of
 from optimizer._api.profile import Profile
-from optimizer._api.sources import source_of
-from optimizer._api.tensor import Tensor
+from optimizer._api.sources import Source, source_of
+from optimizer._api.stopwatch import Overrun, Stopwatch, untouched
 from optimizer._errors import MemoryLimitError, OptionError, PlanError
 from optimizer._formats.fibres import pack
 from optimizer._machine import format_bytes
+from optimizer._names.labelled import unlabelled
 from optimizer._plan.explain import format_count, format_seconds
+from optimizer._plan.schedule import Estimate
 from optimizer._stats.tensor_stats import TensorStats
 
-# Timed runs are repeated until they add up to this long.
-_TIMING_SECONDS = 0.3
-_MOST_REPEATS = 25
-# A first run also compiles and converts, which no prediction counts.
-_SETUP_SECONDS = 1.0
+_SCHEDULERS = ("default", "greedy", "cost")
 
 
 @dataclass(frozen=True, slots=True)
 class Contender:
-    """One scheduler's plan and, if it ran, its warm median time. `error` says why there is no plan or no run."""
+    """One scheduler's plan and, if it ran, the median `seconds` of a repeated call.
+
+    `first_seconds` is a call that also gathers statistics, plans, converts and compiles. `error` says why there is no
+    plan or no run.
+    """
 
     plan: Plan | None
     seconds: float | None = None
     peak_bytes: int | None = None
     profile: Profile | None = None
     error: str | None = None
+    first_seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,12 +55,12 @@ class Comparison:
         base, ours = self.schedulers["default"], self.schedulers["cost"]
         if base.plan is None or ours.plan is None:
             return "not every scheduler found a plan"
+        if _choices(base.plan) == _choices(ours.plan):
+            return "default and cost have the same plan; both chose the same steps, loops and formats"
         if base.seconds is not None and ours.seconds is not None:
-            speed = f"cost ran at {base.seconds / ours.seconds:.3g}x the speed of default"
+            speed = f"cost ran at {base.seconds / ours.seconds:.3g}x the speed of default on repeated calls"
         else:
             speed = f"cost is predicted to run at {base.plan.seconds / ours.plan.seconds:.3g}x the speed of default"
-        if _choices(base.plan) == _choices(ours.plan):
-            return f"{speed}; both chose the same steps, loops and formats"
         groups = [[sorted(step.inputs) for step in chosen.steps] for chosen in (base.plan, ours.plan)]
         reason = "groups the operands differently" if groups[0] != groups[1] else "uses other loops or formats"
         flops = f"an estimated {format_count(ours.plan.flops)} flops against {format_count(base.plan.flops)}"
@@ -75,6 +77,7 @@ class Comparison:
                 "plan": entry.plan and json.loads(entry.plan.to_json()),
                 "predicted_seconds": entry.plan and entry.plan.seconds,
                 "seconds": entry.seconds,
+                "first_seconds": entry.first_seconds,
                 "peak_bytes": entry.peak_bytes,
                 "profile": entry.profile and json.loads(entry.profile.to_json()),
                 "error": entry.error,
@@ -84,16 +87,16 @@ class Comparison:
         return json.dumps({"schedulers": schedulers, "agree": self.agree, "verdict": self.verdict})
 
     def __str__(self) -> str:
-        rows = [("scheduler", "flops", "predicted", "measured", "peak memory")]
+        rows: list[tuple[str, ...]] = [("scheduler", "flops", "predicted", "first call", "repeated", "peak memory")]
         for name, entry in self.schedulers.items():
             if entry.plan is not None:
                 peak = entry.plan.peak_bytes if entry.peak_bytes is None else entry.peak_bytes
                 flops = entry.plan.flops if entry.profile is None else entry.profile.flops
-                measured = "-" if entry.seconds is None else format_seconds(entry.seconds)
+                measured = ["-" if x is None else format_seconds(x) for x in (entry.first_seconds, entry.seconds)]
                 rows.append(
-                    (name, format_count(flops), format_seconds(entry.plan.seconds), measured, format_bytes(peak))
+                    (name, format_count(flops), format_seconds(entry.plan.seconds), *measured, format_bytes(peak))
                 )
-        lines = [f"{row[0]:<10}" + "".join(f"{cell:>15}" for cell in row[1:]) for row in rows]
+        lines = [f"{row[0]:<10}" + "".join(f"{cell:>14}" for cell in row[1:]) for row in rows]
         for name, entry in self.schedulers.items():
             lines += ["", f"{name}:" + (f" {entry.error}" if entry.error else "")]
             for step in entry.plan.steps if entry.plan else ():
@@ -103,93 +106,83 @@ class Comparison:
         return "\n".join([*lines, "", self.verdict + ".", *agreement])
 
 
-def _choices(chosen: Plan) -> list[tuple[object, ...]]:
+def _choices(chosen: Plan) -> Hashable:
     """What a plan decided, without its estimates."""
-    return [(step.formula, step.inputs, step.loops, step.output, step.format, step.kernel) for step in chosen.steps]
+    schedule = chosen._schedule
+    steps = tuple([step.estimated(Estimate()) for step in schedule.steps])
+    return steps, tuple([(partition.steps, partition.cuts) for partition in schedule.partitions]), schedule.guards
 
 
 def compare(subscripts: Any, /, *operands: Any, max_seconds: float = 30.0, **options: Any) -> Comparison:
     """Plan with each scheduler and, given tensors, time the plans' compiled kernels and check that they agree.
 
     A plan that is predicted to take over `max_seconds`, or that does not fit in memory, is reported and not run.
-    One that overruns all the same is stopped.
+    One that overruns all the same is stopped. Schedulers that choose one plan share its repeated time.
     """
     source = source_of(subscripts, operands, options, lift_numbers=False)
-    parse_options("compare", options).request()
-    arrays = source.arrays
+    (checked := parse_options("compare", options)).request()
     if "scheduler" in options:
         raise OptionError("compare runs every scheduler, so it takes no option scheduler")
-    runnable = not any(isinstance(array, TensorStats) for array in arrays)
-    distinct = {id(array): array for array in arrays}
-    made = {
-        key: array if isinstance(array, TensorStats) else Tensor(array, mapped=True) for key, array in distinct.items()
-    }
-    tensors = [made[id(array)] for array in arrays]
     if options.get("backend", "auto") == "auto":
         options["backend"] = "compiled"
+    report = options.pop("progress", None) or (lambda _: None)
+    source = source.aligned(checked.settings().limit)
     entries: dict[str, Contender] = {}
-    first_result, agree = None, None
-    for name in ("default", "greedy", "cost"):
-        try:
-            chosen = plan_of(source._replace(arrays=tensors), Options(**options | {"scheduler": name}))
-        except (PlanError, MemoryLimitError) as error:
-            entries[name] = Contender(None, error=str(error))
-            continue
-        entries[name] = Contender(chosen)
-        if runnable:
-            entries[name] = entry = _measure(chosen, tensors, max_seconds)
-            if entry.profile is not None and first_result is None:
-                first_result = entry.profile.result
-            elif entry.profile is not None:
-                agree = agree is not False and results_agree(first_result, entry.profile.result)
+    timed: dict[Hashable, Contender] = {}
+    for number, name in enumerate(_SCHEDULERS):
+        report(number / len(_SCHEDULERS))
+        own = Options(**options | {"scheduler": name})
+        share = partial(_report_share, report, number)
+        entries[name] = entry = _contend(source, own, Stopwatch(max_seconds, share), timed)
+        if entry.plan and entry.seconds is not None:
+            timed.setdefault(_choices(entry.plan), entry)
+    report(1.0)
+    results = [entry.profile.result for entry in entries.values() if entry.profile]
+    agree = all([results_agree(results[0], other) for other in results[1:]]) if len(results) > 1 else None
     return Comparison(entries, agree)
 
 
-def _measure(chosen: Plan, tensors: Sequence[Any], max_seconds: float) -> Contender:
-    if chosen.seconds > max_seconds:
-        return Contender(
-            chosen,
-            error=f"not run: predicted to take {format_seconds(chosen.seconds)}, over the limit of {max_seconds:g} s",
-        )
-    deadline = perf_counter() + max_seconds + _SETUP_SECONDS
+def _report_share(report: Callable[[float], object], number: int, done: float) -> None:
+    report((number + done) / len(_SCHEDULERS))
 
-    def stop_if_late(done: float) -> None:
-        if done < 1 and perf_counter() > deadline:
-            raise TimeoutError
 
+def _contend(source: Source, options: Options, watch: Stopwatch, timed: dict[Hashable, Contender]) -> Contender:
+    """Each scheduler starts from tensors that have no statistics and no other layouts yet."""
+    runnable = not any([isinstance(array, TensorStats) for array in source.arrays])
+    fresh = {id(array): untouched(array) for array in source.arrays}
+    tensors = [fresh[id(array)] for array in source.arrays]
+    started = perf_counter()
     try:
-        profile = chosen.analyze(*tensors, progress=stop_if_late)
-        peak = _peak_bytes(chosen, tensors)
-        times: list[float] = []
-        while sum(times) < _TIMING_SECONDS and len(times) < _MOST_REPEATS:
-            started = perf_counter()
-            chosen(*tensors)
-            times.append(perf_counter() - started)
+        chosen = plan_of(source._replace(arrays=tensors), options._replace(cache=False) if runnable else options)
+    except (PlanError, MemoryLimitError) as error:
+        return Contender(None, error=str(error))
+    planning = perf_counter() - started
+    chosen = Plan(chosen._schedule, options, chosen._arrays)
+    if not runnable:
+        return Contender(chosen)
+    if chosen.seconds > watch.max_seconds:
+        predicted = format_seconds(chosen.seconds)
+        return Contender(
+            chosen, error=f"not run: predicted to take {predicted}, over the limit of {watch.max_seconds:g} s"
+        )
+    try:
+        profile, first = watch.first_call(chosen, tensors)
+        same = timed.get(_choices(chosen))
+        seconds, peak = (same.seconds, same.peak_bytes) if same else watch.repeated_calls(chosen, tensors, first)
     except MemoryLimitError as error:
         return Contender(chosen, error=f"not run: {error}")
-    except TimeoutError:
-        return Contender(chosen, error=f"stopped: it ran over the limit of {max_seconds:g} s")
-    return Contender(chosen, statistics.median(times), peak, profile)
-
-
-def _peak_bytes(chosen: Plan, tensors: Sequence[Any]) -> int:
-    """Every array that a kernel uses is NumPy's, and NumPy reports its allocations to tracemalloc."""
-    was_tracing = tracemalloc.is_tracing()
-    tracemalloc.start()
-    try:
-        before = tracemalloc.get_traced_memory()[0]
-        tracemalloc.reset_peak()
-        chosen(*tensors)
-        return tracemalloc.get_traced_memory()[1] - before
-    finally:
-        if not was_tracing:
-            tracemalloc.stop()
+    except Overrun:
+        return Contender(chosen, error=f"stopped: it ran over the limit of {watch.max_seconds:g} s")
+    if source.alignment:
+        profile = replace(profile, result=source.alignment.labelled(profile.result))
+    return Contender(chosen, seconds, peak, profile, first_seconds=planning + first)
 
 
 def results_agree(first: Any, second: Any) -> bool:
     """Exactly for integers and bools, and for floats up to rounding relative to the largest value."""
     if isinstance(first, tuple):
         return all(map(results_agree, first, second))
+    first, second = unlabelled(first), unlabelled(second)
     if hasattr(first, "nnz"):
         first, second = _aligned_values(first, second)
     first, second = np.asarray(first), np.asarray(second)

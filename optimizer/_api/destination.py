@@ -3,17 +3,22 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from optimizer._api.alignment import Alignment
 from optimizer._api.options import Options
 from optimizer._api.tensor import tensor_of
 from optimizer._errors import DTypeError, OptionError, ShapeError, choice
-from optimizer._files import check_savable, save
-from optimizer._files.blockwise import check_disk, is_dense_format, save_blocks
+from optimizer._files.blockwise import save_blocks
+from optimizer._files.saving import save_to
+from optimizer._files.target import Target
 from optimizer._logical.program import Program
 from optimizer._logical.semirings import numeric_dtype
+from optimizer._names.labelled import Labelled, names_of
+from optimizer._names.numbering import Numbering
 from optimizer._runtime.blockwise import Block, blocks_of, laid_out
 from optimizer._runtime.call import Call
 from optimizer._runtime.cluster.running import ClusterRun
@@ -25,10 +30,11 @@ from optimizer._tensors.operand import Operand
 class Destination:
     def __init__(self, out: Any, order: Any = "K", casting: Any = "safe") -> None:
         self._out, self._casting = out, casting
+        self._target = Target(out) if isinstance(out, str | os.PathLike) else out if isinstance(out, Target) else None
         self._order = choice("order", order.upper() if isinstance(order, str) else order or "K", ("C", "F", "A", "K"))
         self.dtype = numeric_dtype(out.dtype, "the type of out") if isinstance(out, np.ndarray) else None
-        if isinstance(out, str | os.PathLike):
-            check_savable(out)
+        if self._target is not None:
+            self._target.check()
         elif not (out is None or isinstance(out, np.ndarray) or is_client(out)):
             raise DTypeError(f"out must be a path, a NumPy array or a Dask client, not {type(out)}")
 
@@ -59,8 +65,30 @@ class Destination:
             if not np.can_cast(dtype, out.dtype, self._casting):
                 raise DTypeError(f"the result cannot be cast from {dtype} to out's {out.dtype}")
 
-    def deliver(self, call: Call, settings: Settings, operands: Sequence[Operand], recorder: Recorder | None) -> Any:
+    def deliver(
+        self,
+        call: Call,
+        settings: Settings,
+        operands: Sequence[Operand],
+        recorder: Recorder | None,
+        alignment: Alignment | None = None,
+    ) -> Any:
         """Returns `out`, as NumPy does, unless that is None or a client."""
+        if alignment and recorder:
+            recorder.relabellings = alignment.relabellings
+        if self._target is not None:
+            names = names_of(alignment.results[0] if alignment else [None] * len(call.forms[0].shape))
+            if not names or 0 in call.schedule.sizes:
+                save_to(self._target, Labelled(_arrays(call, operands, settings, recorder), names))
+            else:
+                call.attempt(partial(_write, self._target, names), operands, settings, recorder)
+            return self._out
+        if alignment is None:
+            return self._in_memory(call, settings, operands, recorder)
+        outcome = self._in_memory(call, settings._replace(lean=True), operands, recorder)
+        return outcome if outcome is self._out else alignment.labelled(outcome)
+
+    def _in_memory(self, call: Call, settings: Settings, operands: Sequence[Operand], recorder: Recorder | None) -> Any:
         out = self._out
         if out is None and self._order == "K":
             return _arrays(call, operands, settings, recorder)
@@ -74,26 +102,30 @@ class Destination:
                 map(tensor_of, call.attempt(lambda *run: ClusterRun(*run).kept(), operands, settings, recorder))
             )
             return kept if call.several else kept[0]
-        if isinstance(out, np.ndarray):
-            result = _arrays(call, operands, settings, recorder)
-            np.copyto(out, result.todense() if hasattr(result, "todense") else result, casting="unsafe")
-        elif not call.forms[0].shape or 0 in call.schedule.sizes:
-            save(out, _arrays(call, operands, settings, recorder))
-        else:
-            call.attempt(self._write, operands, settings, recorder)
+        result = _arrays(call, operands, settings, recorder)
+        np.copyto(out, result.todense() if hasattr(result, "todense") else result, casting="unsafe")
         return out
 
-    def _write(self, call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> None:
-        (form,) = call.forms
-        sparse = form.sparse and not is_dense_format(self._out)
-        if not sparse:
-            check_disk(self._out, math.prod(form.shape) * form.dtype.itemsize)
-        blocks: Iterator[Block]
-        if settings.client is None:
-            blocks = blocks_of(call, operands, settings, recorder, sparse)
-        else:
-            blocks = ClusterRun(call, operands, settings, recorder).blocks(sparse)
-        save_blocks(self._out, form.shape, blocks)
+
+def _write(
+    target: Target,
+    names: Sequence[Numbering | None],
+    call: Call,
+    operands: Sequence[Operand],
+    settings: Settings,
+    recorder: Recorder | None,
+) -> None:
+    (form,) = call.forms
+    target.check_fits(form.shape, names)
+    sparse = form.sparse and target.kind != "npy"
+    if not sparse:
+        target.check_disk(math.prod(form.shape) * form.dtype.itemsize)
+    blocks: Iterator[Block]
+    if settings.client is None:
+        blocks = blocks_of(call, operands, settings, recorder, sparse)
+    else:
+        blocks = ClusterRun(call, operands, settings, recorder).blocks(sparse)
+    save_blocks(target, form.shape, names, blocks)
 
 
 def _arrays(call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Any:

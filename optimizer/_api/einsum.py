@@ -7,11 +7,10 @@ from typing import Any
 from optimizer._api.destination import Destination
 from optimizer._api.options import Options, parse_options
 from optimizer._api.profile import Profile, profile_of
-from optimizer._api.sources import Source, is_lazy, lazily, of_lazy, source_of
+from optimizer._api.sources import Source, by_position, is_lazy, is_plain, lazily, of_lazy, source_of
 from optimizer._api.tensor import Tensor, as_operands
 from optimizer._cache import Cache
 from optimizer._frontend.subscripts import split_arguments
-from optimizer._frontend.text import is_program
 from optimizer._planner import constants
 from optimizer._planner.planner import PLANNER
 from optimizer._runtime.call import Call
@@ -53,7 +52,8 @@ def einsum(
     "default"; `estimator` is "auto", "uniform", "chain", "norms" or "sketch"; `backend` is "auto", "reference"
     or "compiled". `cache=False` bypasses the plan and kernel caches.
 
-    The subscripts may be a program in index notation. If an operand is lazy, so is the result.
+    The subscripts may be a program in index notation, and the operands one mapping from their names. If an operand is
+    lazy, so is the result, and likewise if one is `Labelled`.
 
     The run holds at most `memory_limit_bytes` beside its operands, by default a safe share of what is free. If `out`
     is a path, the result is written there block by block. `progress` is called with the fraction done, and stops the
@@ -73,7 +73,8 @@ def einsum(
         cache,
         memory_limit_bytes,
     )
-    if is_lazy(subscripts, operands):
+    plain = is_plain(subscripts, operands)
+    if not plain and is_lazy(subscripts, operands := tuple(by_position(subscripts, operands))):
         given = Options(*options, progress, client)._asdict() | {"out": out, "order": order}
         usual = Options._field_defaults | {"out": None, "order": "K"}
         return lazily(
@@ -81,7 +82,7 @@ def einsum(
             operands,
             {name: x for name, x in given.items() if x is not usual[name] and (type(x) is not str or x != usual[name])},
         )
-    if order != "K" or not (out is progress is client is None) or is_program(subscripts):
+    if order != "K" or not (out is progress is client is None and plain):
         source = source_of(subscripts, operands, {}, lift_numbers=True)
         return _run(source, Options(*options, progress, client), Destination(out, order, casting), None)
 
@@ -127,10 +128,12 @@ def analyze(subscripts: Any, /, *operands: Any, **options: Any) -> Profile:
 
 def _run(source: Source, options: Options, destination: Destination, recorder: Recorder | None) -> Any:
     options, started = destination.applied_to(options), perf_counter()
-    operands = as_operands(source.arrays, options.settings().limit, options.client)
+    source = source.aligned(limit := options.settings().limit)
+    operands = as_operands(source.arrays, limit, options.client, source.titles)
     if recorder:
         recorder.phases["conversion"] += perf_counter() - started
-    return destination.deliver(*_prepared(source, operands, options, destination, recorder), operands, recorder)
+    call, settings = _prepared(source, operands, options, destination, recorder)
+    return destination.deliver(call, settings, operands, recorder, source.alignment)
 
 
 def _prepared(

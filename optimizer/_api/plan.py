@@ -1,7 +1,7 @@
 """`Plan` and `plan`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -143,7 +143,7 @@ class Plan:
         return cls(schedule_from(text))
 
     def __call__(self, *operands: Any, **options: Any) -> Any:
-        """Run on any operands of the planned shapes. A plan of lazy arrays runs on those, if it is given none.
+        """Run on operands of the planned shapes, by position or by name. One of lazy arrays needs none.
 
         `backend`, `threads`, `cache`, `memory_limit_bytes`, `progress` and `client` may be given anew, and `out` may
         be a path or a client.
@@ -191,7 +191,9 @@ def plan(subscripts: Any, /, *operands: Any, **options: Any) -> Plan:
 
 def plan_of(source: Source, options: Options) -> Plan:
     """One that is predicted to break the memory limit is refused."""
-    summaries, settings = summaries_of(source.arrays), options.settings()
+    settings = options.settings()
+    source = source.aligned(settings.limit)
+    summaries = summaries_of(source.arrays, source.titles)
     program = source.program([summary.signature for summary in summaries], options.meaning, None)
     request = options.request(program)
     if settings.limit is None:
@@ -203,4 +205,6 @@ def plan_of(source: Source, options: Options) -> Plan:
         )
         if schedule.peak_bytes > settings.limit:
             raise refusal(schedule, settings.limit, PLANNER.result_bytes(schedule))
-    return Plan(schedule, options, source.arrays if source.is_lazy else ())
+    if source.alignment:
+        schedule = replace(schedule, relabellings=source.alignment.relabellings)
+    return Plan(schedule, options, source.arrays if source.written is None else ())

@@ -1,7 +1,7 @@
 """What a run measured, beside what its plan predicted."""
 
 import json
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field, replace
 from typing import Any
 
 from optimizer._plan.explain import Explanation, format_count, format_seconds
@@ -69,6 +69,8 @@ class Profile:
 def profile_of(result: Any, recorder: Recorder) -> Profile:
     steps, texts = [], []
     for schedule, measurements in recorder.plans:
+        if not texts:
+            schedule = replace(schedule, relabellings=recorder.relabellings)
         words = Explanation(schedule)
         for number, (executor, tally, nnz, seconds) in sorted((n, astuple(m)) for n, m in measurements.items()):
             estimate = schedule.steps[number].estimate

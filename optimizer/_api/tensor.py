@@ -9,6 +9,7 @@ from optimizer._errors import MemoryLimitError, OptionError
 from optimizer._formats.mapping import is_mapped
 from optimizer._logical.program import Signature
 from optimizer._machine import SLIGHT_BYTES, Allowance, allowing, format_bytes
+from optimizer._names.labelled import unlabelled
 from optimizer._runtime.cluster.remote import RemoteOperand, client_of, from_dask, is_dask_array, upload
 from optimizer._runtime.cluster.workers import check_client
 from optimizer._stats.summary import Summary
@@ -27,7 +28,7 @@ class Tensor:
     memory. Their files must then stay as they are for as long as the `Tensor` is used.
     """
 
-    __slots__ = ("_bucket", "_operand")
+    __slots__ = ("_bucket", "_operand", "_relabelled")
 
     def __init__(self, array: Any, *, client: Any = None, mapped: bool = False) -> None:
         if not isinstance(mapped, bool | np.bool_):
@@ -48,6 +49,7 @@ class Tensor:
                 operand = upload(isolate(operand, mapped) if shared else operand, client)
         self._operand: Operand = operand
         self._bucket: Hashable = self._operand.bucket(count_zeros=True)
+        self._relabelled: dict[Hashable, Tensor] = {}  # itself under the names that it has shared with others
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,23 +78,25 @@ class Tensor:
 
 def tensor_of(operand: Operand) -> Tensor:
     tensor = object.__new__(Tensor)
-    tensor._operand, tensor._bucket = operand, operand.bucket(count_zeros=True)
+    tensor._operand, tensor._bucket, tensor._relabelled = operand, operand.bucket(count_zeros=True), {}
     return tensor
 
 
 def stats(array: Any) -> TensorStats:
     """Measure all that the planner can use of an array. The JSON form takes at most 100 kB."""
-    if isinstance(array, TensorStats):
+    if isinstance(array := unlabelled(array), TensorStats):
         return array
     return detach(as_operands([array])[0].summary(count_zeros=True))
 
 
-def as_operands(arrays: Sequence[Any], limit: float | None = None, client: Any = None) -> list[Operand]:
+def as_operands(
+    arrays: Sequence[Any], limit: float | None = None, client: Any = None, titles: Sequence[str] = ()
+) -> list[Operand]:
     """An array that is passed several times becomes one operand, and so shares its conversions."""
     if client is not None:
         arrays = _left_on_cluster(arrays, client)
     if limit is not None:
-        return _operands_within(arrays, limit)
+        return _operands_within(arrays, limit, titles)
     seen: dict[int, Operand] = {}
     operands: list[Operand] = []
     for array in arrays:
@@ -101,7 +105,7 @@ def as_operands(arrays: Sequence[Any], limit: float | None = None, client: Any =
         elif (found := seen.get(id(array))) is not None:
             operand = found
         else:
-            operand = seen[id(array)] = ingest(array, f"operand {len(operands)}")
+            operand = seen[id(array)] = ingest(array, _title(titles, len(operands)))
         operands.append(operand)
     return operands
 
@@ -115,7 +119,11 @@ def _left_on_cluster(arrays: Sequence[Any], client: Any) -> list[Any]:
     return [kept.get(id(array), array) for array in arrays]
 
 
-def _operands_within(arrays: Sequence[Any], limit: float) -> list[Operand]:
+def _title(titles: Sequence[str], number: int) -> str:
+    return titles[number] if number < len(titles) else f"operand {number}"
+
+
+def _operands_within(arrays: Sequence[Any], limit: float, titles: Sequence[str]) -> list[Operand]:
     made: dict[int, Operand] = {}
     held = 0
     for number, array in enumerate(arrays):
@@ -123,10 +131,10 @@ def _operands_within(arrays: Sequence[Any], limit: float) -> list[Operand]:
             allowance = Allowance(limit + SLIGHT_BYTES, held)
             try:
                 with allowing(allowance):
-                    operand = array._operand if isinstance(array, Tensor) else ingest(array, f"operand {number}")
+                    operand = array._operand if isinstance(array, Tensor) else ingest(array, _title(titles, number))
             except MemoryLimitError as error:
                 raise MemoryLimitError(
-                    f"operand {number} does not fit in {format_bytes(limit)} of memory: {error}; "
+                    f"{_title(titles, number)} does not fit in {format_bytes(limit)} of memory: {error}; "
                     "raise memory_limit_bytes, or pass it as a Tensor or as CSR with sorted indices"
                 ) from None
             if allowance.held > held:
@@ -139,10 +147,10 @@ def _operands_within(arrays: Sequence[Any], limit: float) -> list[Operand]:
 _STAND_IN = Tensor(np.zeros(()))  # for statistics, so that the operands beside them keep their numbers
 
 
-def summaries_of(items: Sequence[Any]) -> list[Summary]:
+def summaries_of(items: Sequence[Any], titles: Sequence[str] = ()) -> list[Summary]:
     """Operands may be statistics. Measured statistics that are equal are taken to describe one tensor."""
     items = [_statistics_of_dask(item) if is_dask_array(item) else item for item in items]
-    operands = as_operands([_STAND_IN if isinstance(item, TensorStats) else item for item in items])
+    operands = as_operands([_STAND_IN if isinstance(item, TensorStats) else item for item in items], titles=titles)
     sparse = [s for s in items if isinstance(s, TensorStats) and summary_of(s).sparse]
     count_zeros = looks_at_zeros(operands) or (len(items) > 2 and bool(sparse))
     measured: dict[Hashable, Summary] = {}

@@ -13,7 +13,11 @@ Subscripts = Annotated[
 ]
 Files = Annotated[
     list[str],
-    Argument(metavar="FILE...", help="One for each operand: a tensor file, a statistics .json, or example:karate."),
+    Argument(
+        metavar="FILE...",
+        help="For each operand, or once for all: a tensor file, a statistics .json, example:karate, or - for standard "
+        "input. NAME=FILE gives an operand by its name.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -50,6 +54,14 @@ IndexBase = Annotated[int | None, Option(help="The first index, 0 or 1.", rich_h
 Header = Annotated[bool | None, Option(help="Whether a table has a row of titles.", rich_help_panel=_FILES)]
 Values = Annotated[bool | None, Option(help="Whether a table has a column of values.", rich_help_panel=_FILES)]
 Names = Annotated[bool, Option("--names", help="Read numeric ids as names.", rich_help_panel=_FILES)]
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[NAME=]A,B,C",
+        help="The columns to read, by title or by number from 1: the indices, then any values. NAME is an operand or a file.",
+        rich_help_panel=_FILES,
+    ),
+]
 
 
 def query_options(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -78,4 +90,4 @@ def file_options(parameters: dict[str, Any]) -> dict[str, Any]:
             options["shape"] = tuple(int(size) for size in shape.split(","))
         except ValueError:
             raise OptionError(f"--shape takes whole numbers with commas between, not {shape!r}") from None
-    return options
+    return options | {"columns": parameters["columns"] or ()}

@@ -10,14 +10,12 @@ from typer import Argument, Context, Option
 
 import optimizer
 from optimizer._cli import flags
-from optimizer._cli.inputs import is_statistics, read_json, read_one, read_operands
-from optimizer._cli.results import Names, deliver, names_by_axis, save_names
+from optimizer._cli.inputs import files_of, is_statistics, read_json, read_one, read_operands
+from optimizer._cli.results import check_results, deliver, note_names, target_of
 from optimizer._cli.watching import progress_bar
 from optimizer._errors import OptionError
-from optimizer._files import check_savable
 from optimizer._frontend.indices import indices_of
-from optimizer._frontend.subscripts import build_query, parse
-from optimizer._frontend.text import is_program
+from optimizer._names.labelled import labels_of, names_of
 from optimizer._runtime.cluster.workers import connect
 
 
@@ -41,9 +39,10 @@ def plan(
     header: flags.Header = None,
     values: flags.Values = None,
     names: flags.Names = False,
+    columns: flags.Columns = None,
 ) -> None:
     """Show the plan for an einsum, without running it."""
-    operands, _ = read_operands(subscripts, files, flags.file_options(context.params))
+    operands = read_operands(subscripts, files_of(subscripts, files), flags.file_options(context.params))
     chosen = optimizer.plan(subscripts, *operands, **flags.query_options(context.params))
     if json:
         typer.echo(chosen.to_json())
@@ -55,7 +54,11 @@ def run(
     context: Context,
     subscripts: flags.Subscripts,
     files: flags.Files,
-    out: Annotated[Path | None, Option("--out", "-o", help="Save the result; the suffix picks the format.")] = None,
+    out: Annotated[
+        str | None,
+        Option("--out", "-o", help="Save the result; the suffix picks the format. - or FORMAT:- is standard output."),
+    ] = None,
+    labels: Annotated[bool, Option("--labels", help="Write the names themselves in the table.")] = False,
     plan: Annotated[Path | None, Option(help="Follow this plan, from `einplan plan --json`.")] = None,
     analyze: Annotated[bool, Option("--analyze", help="Show estimates beside actuals, on stderr.")] = False,
     scheduler: flags.Scheduler = None,
@@ -74,20 +77,25 @@ def run(
     header: flags.Header = None,
     values: flags.Values = None,
     names: flags.Names = False,
+    columns: flags.Columns = None,
 ) -> None:
     """Run an einsum on files. A scalar result is printed alone on stdout."""
-    if described := next(filter(is_statistics, files), None):
+    given_files = files_of(subscripts, files)
+    if described := next(filter(is_statistics, given_files), None):
         raise OptionError(f"{described} holds statistics, which are enough to plan but not to run; give a tensor file")
-    if out is not None:
-        check_savable(out)
-    options = flags.query_options(context.params)
+    target, options = target_of(out, labels), flags.query_options(context.params)
     given = None if plan is None else read_json(plan, optimizer.Plan.from_json)
-    operands, labels = read_operands(subscripts, files, flags.file_options(context.params))
+    operands = read_operands(subscripts, given_files, flags.file_options(context.params))
     if given is not None:
         _check_plan(given, subscripts, operands, options)
-    names_of_axes = [] if out is None else _streamed_names(subscripts, operands, labels)
-    if names_of_axes:
-        options["out"] = out
+    terms = indices_of(subscripts, [len(operand.shape) for operand in operands]).results
+    check_results(target, terms)
+    # One result that has axes is written block by block.
+    streamed = target if len(terms) == 1 and all(terms.values()) else None
+    if streamed:
+        options["out"] = streamed
+        if streamed.path is None and not labels and any([any(names_of(labels_of(x, 0))) for x in operands]):
+            typer.echo("note: the result holds positions; --labels writes the names in their place", err=True)
     outcome: Any
     with nullcontext() if cluster is None else connect(cluster) as client, progress_bar() as progress:
         options |= {"client": client, "progress": progress}
@@ -98,19 +106,10 @@ def run(
     if analyze:
         _show(outcome.explain(), stderr=True)
         outcome = outcome.result
-    if out is not None and names_of_axes:
-        save_names(out, names_of_axes)
+    if streamed:
+        note_names(streamed)
     else:
-        deliver(outcome, out, subscripts, labels)
-
-
-def _streamed_names(subscripts: str, operands: list[Any], labels: dict[str, list[str]]) -> Names:
-    """For each axis of the one result, which is then written block by block. Empty for a scalar or several results."""
-    if not is_program(subscripts):
-        query = build_query(parse(subscripts), [operand.shape for operand in operands])
-        return names_by_axis(subscripts, labels, len(query.output))
-    first, *others = indices_of(subscripts).results.values()
-    return [] if others else [labels.get(label) for label in first]
+        deliver(outcome, target, terms)
 
 
 def _check_plan(given: optimizer.Plan, subscripts: str, operands: list[Any], options: dict[str, Any]) -> None:
@@ -140,9 +139,10 @@ def compare(
     header: flags.Header = None,
     values: flags.Values = None,
     names: flags.Names = False,
+    columns: flags.Columns = None,
 ) -> None:
     """Set the schedulers side by side: predicted from statistics, and timed on tensors."""
-    operands, _ = read_operands(subscripts, files, flags.file_options(context.params))
+    operands = read_operands(subscripts, files_of(subscripts, files), flags.file_options(context.params))
     comparison = optimizer.compare(
         subscripts, *operands, max_seconds=max_seconds, **flags.query_options(context.params)
     )
@@ -162,6 +162,7 @@ def stats(
     header: flags.Header = None,
     values: flags.Values = None,
     names: flags.Names = False,
+    columns: flags.Columns = None,
 ) -> None:
     """Print a tensor's statistics as JSON, which `plan` and the server take in its place."""
     typer.echo(optimizer.stats(read_one(file, flags.file_options(context.params))).to_json())

@@ -1,6 +1,8 @@
-"""Showing a result on the terminal, and keeping the names of its coordinates."""
+"""Where the results of `run` go: the terminal, files or a pipe."""
 
-import json
+import dataclasses
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,30 +10,49 @@ import numpy as np
 import scipy.sparse
 import typer
 
-from optimizer._errors import FileAccessError
-from optimizer._files import save
-from optimizer._frontend.indices import indices_of
-from optimizer._frontend.subscripts import ELLIPSIS, expand, parse
-from optimizer._frontend.text import is_program
+from optimizer._cli.inputs import STANDARD
+from optimizer._errors import OptionError
+from optimizer._files import names_file
+from optimizer._files.entries import chunks_of
+from optimizer._files.saving import save_to
+from optimizer._files.target import Target
+from optimizer._names.labelled import labels_of, names_of, unlabelled
 
 _MOST_SHOWN = 20
-# For each axis, the names of its coordinates.
-Names = list[list[str] | None]
+# What a terminal would obey, and a tab, which separates the columns.
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
 
 
-def deliver(result: Any, out: Path | None, subscripts: str, labels: dict[str, list[str]]) -> None:
-    if not is_program(subscripts):
-        _deliver_one(result, out, names_by_axis(subscripts, labels, np.ndim(result)))
-        return
-    terms = indices_of(subscripts).results
+def target_of(out: str | None, labels: bool) -> Target | None:
+    """`--labels` alone asks for the whole table, on standard output."""
+    if out is None and not labels:
+        return None
+    standard = STANDARD.fullmatch(out or "-")
+    target = Target(sys.stdout.buffer, standard[1] or "csv", labels) if standard else Target(out or "", None, labels)
+    target.check()
+    return target
+
+
+def check_results(target: Target | None, terms: dict[str, Sequence[str]]) -> None:
+    if target and target.path is None and len(terms) > 1 and any(terms.values()):
+        raise OptionError(f"standard output takes one table, but the program gives {', '.join(terms)}; use -o FILE")
+
+
+def deliver(outcome: Any, target: Target | None, terms: dict[str, Sequence[str]]) -> None:
     several = len(terms) > 1
-    for (name, term), part in zip(terms.items(), result if several else [result], strict=True):
-        file = _file_for(name, out) if out and several else out
-        if several and file:
-            typer.echo(f"note: {name} goes to {file}", err=True)
-        if several and (out is None or not term):
+    for (name, term), result in zip(terms.items(), outcome if several else [outcome], strict=True):
+        own = target
+        if target and target.path and several:
+            own = dataclasses.replace(target, where=_file_for(name, target.path))
+            typer.echo(f"note: {name} goes to {own}", err=True)
+        if own and (own.path or term or (own.kind in ("npy", "npz") and not several)):
+            save_to(own, result)
+            note_names(own)
+            if term or own.path is None:
+                continue
+        if several:
             typer.echo(f"{name}:" if term else f"{name} = ", nl=bool(term))
-        _deliver_one(part, file, [labels.get(label) for label in term])
+        _print(result)
 
 
 def _file_for(name: str, out: Path) -> Path:
@@ -40,47 +61,28 @@ def _file_for(name: str, out: Path) -> Path:
     return out.with_name(f"{out.name.removesuffix(suffix)}.{name}{suffix}")
 
 
-def _deliver_one(result: Any, out: Path | None, names: Names) -> None:
-    if out is not None:
-        save(out, result)
-        save_names(out, names)
-    if out is None or not np.ndim(result):
-        print_result(result, names)
-
-
-def print_result(result: Any, names: Names) -> None:
-    if not np.ndim(result):
-        typer.echo(str(result))
-        return
-    if not scipy.sparse.issparse(result) and not any(names):
-        typer.echo(str(result))
-        shortened = result.size > np.get_printoptions()["threshold"]
-    else:
-        listed = scipy.sparse.coo_array(result.astype(np.float32) if result.dtype == np.float16 else result)
-        for *coordinates, value in zip(
-            *(column[:_MOST_SHOWN] for column in (*listed.coords, listed.data)), strict=True
-        ):
-            cells = [axis[at] if axis else str(at) for axis, at in zip(names, coordinates, strict=True)]
-            typer.echo("\t".join([*cells, str(value)]))
-        typer.echo(f"shape {result.shape}, {listed.nnz:,} entries, {result.dtype}", err=True)
-        shortened = listed.nnz > _MOST_SHOWN
-    if shortened:
-        typer.echo("note: only part of the result is shown; save all of it with -o FILE", err=True)
-
-
-def save_names(out: Path, names: Names) -> None:
-    """Tensor files hold positions, so the names that the inputs gave them go in a file beside."""
-    if any(names):
-        file = out.with_name(out.name + ".names.json")
-        try:
-            file.write_text(json.dumps(names))
-        except OSError as error:
-            raise FileAccessError(f"{file}: {error.strerror}") from None
+def note_names(target: Target) -> None:
+    if target.path and (file := names_file.beside(target.path)).is_file():
         typer.echo(f"note: the names of each axis's coordinates are in {file}", err=True)
 
 
-def names_by_axis(subscripts: str, labels: dict[str, list[str]], order: int) -> Names:
-    parsed = parse(subscripts)
-    if any(ELLIPSIS in term for term in parsed.inputs):
-        return [None] * order
-    return [labels.get(label) for label in expand(parsed, [len(term) for term in parsed.inputs])[1]]
+def _print(labelled: Any) -> None:
+    result = unlabelled(labelled)
+    names = names_of(labels_of(labelled, np.ndim(result)))
+    if not scipy.sparse.issparse(result) and not any(names):
+        typer.echo(str(result))
+        shortened = np.size(result) > np.get_printoptions()["threshold"]
+    else:
+        entries = result.nnz if scipy.sparse.issparse(result) else np.count_nonzero(result)
+        rows = (
+            row for ids, values in chunks_of([((0,) * result.ndim, result)]) for row in zip(*ids, values, strict=True)
+        )
+        for _, (*coordinates, value) in zip(range(_MOST_SHOWN), rows, strict=False):
+            cells = [own[at] if own and at < len(own) else str(at) for own, at in zip(names, coordinates, strict=True)]
+            typer.echo("\t".join([*[cell.translate(_CONTROLS) for cell in cells], str(value)]))
+        typer.echo(f"shape {result.shape}, {entries:,} entries, {result.dtype}", err=True)
+        shortened = entries > _MOST_SHOWN
+    if shortened:
+        typer.echo(
+            "note: only part of the result is shown; save all of it with -o FILE, or print it with -o -", err=True
+        )

@@ -1,6 +1,6 @@
 """Reading and writing tensors as files."""
 
-from optimizer._files.loading import load, load_together
-from optimizer._files.saving import check_savable, save
+from optimizer._files.loading import load
+from optimizer._files.saving import save
 
-__all__ = ["check_savable", "load", "load_together", "save"]
+__all__ = ["load", "save"]

@@ -10,14 +10,14 @@ import numpy as np
 
 from optimizer._files.options import MAX_SIZE
 from optimizer._files.threads import spread, threads_for
+from optimizer._formats.export import Style, suits_csr
 from optimizer._formats.fibres import index_type
 from optimizer._machine import require_bytes
 
-_CSR_ROWS = 2**27
 _IN_CACHE = 1 << 16  # entries
 
 
-def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> Any:
+def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...], style: Style = "scipy") -> Any:
     """Repeated coordinates are added; stored zeros are kept."""
     from scipy import sparse
 
@@ -25,7 +25,7 @@ def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int,
     if values.dtype == np.float16:  # SciPy has none
         values = values.astype(np.float32)
     coords = tuple(ids.astype(index, copy=False) for ids in coords)
-    if len(shape) == 2 and shape[0] < _CSR_ROWS:
+    if len(shape) == 2 and suits_csr(shape[0], len(values), style):
         require_bytes(shape[0] * np.dtype(index).itemsize, f"a matrix of {shape[0]} rows")
         return _compress(coords[0], coords[1], values, shape)
     coo = sparse.coo_array((_owned(values), tuple(map(_owned, coords))), shape=shape)
@@ -105,7 +105,7 @@ def _may_repeat(coords: Sequence[np.ndarray], shape: tuple[int, ...]) -> bool:
     return bool((cells[1:] == cells[:-1]).any())
 
 
-def simple_graph(rows: np.ndarray, columns: np.ndarray, nodes: int, file: object) -> Any:
+def simple_graph(rows: np.ndarray, columns: np.ndarray, nodes: int, file: object, style: Style) -> Any:
     """The symmetric 0/1 adjacency matrix, without loops."""
     edge = rows != columns
     if not edge.all():
@@ -113,6 +113,6 @@ def simple_graph(rows: np.ndarray, columns: np.ndarray, nodes: int, file: object
         warnings.warn(f"{file}: dropped {loops} self-loop{'s' * (loops > 1)}", stacklevel=2)
         rows, columns = rows[edge], columns[edge]
     both_ways = np.concatenate([rows, columns]), np.concatenate([columns, rows])
-    graph = assemble(both_ways, np.ones(2 * len(rows), np.int64), (nodes, nodes))
+    graph = assemble(both_ways, np.ones(2 * len(rows), np.int64), (nodes, nodes), style)
     graph.data[:] = 1
     return graph

@@ -1,76 +1,53 @@
 """Writing a tensor that comes block by block, and is never whole in memory."""
 
 import itertools
-import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 
-from optimizer._errors import FileAccessError
-from optimizer._files.entries import needed_shape, widened
-from optimizer._files.formats import delimited, edge_list, find_format, frostt, matrix_market
-from optimizer._files.saving import checked_format, drafted, save
+from optimizer._files import named_table
+from optimizer._files.entries import CHUNK, Block, chunks_of, needed_shape, widened
+from optimizer._files.formats import delimited, edge_list, frostt, matrix_market
+from optimizer._files.saving import save_to
+from optimizer._files.target import Target, forward_only
 from optimizer._files.text import write_rows
 from optimizer._formats.fibres import index_type
-from optimizer._machine import format_bytes
-
-# An ndarray or a SciPy sparse array, after the coordinates of its first cell.
-Block = tuple[tuple[int, ...], Any]
-_CHUNK = 1 << 15
+from optimizer._names.labelled import Labelled
+from optimizer._names.numbering import Numbering
 
 
-def is_dense_format(path: str | os.PathLike[str]) -> bool:
-    return find_format(Path(path), None, reading=False).suffixes[0] == "npy"
-
-
-def check_disk(path: str | os.PathLike[str], dense_bytes: int) -> None:
-    """Text leaves zeros out and gzip shrinks them, so only a plain binary file's size is known beforehand."""
-    if not str(path).lower().endswith((".npy", ".npz")):
-        return
-    free = shutil.disk_usage(Path(os.path.realpath(path)).parent).free
-    if dense_bytes > free:
-        raise FileAccessError(
-            f"{path}: the result takes {format_bytes(dense_bytes)}, and the disk has {format_bytes(free)}"
-        )
-
-
-def save_blocks(path: str | os.PathLike[str], shape: tuple[int, ...], blocks: Iterator[Block]) -> None:
+def save_blocks(
+    target: Target, shape: tuple[int, ...], names: Sequence[Numbering | None], blocks: Iterator[Block]
+) -> None:
     """There is at least one block. Dense ones must follow each other in the tensor's row-major order."""
-    kind = checked_format(path, None, shape).suffixes[0]
-    folder = Path(os.path.realpath(path)).parent
     first = [next(blocks)]
     if first[0][1].shape == shape:
-        save(path, first.pop()[1])
+        save_to(target, Labelled(first.pop()[1], names))
         next(blocks, None)  # lets the producer finish
         return
     dtype, dense = first[0][1].dtype, isinstance(first[0][1], np.ndarray)
     blocks = itertools.chain((first.pop() for _ in range(1)), blocks)
-    with drafted(path, None) as stream:
-        if kind == "npy":
+    with target.opened(names) as stream:
+        if target.holds(names):
+            named_table.write(stream, shape, names, chunks_of(blocks, zeros=True), target.delimiter)
+        elif target.kind == "npy":
             _write_dense(stream, shape, dtype, blocks)
-        elif kind != "npz":
-            _write_text(stream, kind, shape, dtype, blocks, folder)
+        elif target.kind != "npz":
+            _write_text(stream, target, shape, dtype, blocks)
         else:
-            with zipfile.ZipFile(cast(BinaryIO, _Forward(stream)), "w") as archive:
+            with forward_only(stream) as forward, zipfile.ZipFile(forward, "w") as archive:
                 if dense:
                     with archive.open("arr_0.npy", "w", force_zip64=True) as member:
                         _write_dense(member, shape, dtype, blocks)
                 else:
-                    _write_coo(archive, shape, dtype, blocks, folder)
-
-
-class _Forward:
-    """Hides `seek`, so that zipfile writes in one pass, as gzip needs."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self.write, self.flush = stream.write, stream.flush
+                    _write_coo(archive, shape, dtype, blocks, target.folder)
 
 
 def _write_header(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> None:
@@ -80,42 +57,19 @@ def _write_header(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) ->
 def _write_dense(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, blocks: Iterable[Block]) -> None:
     _write_header(stream, shape, dtype)
     for _, block in blocks:
-        for chunk in np.nditer(block, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=_CHUNK):
+        for chunk in np.nditer(block, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=CHUNK):
             stream.write(np.asarray(chunk).tobytes())
         block = chunk = None  # type: ignore[assignment]  # or it would be held while the next is computed
 
 
-def _entries(blocks: Iterable[Block]) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
-    for offsets, block in blocks:
-        for coordinates, values in _entries_of(block):
-            yield (
-                [ids.astype(np.int64) + offset for ids, offset in zip(coordinates, offsets, strict=True)],
-                values.copy(),
-            )
-        block = coordinates = values = None  # type: ignore[assignment]
-
-
-def _entries_of(block: Any) -> Iterator[tuple[Iterable[np.ndarray], np.ndarray]]:
-    for start in range(0, block.size, _CHUNK):
-        window = slice(start, start + _CHUNK)
-        if isinstance(block, np.ndarray):
-            values = block.flat[window]
-            yield np.unravel_index(start + np.flatnonzero(values), block.shape), values[values != 0]
-        elif block.format == "csr":
-            places = np.arange(start, min(window.stop, block.size), dtype=block.indptr.dtype)
-            yield (block.indptr.searchsorted(places, side="right") - 1, block.indices[window]), block.data[window]
-        else:
-            yield [ids[window] for ids in block.coords], block.data[window]
-
-
 def _write_coo(
-    archive: zipfile.ZipFile, shape: tuple[int, ...], dtype: np.dtype, blocks: Iterable[Block], folder: Path
+    archive: zipfile.ZipFile, shape: tuple[int, ...], dtype: np.dtype, blocks: Iterable[Block], folder: Path | None
 ) -> None:
     """SciPy's layout. Each array's header states its length, so the arrays wait on disk until that is known."""
     ids, count = np.dtype(index_type(max(shape))), 0
     with ExitStack() as stack:
         *axes, data = (stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(len(shape) + 1))
-        for coordinates, values in _entries(blocks):
+        for coordinates, values in chunks_of(blocks):
             count += len(values)
             for spool, column in zip([*axes, data], [*(c.astype(ids) for c in coordinates), values], strict=True):
                 spool.write(column.tobytes())
@@ -136,12 +90,12 @@ def _write_coo(
 
 
 def _write_text(
-    stream: BinaryIO, kind: str, shape: tuple[int, ...], dtype: np.dtype, blocks: Iterable[Block], folder: Path
+    stream: BinaryIO, target: Target, shape: tuple[int, ...], dtype: np.dtype, blocks: Iterable[Block]
 ) -> None:
-    delimiter, base = {"mtx": (" ", 1), "tns": (" ", 1), "csv": (",", 0)}.get(kind, ("\t", 0))
+    kind, delimiter, base = target.kind, target.delimiter, int(target.kind in ("mtx", "tns"))
     count, needed = 0, (0,) * len(shape)
-    with tempfile.TemporaryFile(dir=folder) as spool:
-        for coordinates, values in _entries(blocks):
+    with tempfile.TemporaryFile(dir=target.folder) as spool:
+        for coordinates, values in chunks_of(blocks):
             count += len(values)
             needed = tuple(map(max, needed, needed_shape(coordinates)))
             values = widened(values)

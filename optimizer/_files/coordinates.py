@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from optimizer._files.columns import mostly_numeric, read_ids, read_names, read_values
 from optimizer._files.entries import Axis, Contents, Entries
 from optimizer._files.grid import is_grid, read_grid
-from optimizer._files.layout import ENDPOINT_TITLES, INDEX_TITLES, VALUE_TITLES, find_layout
+from optimizer._files.layout import ENDPOINT_TITLES, INDEX_TITLES, VALUE_TITLES, find_layout, plain_title
 from optimizer._files.options import MAX_ORDER, is_shape
 from optimizer._files.text import Table, Text
 from optimizer._files.threads import spread
@@ -28,12 +29,12 @@ def read_coordinates(text: Text, edge_list: bool, grid: bool = False) -> Content
     titles = _drop_unused_columns(table, header)
     shape = tuple(int(found[1]) for title in titles if (found := _SIZED_TITLE.fullmatch(title)))
     known = _KNOWN_TITLES.intersection(titles)
-    if grid or (not known and is_grid(table, any(titles), edge_list)):
+    if grid or (not known and not source.picked and is_grid(table, any(titles), edge_list)):
         return read_grid(table, any(titles))
-    if len(table.columns) < 2 and source.order != 1:
+    if len(table.columns) < 2 and source.order != 1 and not source.picked:
         raise source.error("expected at least two fields on a line", start and start.number)
 
-    indices, value, graph = _roles(table, titles, edge_list)
+    indices, value, graph = (_picked_roles if source.picked else _roles)(table, titles, edge_list)
     if not 0 < len(indices) <= MAX_ORDER:
         raise source.error(f"found {len(indices)} index columns, where 1 to {MAX_ORDER} are possible")
     named = [options.names or not mostly_numeric(table.columns[c]) for c in indices]
@@ -77,13 +78,54 @@ def _drop_unused_columns(table: Table, header: list[str] | None) -> list[str]:
         raise table.error(0, f"found {len(table.columns)} fields, but the header has {len(header)}")
     if header and len(header) == len(table.columns) - 1 and _counts_rows(table.columns[0]):
         titles.insert(0, "")
-    kept = [
+    kept = picked_columns(table, titles) or [
         c
         for c, column in enumerate(table.columns)
         if titles[c] or not (_is_empty(column) or (header and c == 0 and _counts_rows(column)))
     ]
     table.columns = [table.columns[c] for c in kept]
     return [titles[c] for c in kept]
+
+
+def picked_columns(table: Table, titles: Sequence[str]) -> list[int] | None:
+    """Those that the option `columns` names, by title or by number from 1, if it is given."""
+    source, width = table.text.source, len(table.columns)
+    if source.options.columns is None:
+        return None
+    source.picked, picked = True, []
+    for wanted in map(str, source.options.columns):
+        found = [c for c, title in enumerate(titles[:width]) if title and plain_title(title) == plain_title(wanted)]
+        if not found and re.fullmatch(r"[0-9]{1,9}", wanted) and 1 <= int(wanted) <= width:
+            found = [int(wanted) - 1]
+        if len(found) != 1:
+            known = ", ".join([title[:40] or str(c) for c, title in enumerate(titles[:width][:40], 1)])
+            fault = "several columns are" if found else "no column is"
+            raise source.error(f"{fault} titled {wanted[:60]!r}; the columns, which count from 1, are {known}")
+        picked += found
+    return picked
+
+
+def _picked_roles(table: Table, titles: list[str], edge_list: bool) -> tuple[list[int], int | None, bool]:
+    """The columns that were picked keep their order, so only the last can hold the values."""
+    source, columns = table.text.source, list(range(len(titles)))
+    has_values = source.options.values
+    if has_values is None and source.order is not None and len(columns) - source.order in (0, 1):
+        has_values = len(columns) > source.order
+    is_edge = any({a, b} == {*titles[:2]} for a, b in ENDPOINT_TITLES) or (edge_list and source.order in (None, 2))
+    if has_values is None:
+        has_values = len(columns) > 1 and not (is_edge and len(columns) == 2) and _ends_in_values(table, titles)
+    indices = columns[:-1] if has_values else columns
+    return indices, columns[-1] if has_values else None, is_edge and len(indices) == 2
+
+
+def _ends_in_values(table: Table, titles: list[str]) -> bool:
+    if titles[-1] in VALUE_TITLES | INDEX_TITLES:
+        return titles[-1] in VALUE_TITLES
+    numeric = [mostly_numeric(column) for column in table.columns]
+    if len(numeric) == 2:
+        whole = table.columns[1].dtype.kind in "iu" or table.text.source.options.names
+        return numeric[1] and not (numeric[0] and whole)
+    return numeric[-1] or all(numeric[:-1])
 
 
 def _is_empty(column: np.ndarray) -> bool:
@@ -122,13 +164,7 @@ def _roles(table: Table, titles: list[str], edge_list: bool) -> tuple[list[int],
     if has_values is None and order is not None and len(columns) - order in (0, 1):
         has_values = len(columns) > order
     if has_values is None:
-        if titles[-1] in INDEX_TITLES:
-            has_values = False
-        elif len(columns) == 2:
-            whole = table.columns[1].dtype.kind in "iu" or table.text.source.options.names
-            has_values = numeric[1] and not (numeric[0] and whole)
-        else:
-            has_values = numeric[-1] or all(numeric[:-1])
+        has_values = _ends_in_values(table, titles)
     if has_values:
         return _rows_first(titles, columns[:-1]), columns[-1], False
     return _rows_first(titles, columns), None, False

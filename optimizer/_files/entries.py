@@ -1,11 +1,16 @@
 """A sparse tensor as a file lists it, before its shape and its names' numbers are settled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+# An ndarray or a SciPy sparse array, after the coordinates of its first cell.
+Block = tuple[tuple[int, ...], Any]
+Chunk = tuple[list[np.ndarray], np.ndarray]  # coordinates and values
+CHUNK = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,7 @@ class Axis:
 
     ids: np.ndarray
     names: Sequence[str] | None = None
+    size: int | None = None  # if the file states this axis's, and not the whole shape
 
     @cached_property
     def extent(self) -> int:
@@ -60,3 +66,31 @@ def widened(values: np.ndarray) -> np.ndarray:
     if values.dtype == np.uint64:
         return values
     return values.astype({"f": np.float64, "c": np.complex128}.get(values.dtype.kind, np.int64), copy=False)
+
+
+def chunks_of(blocks: Iterable[Block], zeros: bool = False) -> Iterator[Chunk]:
+    """Their entries, a few at a time. Those of a dense block are its nonzeros or, with `zeros`, all its cells."""
+    for offsets, block in blocks:
+        for coordinates, values in _chunks_of_one(block, zeros):
+            yield (
+                [ids.astype(np.int64) + offset for ids, offset in zip(coordinates, offsets, strict=True)],
+                values.copy(),
+            )
+        block = coordinates = values = None  # type: ignore[assignment]  # or it would be held while the next is made
+
+
+def _chunks_of_one(block: Any, zeros: bool) -> Iterator[tuple[Iterable[np.ndarray], np.ndarray]]:
+    is_csr = getattr(block, "format", None) == "csr" and block.ndim == 2
+    if not (is_csr or isinstance(block, np.ndarray)):
+        block = block.tocoo()
+    for start in range(0, block.size, CHUNK):
+        window = slice(start, start + CHUNK)
+        if isinstance(block, np.ndarray):
+            values = block.flat[window]
+            kept = np.arange(len(values)) if zeros else np.flatnonzero(values)
+            yield np.unravel_index(start + kept, block.shape), values[kept]
+        elif is_csr:
+            places = np.arange(start, min(window.stop, block.size), dtype=block.indptr.dtype)
+            yield (block.indptr.searchsorted(places, side="right") - 1, block.indices[window]), block.data[window]
+        else:
+            yield [ids[window] for ids in block.coords], block.data[window]

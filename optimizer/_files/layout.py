@@ -43,12 +43,18 @@ def find_layout(text: Text, blanks_first: bool) -> Layout:
     rows = [line.fields(delimiter) for line in lines]
     heading, first = _heading(rows)
     header = text.source.options.header
+    wanted = {plain_title(str(title)) for title in text.source.options.columns or () if not str(title).isdecimal()}
+    titled = next((n for n, row in enumerate(rows) if wanted and wanted <= set(map(plain_title, row))), None)
+    if titled is not None and titled != heading:
+        heading, first = titled, titled + 1
+    elif wanted and header is None:
+        header = True
     if header and heading is None:
         heading = first
         first += 1
     elif header is False and heading is not None:
         first = heading
-    titles = None if heading is None or header is False else list(map(_plain, rows[heading]))
+    titles = None if heading is None or header is False else list(map(plain_title, rows[heading]))
     return Layout(delimiter, titles, lines[first] if first < len(lines) else None)
 
 
@@ -92,9 +98,9 @@ def numbers_columns(row: list[str]) -> bool:
 
 
 def _are_titles(row: list[str]) -> bool:
-    titles = {_plain(field) for field in row if field}
+    titles = {plain_title(field) for field in row if field}
     ends = any(titles >= set(pair) for pair in ENDPOINT_TITLES)
-    return len(titles) > 1 and (ends or titles <= INDEX_TITLES or _plain(row[-1]) in VALUE_TITLES)
+    return len(titles) > 1 and (ends or titles <= INDEX_TITLES or plain_title(row[-1]) in VALUE_TITLES)
 
 
 def _delimiter(lines: list[Line], blanks_first: bool) -> str:
@@ -114,5 +120,5 @@ def _usual(widths: Sequence[int]) -> int:
     return max((count, width) for width, count in Counter(widths).items())[1]
 
 
-def _plain(title: str) -> str:
+def plain_title(title: str) -> str:
     return re.sub(r"[\W_]", "", title.lower())

@@ -23,6 +23,7 @@ class Options:
     names: bool = False
     max_unpacked_bytes: int | None = None
     mapped: bool = False  # a .npy file is mapped read-only where it can be, and not read
+    columns: Sequence[str | int] | None = None
 
     def __post_init__(self) -> None:
         for name in ("simple_graph", "header", "values", "names"):
@@ -33,6 +34,10 @@ class Options:
         cap = self.max_unpacked_bytes
         if cap is not None and not (isinstance(cap, int | float) and cap >= 0):
             raise OptionError(f"the option max_unpacked_bytes is a number of bytes, not {cap!r}")
+        if (columns := self.columns) is not None:
+            if not (isinstance(columns, list | tuple) and columns and all(type(c) in (str, int) for c in columns)):
+                raise OptionError(f"the option columns is a list of titles, or of numbers from 1, not {columns!r}")
+            object.__setattr__(self, "columns", tuple(map(str, columns)))
         if self.shape is not None:
             try:
                 shape = tuple(map(operator.index, self.shape))

@@ -1,75 +1,42 @@
-"""Writing a tensor to a file, all or nothing."""
+"""Writing a whole tensor."""
 
-import gzip
 import os
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from optimizer._errors import DTypeError, FileAccessError, MissingFileError, OperandError
-from optimizer._files.formats import Format, find_format
+from optimizer._errors import DTypeError, OptionError
+from optimizer._files import named_table
+from optimizer._files.entries import chunks_of
+from optimizer._files.target import Target
 from optimizer._machine import require_bytes
+from optimizer._names.labelled import labels_of, names_of, unlabelled
 
 
-def check_savable(path: str | os.PathLike[str], *, format: str | None = None) -> None:
-    """Raise what `save` would raise for this path, whatever the array."""
-    target = Path(os.path.realpath(path))
-    if os.path.isdir(target):
-        raise FileAccessError(f"{path} is a folder; name a file")
-    find_format(Path(path), format, reading=False)
-    if not os.path.isdir(target.parent):
-        raise MissingFileError(f"{path}: the folder {target.parent} does not exist")
-    if os.path.exists(target) and not (os.path.isfile(target) and os.access(target, os.W_OK)):
-        raise FileAccessError(f"{path} is read-only, or is not a regular file")
-    if not os.access(target.parent, os.W_OK | os.X_OK):
-        raise FileAccessError(f"{path}: the folder {target.parent} is read-only")
-
-
-def save(path: str | os.PathLike[str], array: Any, *, format: str | None = None) -> None:
+def save(
+    path: str | os.PathLike[str] | BinaryIO, array: Any, *, format: str | None = None, labels: bool = False
+) -> None:
     """Write a dense or sparse array in `format`, by default that of the suffix. A final .gz compresses it.
 
-    A save that fails leaves any earlier file as it was.
+    The names of a `Labelled` array go in `PATH.names.json` or, with `labels`, in the table itself. A save that fails
+    leaves any earlier file as it was. `path` may be a binary stream, which needs a `format` and has no file of names.
     """
-    check_savable(path, format=format)
-    array = _plain(array)
-    chosen = checked_format(path, format, array.shape)
-    with drafted(path, format) as stream:
-        chosen.write(stream, array)
+    if not isinstance(labels, bool | np.bool_):
+        raise OptionError("the option labels is true or false; give the names themselves to optimizer.Labelled")
+    (target := Target(path, format, bool(labels))).check()
+    save_to(target, array)
 
 
-def checked_format(path: str | os.PathLike[str], format: str | None, shape: tuple[int, ...]) -> Format:
-    chosen = find_format(Path(path), format, reading=False)
-    if len(shape) not in chosen.orders:
-        raise OperandError(f"{path}: the format {chosen.suffixes[0]} cannot hold the shape {shape}; use npy or npz")
-    return chosen
-
-
-@contextmanager
-def drafted(path: str | os.PathLike[str], format: str | None) -> Iterator[BinaryIO]:
-    """A stream whose contents take the file's place once they are complete."""
-    target = Path(os.path.realpath(path))  # write through a link, not over it
-    draft = target.with_name(f".einplan-{secrets.token_hex(8)}")
-    try:
-        with draft.open("xb") as file:
-            if any(str(name).lower().endswith(".gz") for name in (path, format)):
-                with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
-                    yield cast(BinaryIO, packed)
-            else:
-                yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise FileAccessError(f"{path}: cannot be written: {error.strerror or error}") from error
-    finally:
-        draft.unlink(missing_ok=True)
+def save_to(target: Target, array: Any) -> None:
+    plain = _plain(unlabelled(array))
+    names = names_of(labels_of(array, plain.ndim))
+    target.check_fits(plain.shape, names)
+    with target.opened(names) as stream:
+        if target.holds(names):
+            chunks = chunks_of([((0,) * plain.ndim, plain)], zeros=True)
+            named_table.write(stream, plain.shape, names, chunks, target.delimiter)
+        else:
+            target.chosen.write(stream, plain)
 
 
 def _plain(array: Any) -> Any:

@@ -26,6 +26,8 @@ class Source:
     path: Path
     options: Options
     order: int | None = None
+    piped: bool = False  # it is standard input, and `path` only names it in messages
+    picked: bool = False  # the reader has applied the option columns
 
     def error(self, cause: str, line: int | None = None) -> FileFormatError:
         return FileFormatError(f"{self.path}{f', line {line}' if line else ''}: {cause}")
@@ -49,10 +51,10 @@ class Source:
     def open(self) -> Iterator[BinaryIO]:
         """The unpacked bytes, as a stream that can seek even where the file is a pipe."""
         try:
-            with self.path.open("rb") as file:
+            with open(0 if self.piped else self.path, "rb", closefd=not self.piped) as file:
                 if file.peek(2).startswith(_GZIP_MAGIC):
                     yield self._drain(gzip.GzipFile(fileobj=file))
-                elif self.path.is_file():
+                elif not self.piped and self.path.is_file():
                     self.admit(os.fstat(file.fileno()).st_size)
                     yield file
                 else:

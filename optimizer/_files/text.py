@@ -52,9 +52,14 @@ class Text:
         self.source = source
         self.origin = len(codecs.BOM_UTF8) if self.data[:3] == codecs.BOM_UTF8 else 0
         self._skipped = rb"(?:[ \t]*(?:%s)|%s)(?![^\r\n])" % (comment, _EMPTY_ROW)
+        self._remark = _REMARK
         self.require_text(_HEAD_BYTES)
         if self.opens_with(re.compile(rb"\s*\Z")):
             raise source.error("the file is empty")
+
+    def read_verbatim(self) -> None:
+        """From now on nothing is a comment."""
+        self._skipped, self._remark = rb"%s(?![^\r\n])" % _EMPTY_ROW, re.compile(rb"\A(?!)")
 
     def require_text(self, length: int) -> None:
         if self.data.find(b"\0", 0, length) >= 0:
@@ -69,7 +74,7 @@ class Text:
         first, offset = (start.number, start.offset) if start else (1, self.origin)
         for number, match in enumerate(_LINE.finditer(self.data, offset), first):
             if not skipped.match(match[0]):
-                line = _REMARK.sub(b"", match[0]).decode(errors="replace")
+                line = self._remark.sub(b"", match[0]).decode(errors="replace")
                 yield Line(number, match.start(), line.rstrip("\r\n"))
 
     def without_comments(self, start: Line) -> bytes:
@@ -78,7 +83,7 @@ class Text:
             body = body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if _MAY_BE_SKIPPED.search(body):
             body = re.sub(b"\n" + self._skipped, b"", body)
-        return _REMARK.sub(b"", body) if b"#" in body else body
+        return self._remark.sub(b"", body) if b"#" in body else body
 
 
 class Table:

@@ -1,16 +1,23 @@
 """Results as the arrays that users expect."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse
 
 from optimizer._formats import convert
 from optimizer._formats.fibres import index_type
-from optimizer._formats.levels import MOST_CSR_ROWS
+from optimizer._formats.levels import MOST_CSR_ROWS, is_addressable
 from optimizer._formats.storage import Storage
 from optimizer._machine import require_bytes
+
+# "lean" is SciPy's too, but a matrix with far more rows than entries is a list of them, and not CSR.
+Style = Literal["scipy", "lean", "pydata"]
+
+
+def suits_csr(rows: int, entries: int, style: Style) -> bool:
+    return rows < MOST_CSR_ROWS and (style != "lean" or is_addressable(rows, entries))
 
 
 def export_dense(storage: Storage, placement: tuple[int, ...], zero: float) -> np.ndarray:
@@ -19,14 +26,14 @@ def export_dense(storage: Storage, placement: tuple[int, ...], zero: float) -> n
     return values.transpose(placement)
 
 
-def export_sparse(storage: Storage, placement: tuple[int, ...], zero: float, pydata: bool) -> Any:
+def export_sparse(storage: Storage, placement: tuple[int, ...], zero: float, style: Style) -> Any:
     """Every level must be in the tree. The result takes over the storage's arrays."""
-    if len(placement) == 2 and storage.shape[placement[0]] < MOST_CSR_ROWS and not pydata:
+    if len(placement) == 2 and style != "pydata" and suits_csr(storage.shape[placement[0]], len(storage.values), style):
         return _csr(storage if placement == (0, 1) else convert.arrange(storage, (1, 0)))
     shape = tuple([storage.shape[level] for level in placement])
     columns = convert.listed(storage)
     coordinates = tuple(columns[level].astype(index_type(max(shape)), copy=False) for level in placement)
-    if pydata:
+    if style == "pydata":
         import sparse
 
         require_bytes(len(storage.values) * (8 + storage.values.itemsize + 16 * len(shape)), "a pydata COO array")

@@ -1,22 +1,56 @@
-"""Which axes of a program's operands must agree, said as an einsum, so that files can be read together."""
+"""Which axes of the operands meet, in an einsum or a program, so that they can agree on sizes and names."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from optimizer._errors import SubscriptError
-from optimizer._frontend.text import access_in, parse_program
-from optimizer._logical.query import letter
+from optimizer._frontend.subscripts import ELLIPSIS, Subscripts, expand, parse, spell
+from optimizer._frontend.text import access_in, is_program, parse_program
+from optimizer._logical.program import numbered
+from optimizer._logical.query import Query, letter
 
 
 class Indices(NamedTuple):
-    """Axes that meet anywhere in the program have one letter."""
+    """Axes that meet anywhere in the program have one index."""
 
-    operands: list[str]
-    results: dict[str, str]
-    letters: dict[str, str]  # for each label, as it was first used
+    operands: Sequence[Sequence[str]]
+    results: dict[str, Sequence[str]]
+    letters: dict[str, str]  # the index of each label, as it was first used
+
+    def check_orders(self, titles: Sequence[str], orders: Sequence[int]) -> None:
+        for title, term, order in zip(titles, self.operands, orders, strict=True):
+            if len(term) != order:
+                raise SubscriptError(f"{title} has {order} axes, but its subscripts {spell(term)!r} name {len(term)}")
 
 
-def indices_of(text: str) -> Indices:
+def operand_names(written: Any) -> Sequence[str]:
+    """An einsum's operands are x0, x1 and so on."""
+    if is_program(written):
+        return parse_program(written).operands
+    return numbered("x", len((parse(written) if isinstance(written, str) else written).inputs))
+
+
+def orders_of(written: str) -> list[int | None]:
+    """The number of each operand's axes, unless an ellipsis leaves that open."""
+    terms = _of_text(written).operands if is_program(written) else parse(written).inputs
+    return [None if ELLIPSIS in tuple(term) else len(term) for term in terms]
+
+
+def indices_of(written: str | Subscripts | Query, orders: Sequence[int]) -> Indices:
+    if isinstance(written, Query):
+        labels = [label.removesuffix("'") for label in written.labels]  # a broadcast axis meets its namesake
+        terms, output = [[labels[x] for x in axes] for axes in written.inputs], [labels[x] for x in written.output]
+        return Indices(terms, {"out": output}, {})
+    if isinstance(written, str) and is_program(written):
+        parse_program(written).check_count(len(orders))
+        return _of_text(written)
+    inputs, kept = expand(parse(written) if isinstance(written, str) else written, orders)
+    return Indices(inputs, {"out": kept}, {label: label for term in inputs for label in term})
+
+
+@lru_cache(maxsize=128)
+def _of_text(text: str) -> Indices:
     from scipy.cluster.hierarchy import DisjointSet
 
     parsed, axes = parse_program(text), DisjointSet()
@@ -59,8 +93,8 @@ def indices_of(text: str) -> Indices:
         if axes[axis] not in letters:
             letters[axes[axis]] = spare.pop(0)
 
-    def term(name: str) -> str:
-        return "".join(letters[axes[name, position]] for position in range(orders[name]))
+    def term(name: str) -> Sequence[str]:
+        return [letters[axes[name, position]] for position in range(orders[name])]
 
     return Indices(
         list(map(term, parsed.operands)),

@@ -139,15 +139,27 @@ class Lazy:
         return sys.modules["optimizer"]
 
     def __repr__(self) -> str:
-        return f"<lazy array of shape {self.shape} and type {self.dtype}>"
+        return f"<lazy array {_name_of(self) + ' ' * bool(_name_of(self))}of shape {self.shape} and type {self.dtype}>"
 
 
 def input_of(array: Any) -> nodes.Input:
     return nodes.leaf(array, *signature_of(array))
 
 
-def lazy(array: Any) -> Lazy:
-    """Wrap an array, a `Tensor` or, for planning, a `TensorStats`. Its values are read by `compute`, not now."""
+def lazy(array: Any, *, name: str | None = None) -> Lazy:
+    """Wrap an array, a `Tensor` or, for planning, a `TensorStats`. Its values are read by `compute`, not now.
+
+    Plans and errors call it by its `name`, and a plan of it can be given another operand under that name.
+    """
+    if name is not None:
+        if not (isinstance(name, str) and name.isidentifier() and len(name) <= 64):
+            raise OptionError(f"a name has up to 64 letters, digits and underscores, and no digit first, not {name!r}")
+        if isinstance(array, Lazy):
+            raise OptionError("only an array can be given a name, and this one is lazy already")
+        named = lazy(np.asarray(array) if isinstance(array, np.generic) else array)
+        assert isinstance(named._use.node, nodes.Input)
+        named._use.node.name = name
+        return named
     if isinstance(array, Lazy):
         return array
     if isinstance(array, np.number | np.bool_):
@@ -196,7 +208,7 @@ def apply_ufunc(name: str, operands: Sequence[Any]) -> Lazy:
     if all([type(operand) in _NUMBERS for operand in operands]):
         operands = [np.asarray(operands[0]), *operands[1:]]
     items: list[Any] = [operand if type(operand) in _NUMBERS else lazy(operand) for operand in operands]
-    sizes = _broadcast([item.shape for item in items if isinstance(item, Lazy)])
+    sizes = _broadcast([item for item in items if isinstance(item, Lazy)])
     ndim = len(sizes)
     for number, item in enumerate(items):
         if isinstance(item, Lazy):
@@ -205,13 +217,21 @@ def apply_ufunc(name: str, operands: Sequence[Any]) -> Lazy:
     return Lazy(pointwise(name, items), ndim)
 
 
-def _broadcast(shapes: Sequence[tuple[int, ...]]) -> list[int]:
-    ndim = max(map(len, shapes))
+def _name_of(array: Lazy) -> str:
+    return getattr(array._use.node, "name", "")
+
+
+def _shapes(arrays: Sequence[Lazy]) -> str:
+    return " and ".join([f"{array.shape}" + f" of {_name_of(array)}" * bool(_name_of(array)) for array in arrays])
+
+
+def _broadcast(arrays: Sequence[Lazy]) -> list[int]:
+    ndim = max([array.ndim for array in arrays])
     sizes = [1] * ndim
-    for shape in shapes:
+    for shape in [array.shape for array in arrays]:
         for axis, size in enumerate(shape, ndim - len(shape)):
             if size != 1 and sizes[axis] not in (1, size):
-                raise ShapeError(f"the shapes {shapes[0]} and {shapes[1]} cannot be broadcast together")
+                raise ShapeError(f"the shapes {_shapes(arrays)} cannot be broadcast together")
             sizes[axis] = sizes[axis] if size == 1 else size
     return sizes
 
@@ -249,7 +269,7 @@ def matmul(x1: Any, x2: Any, /) -> Lazy:
     """The lazy `x1 @ x2`."""
     left, right = lazy(x1), lazy(x2)
     if not left.ndim or not right.ndim or left.shape[-1] != right.shape[-2 if right.ndim > 1 else 0]:
-        raise ShapeError(f"the shapes {left.shape} and {right.shape} do not fit a matrix product")
+        raise ShapeError(f"the shapes {_shapes([left, right])} do not fit a matrix product")
     rows, columns = ("i",) * (left.ndim > 1), ("k",) * (right.ndim > 1)
     return contract(
         Subscripts((("...", *rows, "j"), ("...", "j", *columns)), ("...", *rows, *columns)), [left, right], {}
@@ -259,7 +279,7 @@ def matmul(x1: Any, x2: Any, /) -> Lazy:
 def contract(subscripts: Subscripts, operands: Sequence[Any], given: dict[str, Any]) -> Lazy:
     """`einsum`, lazily."""
     arrays = [lazy(operand) for operand in operands]
-    query = build_query(subscripts, [array.shape for array in arrays])
+    query = build_query(subscripts, [array.shape for array in arrays], list(map(_name_of, arrays)))
     dtype, semiring = _arithmetic(arrays, given)
     factors = [array._use.renamed(axes) for array, axes in zip(arrays, query.inputs, strict=True)]
     positions = {index: n for n, index in enumerate(query.output) if any(index in f.axes for f in factors)}

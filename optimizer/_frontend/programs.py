@@ -89,6 +89,7 @@ def from_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> tuple[P
     numbers: dict[Hashable, int] = {}
     arrays: list[Any] = []
     signatures: list[Signature] = []
+    names: dict[str, int] = {}
 
     def operand_of(leaf: nodes.Input) -> int | None:
         is_number = leaf.source is None
@@ -99,12 +100,19 @@ def from_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> tuple[P
             numbers[identity] = len(arrays)
             arrays.append(np.asarray(leaf.fill) if is_number else fitted(leaf.source, leaf.shape))
             signatures.append(Signature(leaf.shape, name_of(leaf.dtype), leaf.kind == "sparse"))
+        if leaf.name and names.setdefault(leaf.name, numbers[identity]) != numbers[identity]:
+            raise OptionError(f"two different arrays are both named {leaf.name}")
         return numbers[identity]
 
     listing = flatten(outputs, operand_of)
     results = numbered("out", len(outputs)) if several else ("out",)
     sparse = tuple(map(is_sparse_result, outputs))
-    return Program(listing, numbered("x", len(arrays)), tuple(signatures), results, sparse, several), arrays
+    operands = list(numbered("x", len(arrays)))
+    if names:
+        operands = [name + "_" * (name in names) for name in operands]
+        for name, number in reversed(names.items()):
+            operands[number] = name
+    return Program(listing, tuple(operands), tuple(signatures), results, sparse, several), arrays
 
 
 def retyped(program: Program, signatures: Sequence[Signature], casting: str) -> Program | None:

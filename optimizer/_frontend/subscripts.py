@@ -113,7 +113,8 @@ def _fill_ellipsis(term: Term, axes: int) -> Term:
     return (*term[:at], *(f".{n}" for n in range(axes, 0, -1)), *term[at + 1 :])
 
 
-def build_query(subscripts: Subscripts, shapes: Sequence[tuple[int, ...]]) -> Query:
+def build_query(subscripts: Subscripts, shapes: Sequence[tuple[int, ...]], names: Sequence[str] = ()) -> Query:
+    """`names` are the user's, where the operands have any."""
     terms, output = expand(subscripts, [len(shape) for shape in shapes])
     sizes: dict[str, tuple[int, int]] = {}
     for number, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
@@ -129,8 +130,9 @@ def build_query(subscripts: Subscripts, shapes: Sequence[tuple[int, ...]]) -> Qu
                 sizes[label] = size, number
             elif size not in (1, known):
                 name = f"axis -{label[1:]} of '...'" if label[0] == "." else f"index {label!r}"
+                first, second = [(names and names[n]) or f"operand {n}" for n in (source, number)]
                 raise ShapeError(
-                    f"{name} has size {known} in operand {source} but {size} in operand {number}; "
+                    f"{name} has size {known} in {first} but {size} in {second}; "
                     "the sizes must be equal, or one of them 1"
                 )
 

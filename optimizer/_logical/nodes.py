@@ -75,6 +75,7 @@ class Input(Node):
     """An operand, or without a `source` the constant `fill`."""
 
     source: Any = None
+    name: str = ""  # the user's, for a lazy array
 
 
 @dataclass(eq=False, slots=True, repr=False)

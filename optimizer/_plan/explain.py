@@ -42,6 +42,10 @@ class Explanation:
         ]
         if schedule.guards:
             lines.append("assumes: " + "; ".join(map(self._guard, schedule.guards)))
+        for each in schedule.relabellings:
+            axes = f"ax{'e' if len(each.axes) > 1 else 'i'}s {_listed(each.axes)}"
+            price = f"{format_count(each.entries)} entries" + f", {format_seconds(each.seconds)}" * timings
+            lines.append(f"convert: {self.names[each.operand]} to the shared numbering of its {axes} ({price})")
         sharing = self._sharing()
         for number, step in enumerate(schedule.steps):
             lines += ["", f"step {number}: {self.formula(number)}"]

@@ -141,6 +141,16 @@ class Result:
 
 
 @dataclass(frozen=True, slots=True)
+class Relabelling:
+    """Before any step, an operand's axes take the names, or the range of ids, that it shares with the others."""
+
+    operand: int
+    axes: tuple[int, ...]
+    entries: float
+    seconds: float  # paid on every call by raw arrays, and once by a Tensor
+
+
+@dataclass(frozen=True, slots=True)
 class Rejected:
     summary: str
     flops: float
@@ -164,6 +174,7 @@ class Schedule:
     seconds: float = 0.0
     peak_bytes: float = 0.0
     rejected: tuple[Rejected, ...] = ()
+    relabellings: tuple[Relabelling, ...] = ()  # of the operands that it was made for
 
     @property
     def flops(self) -> float:

@@ -17,7 +17,7 @@ from optimizer._logical.query import Query
 from optimizer._logical.semirings import SEMIRINGS
 from optimizer._plan.explain import Explanation
 from optimizer._plan.guards import finite_guards
-from optimizer._plan.schedule import Cut, Guard, Output, Partition, Rejected, Result, Schedule, Step
+from optimizer._plan.schedule import Cut, Guard, Output, Partition, Rejected, Relabelling, Result, Schedule, Step
 from optimizer._plan.totals import output_nnz, path_of
 from optimizer._plan.validate import validate
 
@@ -47,6 +47,7 @@ class _Common:
     seconds: float = 0.0
     peak_bytes: float = 0.0
     rejected: tuple[Rejected, ...] = ()
+    relabellings: tuple[Relabelling, ...] = ()
 
 
 @dataclass(frozen=True)

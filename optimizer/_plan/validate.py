@@ -46,6 +46,10 @@ def validate(schedule: Schedule) -> None:
     for guard in schedule.guards:
         fits = bool(guard.tensors) and all(0 <= tensor < len(schedule.operands) for tensor in guard.tensors)
         require(fits or guard.kind == "finite", "a guard must name operands")
+    for each in schedule.relabellings:
+        fits = each.operand in range(len(schedule.operands))
+        fits = fits and _is_subset(each.axes, range(len(schedule.operands[each.operand].shape)))
+        require(fits, "a relabelling must name an operand and its axes")
     _check_partitions(schedule, Dataflow(schedule))
     _check_estimates(schedule)
 
@@ -196,6 +200,7 @@ def _check_partitions(schedule: Schedule, flow: Dataflow) -> None:
 def _check_estimates(schedule: Schedule) -> None:
     figures = [schedule.seconds, schedule.peak_bytes, *(n for s in schedule.steps for n in astuple(s.estimate))]
     figures += [n for rejected in schedule.rejected for n in (rejected.flops, rejected.seconds)]
+    figures += [n for each in schedule.relabellings for n in (each.entries, each.seconds)]
     figures += [partition.bytes for partition in schedule.partitions]
     require(all(0 <= figure <= 1e300 for figure in figures), "its estimates must be finite and not negative")
 

@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from optimizer._errors import MemoryLimitError
+from optimizer._formats.export import Style
 from optimizer._logical.program import Program
 from optimizer._machine import (
     ALLOWANCE,
@@ -37,7 +38,7 @@ from optimizer._runtime.limits import (
 from optimizer._runtime.planner import Planner
 from optimizer._runtime.progress import Meter
 from optimizer._runtime.replanning import Replanner, patience_seconds
-from optimizer._runtime.results import ResultForm
+from optimizer._runtime.results import ResultForm, style_for
 from optimizer._runtime.steps import held_bytes
 from optimizer._runtime.task import Recorder, Replan, Settings, too_dear_as_written
 from optimizer._tensors.operand import Operand, converted_bytes
@@ -109,10 +110,11 @@ class Call:
                 storages = [operands[tensor].read(view) for tensor, view in runner.reads]
                 storage = runner.run(storages, self.schedule.sizes, settings, None)[0]
                 form = self.forms[0]
-                return form.array(storage, None, form.sparse and any([operand.pydata for operand in operands]))
+                return form.array(storage, None, style_for(operands, settings) if form.sparse else "scipy")
             except MemoryLimitError as error:
                 forget(error)
-        return self.attempt(partial(Call._locally, finish=Call._arrays), operands, settings, recorder)
+        finish = partial(Call._arrays, style=style_for(operands, settings))
+        return self.attempt(partial(Call._locally, finish=finish), operands, settings, recorder)
 
     def tensor(self, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Operand:
         """The one result, as an operand of another plan."""
@@ -184,7 +186,7 @@ class Call:
             recorded = len(recorder.plans) if recorder else 0
             try:
                 driver, own, again = self._start(operands, recorder)
-                return finish(self, driver.run(operands, settings, own, again), operands, recorder)
+                return finish(self, driver.run(operands, settings, own, again), recorder)
             except MemoryLimitError as error:
                 forget(error)
             if recorder:
@@ -230,7 +232,7 @@ class Call:
                     allowance, operands, settings if compiles else settings._replace(backend="reference"), own, again
                 )
                 allowance.held = held_bytes(made) - SLIGHT_BYTES
-                return finish(call, made, operands, recorder)
+                return finish(call, made, recorder)
         except MemoryLimitError as error:
             cause = str(error)
             forget(error)
@@ -268,15 +270,14 @@ class Call:
         )
         return Call(self.planner, schedule, self.request)
 
-    def _arrays(self, made: Sequence[Operand], operands: Sequence[Operand], recorder: Recorder | None) -> Any:
+    def _arrays(self, made: Sequence[Operand], recorder: Recorder | None, style: Style) -> Any:
         started = perf_counter() if recorder else 0.0
-        pydata = any([operand.pydata for operand in operands])
-        results = tuple([form.exported(tensor, pydata) for form, tensor in zip(self.forms, made, strict=True)])
+        results = tuple([form.exported(tensor, style) for form, tensor in zip(self.forms, made, strict=True)])
         if recorder:
             recorder.phases["conversion"] += perf_counter() - started
         return results if self.several else results[0]
 
-    def _operand(self, made: Sequence[Operand], operands: Sequence[Operand], recorder: Recorder | None) -> Operand:
+    def _operand(self, made: Sequence[Operand], recorder: Recorder | None) -> Operand:
         return self.forms[0].tensor(made[0])
 
 

@@ -1,11 +1,12 @@
 """From the tensor that a step made to the array that the caller gets, which shares no memory with any other."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from optimizer._formats import convert
-from optimizer._formats.export import export_dense, export_sparse
+from optimizer._formats.export import Style, export_dense, export_sparse
 from optimizer._formats.fibres import Level
 from optimizer._formats.storage import Storage
 from optimizer._logical.semirings import SEMIRINGS
@@ -13,7 +14,12 @@ from optimizer._machine import require_bytes
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.schedule import Result, Schedule
 from optimizer._runtime.steps import compacted
+from optimizer._runtime.task import Settings
 from optimizer._tensors.operand import Operand
+
+
+def style_for(operands: Sequence[Operand], settings: Settings) -> Style:
+    return "pydata" if any([operand.pydata for operand in operands]) else "lean" if settings.lean else "scipy"
 
 
 class ResultForm:
@@ -42,7 +48,7 @@ class ResultForm:
         order = tuple(map(placement.index, range(len(placement))))
         return Operand(storage, None if order == tuple(sorted(order)) else order)
 
-    def array(self, storage: Storage, placement: tuple[int, ...] | None, pydata: bool, own: bool = False) -> Any:
+    def array(self, storage: Storage, placement: tuple[int, ...] | None, style: Style, own: bool = False) -> Any:
         """`placement` is the level that holds each axis, if that is not as planned. No other tensor shares an `own`."""
         placement, zero = self._placement if placement is None else placement, self.zero
         if self._is_second and not own:
@@ -62,10 +68,10 @@ class ResultForm:
             require_bytes(storage.nbytes - storage.values.nbytes, "the result's coordinates")
             tree = [level and Level(level.size, level.pos.copy(), level.crd.copy()) for level in storage.tree]
             entries = Storage(storage.shape, tuple(tree), storage.values, storage.ordered)
-        return export_sparse(entries, placement, zero, pydata)
+        return export_sparse(entries, placement, zero, style)
 
-    def exported(self, made: Operand, pydata: bool) -> Any:
-        return self.array(made.storage, self._placement_in(made), pydata)
+    def exported(self, made: Operand, style: Style) -> Any:
+        return self.array(made.storage, self._placement_in(made), style)
 
     def _placement_in(self, made: Operand) -> tuple[int, ...]:
         return self._placement if made.order is None else tuple(map(made.order.index, self._placement))

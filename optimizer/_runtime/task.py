@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from optimizer._plan.schedule import Schedule
+from optimizer._plan.schedule import Relabelling, Schedule
 from optimizer._runtime.progress import Gauge
 
 BACKENDS = ("auto", "reference", "compiled")
@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     progress: Callable[[float], object] | None = None  # the caller's
     client: Any = None
     gauge: Gauge | None = None  # where the work at hand reports, once a run has started
+    lean: bool = False  # a matrix with far more rows than entries is returned as a list of them
 
 
 class Replan(Exception):
@@ -72,6 +73,7 @@ class Recorder:
     # Each plan that was started, with the measurements of the steps that it got through.
     plans: list[tuple[Schedule, Measurements]] = field(default_factory=list)
     steps: Measurements = field(default_factory=dict)
+    relabellings: tuple[Relabelling, ...] = ()
 
     def starting(self, schedule: Schedule) -> "Recorder":
         """A recorder for this plan's steps."""

@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from optimizer._errors import StatisticsError
 from optimizer._formats.levels import dense_levels, sparse_levels
 from optimizer._logical.program import Signature
 from optimizer._logical.semirings import numeric_dtype
+from optimizer._stats.degrees import Degrees
 from optimizer._stats.detail import read_detail, write_detail
 from optimizer._stats.summary import Summary
 
@@ -129,6 +130,32 @@ def detach(live: Summary) -> TensorStats:
                 live.pair(first, second, scan=True)
             summary.known_pairs = dict(live.known_pairs)
     return stats
+
+
+def relabelled(stats: TensorStats, shape: tuple[int, ...], places: Sequence[np.ndarray | None]) -> TensorStats:
+    """Of the same tensor in a larger shape. `places` has the new position of each coordinate, for axes where any moves.
+
+    Samples are drawn by a hash of the coordinate, so degrees can move only if they are complete.
+    """
+    old = summary_of(stats)
+    if not old.sparse and shape == old.shape:
+        return stats
+    moved = TensorStats(shape, int(old.stored), old.dtype, stats.layout if old.sparse else None)
+    new = moved._summary
+    new.ones, new.known_pairs = old.ones, old.known_pairs
+    if old.degrees and all([own is None or not axis.threshold for axis, own in zip(old.degrees, places, strict=True)]):
+        new.degrees = tuple(map(_moved, old.degrees, places))
+        if old.symmetric and shape[0] == shape[1] and np.array_equal(*places):  # type: ignore[arg-type]
+            new.symmetric, new.closure = True, old.closure
+    return moved
+
+
+def _moved(degrees: Degrees, places: np.ndarray | None) -> Degrees:
+    if places is None:
+        return degrees
+    coordinates = places[degrees.coordinates].astype(np.int64)
+    order = np.argsort(coordinates)
+    return replace(degrees, coordinates=coordinates[order], counts=degrees.counts[order])
 
 
 def summary_of(stats: TensorStats) -> Summary:

@@ -2,6 +2,7 @@
 
 from typing import Any, BinaryIO
 
+from optimizer._files import named_table
 from optimizer._files.coordinates import read_coordinates
 from optimizer._files.entries import Contents, listing, needed_shape
 from optimizer._files.source import Source
@@ -12,7 +13,8 @@ _COMMENT = rb"[#%](?: [^\r\n]*|[^,;\t\r\n]*)"
 
 
 def read(source: Source, grid: bool = False) -> Contents:
-    return read_coordinates(Text(source, _COMMENT), edge_list=False, grid=grid)
+    text = Text(source, _COMMENT)
+    return named_table.read(text) or read_coordinates(text, edge_list=False, grid=grid)
 
 
 def heading(shape: tuple[int, ...], needed: tuple[int, ...], delimiter: str) -> str:

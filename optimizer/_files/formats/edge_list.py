@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from optimizer._files import named_table
 from optimizer._files.coordinates import read_coordinates, with_shape
 from optimizer._files.entries import Axis, Contents, Entries, listing, needed_shape
 from optimizer._files.source import Source
@@ -19,7 +20,7 @@ def read(source: Source) -> Contents:
     text = Text(source, rb"[#%][^\r\n]*")
     if text.opens_with(re.compile(rb"%%MatrixMarket")):
         raise source.error("this is a Matrix Market file; set the option format to mtx", 1)
-    entries = read_coordinates(text, edge_list=True)
+    entries = named_table.read(text) or read_coordinates(text, edge_list=True)
     if not isinstance(entries, Entries):
         return entries
     if stated := text.opens_with(_SHAPE):

@@ -14,7 +14,7 @@ from optimizer._machine import require_bytes
 
 
 def read(source: Source) -> np.ndarray:
-    if source.options.mapped and source.path.is_file():
+    if source.options.mapped and not source.piped and source.path.is_file():
         # A file that is gzipped or damaged is left to the reader below, which unpacks it or names the fault.
         with suppress(OSError, ValueError, TypeError, OverflowError, SyntaxError, TokenError):
             return numeric(source, np.asarray(npy.open_memmap(source.path, "r")))

@@ -1,7 +1,5 @@
 """The .npz archives of SciPy, pydata/sparse and binsparse, and plain ones that hold a single array."""
 
-import gzip
-import io
 import json
 import lzma
 import math
@@ -196,10 +194,7 @@ def _checked(
 def write(stream: BinaryIO, array: Any) -> None:
     from scipy.sparse import save_npz
 
-    if isinstance(stream, gzip.GzipFile):  # zipfile seeks back, which gzip cannot
-        write(archive := io.BytesIO(), array)
-        stream.write(archive.getbuffer())
-    elif isinstance(array, np.ndarray):
+    if isinstance(array, np.ndarray):
         np.savez(stream, array)
     else:
         save_npz(stream, array if array.format in ("csr", "csc") else array.tocoo(), compressed=False)

@@ -26,6 +26,7 @@ from optimizer._runtime.cluster.workers import Workers
 from optimizer._runtime.limits import ADVICE
 from optimizer._runtime.planner import Planner
 from optimizer._runtime.ranges import Box
+from optimizer._runtime.results import style_for
 from optimizer._runtime.task import Measured, Recorder, Settings
 from optimizer._stats.summary import Summary
 from optimizer._stats.tensor_stats import TensorStats
@@ -101,7 +102,7 @@ class ClusterRun:
         self._settings = settings
         self._recorder = recorder and recorder.starting(schedule)
         self._tensors = dict(enumerate(operands))
-        self._pydata = any([operand.pydata for operand in operands])
+        self._style = style_for(operands, settings)
         self._stages = {len(operands) + stage.steps[-1]: stage for stage in stages(schedule)}
         read = {
             a.tensor
@@ -124,7 +125,7 @@ class ClusterRun:
                 for box, _, part in self._tiles(result, True):
                     joiner.add(box, part.storage)
                 with allowing(allowance):
-                    arrays.append(form.array(joiner.result(1), tuple(range(len(form.shape))), self._pydata, own=True))
+                    arrays.append(form.array(joiner.result(1), tuple(range(len(form.shape))), self._style, own=True))
         except MemoryLimitError as error:
             if ADVICE in str(error):  # a worker's refusal, which is complete
                 raise
@@ -143,7 +144,7 @@ class ClusterRun:
         axes = tuple(range(len(form.shape)))
         if sparse:
             for box, _, part in self._tiles(result, True):
-                yield _corner(box, len(axes)), export_sparse(part.storage, axes, form.zero, False)
+                yield _corner(box, len(axes)), export_sparse(part.storage, axes, form.zero, "lean")
             return
         whole, workers = self._kept(result, rounded=True), Workers(self._settings.client)
         room = min((self._settings.limit or spare_bytes()) * _PART_SHARE, _LARGEST_PART)
@@ -164,7 +165,7 @@ class ClusterRun:
             for box, future, _ in made
         }
         stats = TensorStats(shape, sum(entries for _, _, entries in made) if result.sparse else None, dtype)
-        return RemoteOperand(self._settings.client, stats, spans, futures, result.sparse and self._pydata)
+        return RemoteOperand(self._settings.client, stats, spans, futures, result.sparse and self._style == "pydata")
 
     def _tensor(self, tensor: int) -> Operand:
         """Those before it are made first, which keeps the recursion shallow."""
