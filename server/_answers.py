@@ -10,6 +10,7 @@ class Problem(BaseModel):
     title: str
     status: int
     detail: str
+    request_id: str | None = Field(None, description="Also in the header X-Request-Id, and in the log.")
 
 
 class Plan(BaseModel):
@@ -33,6 +34,9 @@ class Summary(BaseModel):
 class Result(Summary):
     value: Any = Field(None, description="Every cell, as nested lists, if there are at most 10,000.")
     entries: dict[str, list[Any]] | None = Field(None, description="Else up to 10,000 sparse `coords` and `values`.")
+    labels: list[list[str] | None] | None = Field(
+        None, description="For each axis, its names or null. Over 10,000 come only with `value` or `entries`."
+    )
     name: str | None = None
 
 
@@ -46,7 +50,8 @@ class Contender(BaseModel):
     steps: list[dict[str, Any]] | None
     explanation: str | None = Field(description="The plan as text, with its generated loops.")
     predicted_seconds: float | None
-    seconds: float | None
+    seconds: float | None = Field(description="A repeated call.")
+    first_seconds: float | None = Field(description="A call that also plans, converts and compiles.")
     peak_bytes: int | None
     profile: dict[str, Any] | None
     error: str | None = Field(description="Why there is no plan, or no run.")
@@ -62,16 +67,44 @@ class Comparison(BaseModel):
 class StoredTensor(Summary):
     name: str
     bytes: int
+    named: list[bool] = Field(description="Whether each axis has names.")
+    stored_at: str
+    etag: str
 
 
-class Listing(BaseModel):
+class _Page(BaseModel):
+    next: str | None = Field(None, description="If there are more, the `after` that gets them.")
+
+
+class Listing(_Page):
     tensors: list[StoredTensor]
+
+
+class Labels(BaseModel):
+    labels: list[list[str] | None]
+
+
+class Entry(BaseModel):
+    at: list[str | int] = Field(description="On each axis, its name or its position.")
+    value: Any
+
+
+class Preview(BaseModel):
+    rows: list[Entry]
+    pattern: list[list[int]] | None = Field(description="Of a matrix: the nonzeros in each block of a grid.")
 
 
 class Job(BaseModel):
     id: str
     state: Literal["queued", "running", "done", "failed", "cancelled"]
     progress: float = Field(ge=0, le=1)
+    submitted_at: str | None
+    started_at: str | None
+    ended_at: str | None
     result: Result | list[Result] | None = None
     profile: dict[str, Any] | None = None
     error: Problem | None = None
+
+
+class JobListing(_Page):
+    jobs: list[Job]

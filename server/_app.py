@@ -14,23 +14,22 @@ from typing import Any
 
 import prometheus_client
 import uvicorn
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import FileResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from optimizer import EinplanError
 from server._catalog import Catalog
+from server._explaining import explain_failures
 from server._gate import Gate
 from server._jobs import Jobs
 from server._monitoring import Monitor, log
-from server._problem import Problem, disk_failure
-from server._responses import problem_response
-from server._routes import routes
+from server._query_routes import add_query_routes
+from server._schemas import Request
 from server._service import Service
 from server._settings import Settings
+from server._statuses import GUARDED, failures
+from server._tensor_routes import add_tensor_routes
 
 _PAGE = Path(__file__).with_name("_page")
 _HEADERS = [
@@ -39,29 +38,8 @@ _HEADERS = [
 ]
 
 
-def _explain(request: Request, error: Exception) -> Response:
-    match error:
-        case Problem():
-            problem = error
-        case HTTPException():
-            return problem_response(Problem(error.status_code, error.detail), error.headers)
-        case RequestValidationError() if isinstance(error.body, bytes):
-            problem = Problem(415, "send the body with the header 'Content-Type: application/json'")
-        case RequestValidationError():
-            faults = [f"{'.'.join(map(str, e['loc'][1:] or e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
-            problem = Problem(422, "; ".join(faults))
-        case RecursionError():
-            problem = Problem(422, "the body is nested too deeply")
-        case ClientDisconnect():
-            problem = Problem(400, "the client hung up")
-        case OSError():
-            problem = disk_failure(error)
-        case _:
-            problem = Problem(500, "the request failed unexpectedly; the server's log has more")
-    return problem_response(problem)
-
-
 def create_app(settings: Settings) -> FastAPI:
+    Request.most_operands = settings.max_operands
     catalog = Catalog(settings.data_dir)
     service, jobs = Service(settings, catalog), Jobs(catalog)
 
@@ -81,11 +59,12 @@ def create_app(settings: Settings) -> FastAPI:
         docs_url=None,  # both load their scripts from elsewhere
         redoc_url=None,
     )
-    for kind in (Problem, HTTPException, RequestValidationError, RecursionError, ClientDisconnect, OSError, Exception):
-        app.add_exception_handler(kind, _explain)
+    explain_failures(app)
     app.add_middleware(Gate, settings=settings)
-    app.add_middleware(Monitor)
-    app.include_router(routes(service, jobs))
+    router = APIRouter(prefix="/v1", responses=failures(*GUARDED), generate_unique_id_function=lambda route: route.name)
+    add_query_routes(router, service, jobs)
+    add_tensor_routes(router, service)
+    app.include_router(router)
     app.mount("/page", StaticFiles(directory=_PAGE))
 
     @app.get("/", include_in_schema=False)
@@ -94,16 +73,23 @@ def create_app(settings: Settings) -> FastAPI:
 
     @app.get("/healthz", operation_id="health")
     async def health() -> dict[str, str]:
+        """The process answers."""
         return {"status": "ok"}
 
-    @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse)
+    @app.get("/readyz", operation_id="readiness", responses=failures(503))
+    async def readiness() -> dict[str, str]:
+        """It can take work: every pool has a worker and room in its queue, and the data folder can be written."""
+        service.require_ready()
+        return {"status": "ready"}
+
+    @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse, responses=failures(401, 403))
     async def metrics() -> Response:
         return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     document = app.openapi()  # kept by the application, so these changes are served
     document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"token": []}] if settings.token else []
-    document["paths"]["/healthz"]["get"]["security"] = []
+    document["paths"]["/healthz"]["get"]["security"] = document["paths"]["/readyz"]["get"]["security"] = []
     return app
 
 
@@ -127,9 +113,12 @@ def serve(**fields: Any) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
+    if not settings.token and (settings.token is not None or settings.no_auth):
+        cause = "" if settings.token is None else "EINPLAN_TOKEN is empty, so "
+        log.warning("warning: %sno token is set, and anyone who can reach the server can use it", cause)
     try:
         uvicorn.run(
-            create_app(settings),
+            Monitor(create_app(settings)),
             host=settings.host,
             port=settings.port,
             lifespan="on",

@@ -13,7 +13,7 @@ from server._problem import Problem, over_limit
 from server._responses import problem_response
 from server._settings import Settings
 
-_PUBLIC = re.compile(r"/|/healthz|/openapi\.json|/page/[\w.]+")
+_PUBLIC = re.compile(r"/|/healthz|/readyz|/openapi\.json|/page/[\w.]+")
 _STALL_SECONDS = 60
 
 

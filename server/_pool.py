@@ -1,49 +1,60 @@
 """Warm worker processes. Stopping a task means killing its worker, which works wherever a kernel has got to."""
 
 import asyncio
-import os
-import pickle
-import sys
-from asyncio.subprocess import PIPE, Process
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import psutil
-
-from server._limits import private_bytes
 from server._monitoring import PENDING, RESTARTS, log
-from server._problem import Problem, over_limit
-from server._worker import HEADER, Setup, frame
+from server._problem import REQUEST_ID, Problem
+from server._process import Worker
+from server._worker import Setup
 
-_WATCH_SECONDS = 0.05
+# Hears what a task says before its answer: a kind and a value. What it returns for a "question" is sent back.
+Listener = Callable[[str, Any], Awaitable[Any]]
 _RETRY_SECONDS = 2
+# A pool that may grow does so once all its workers have been busy for this long, and shrinks after this long.
+_BUSY_SECONDS = 0.2
+_SPARE_SECONDS = 60
+
+
+async def _deaf(kind: str, value: Any) -> None:
+    pass
 
 
 class Pool:
-    def __init__(self, name: str, size: int, max_queue: int, setup: Setup) -> None:
+    def __init__(self, name: str, size: int, max_queue: int, setup: Setup, most: int | None = None) -> None:
+        """It keeps `size` workers, and grows to `most` so that one stays free."""
         self._name = name
-        self._size = size
+        self._size, self._most = size, most or size
         self._max_queue = max_queue
         self._setup = setup
         self._pending = 0
-        self._idle: asyncio.Queue[Process] = asyncio.Queue()
-        self._keepers: list[asyncio.Task[None]] = []
+        self._idle: asyncio.LifoQueue[Worker] = asyncio.LifoQueue()
+        self._live: set[Worker] = set()
+        self._keepers: set[asyncio.Task[None]] = set()
         PENDING.labels(name).set_function(lambda: self._pending)
 
     async def open(self) -> None:
-        workers = await asyncio.gather(*[self._start() for _ in range(self._size)])
-        self._keepers = [asyncio.create_task(self._keep(worker)) for worker in workers]
+        workers = await asyncio.gather(*[Worker.start(self._setup) for _ in range(self._size)])
+        self._live.update(workers)
+        self._keepers = {asyncio.create_task(self._keep(worker)) for worker in workers}
 
     async def close(self) -> None:
         for keeper in self._keepers:
             keeper.cancel()
         await asyncio.gather(*self._keepers, return_exceptions=True)
 
+    @property
+    def unreadiness(self) -> str | None:
+        if self._pending >= self._most + self._max_queue:
+            return f"the queue of the pool {self._name!r} is full"
+        return None if self._live else f"the pool {self._name!r} has no worker yet"
+
     @contextmanager
     def place(self) -> Iterator[None]:
         """A place in the queue, to be held from before a request's body is read until its task ends."""
-        if self._pending >= self._size + self._max_queue:
+        if self._pending >= self._most + self._max_queue:
             raise Problem(503, f"every worker is busy and {self._max_queue} requests are waiting; try again shortly")
         self._pending += 1
         try:
@@ -51,105 +62,53 @@ class Pool:
         finally:
             self._pending -= 1
 
-    async def run(self, task: str, *arguments: Any, progress: Callable[[float], None] = lambda _: None) -> Any:
-        """Call a method of `_tasks.Tasks` in a worker. `progress` is given 0 when a worker takes it up."""
-        worker = await self._hand_over(frame((task, arguments)))
-        watch = asyncio.create_task(self._watch(worker))
+    async def run(self, task: str, *arguments: Any, listener: Listener = _deaf, seconds: float | None = None) -> Any:
+        """Call a method of the workers' tasks. The listener hears a progress of 0 when a worker takes it up."""
+        growing = asyncio.get_running_loop().call_later(_BUSY_SECONDS, self._grow)
         try:
-            progress(0.0)
-            while (reply := await _receive(worker))[0] == "progress":
-                progress(reply[1])
-        except asyncio.IncompleteReadError:
-            if watch.done() and (overrun := watch.result()):
-                raise overrun from None
-            raise Problem(500, f"the worker died with status {await worker.wait()}, and is being replaced") from None
-        except BaseException:
-            _kill(worker)
-            raise
+            # A worker that died while idle is no fault of the request's, which goes to the next.
+            while not await (worker := await self._idle.get()).take(task, arguments):
+                pass
+            answer = await worker.finish(listener, seconds)
         finally:
-            killed = watch.done()
-            watch.cancel()
-        if not killed:
-            self._idle.put_nowait(worker)
-        if isinstance(reply[1], Problem):
-            raise reply[1]
-        return reply[1]
+            growing.cancel()
+        self._idle.put_nowait(worker)
+        if not isinstance(answer, Problem):
+            return answer
+        if answer.trace:
+            log.error("request %s failed in a worker\n%s", REQUEST_ID.get(), answer.trace)
+        raise answer
 
-    async def _hand_over(self, message: bytes) -> Process:
-        """A worker that died while idle is no fault of the request's, which goes to the next."""
+    def _grow(self) -> None:
+        if self._idle.empty() and len(self._live) == len(self._keepers) < self._most:
+            self._keepers.add(keeper := asyncio.create_task(self._keep_spare()))
+            keeper.add_done_callback(self._keepers.discard)
+
+    async def _keep(self, worker: Worker) -> None:
         while True:
-            worker = await self._idle.get()
-            if worker.returncode is not None:
-                continue
-            assert worker.stdin
-            try:
-                worker.stdin.write(message)
-                await _receive(worker)
-            except asyncio.IncompleteReadError:
-                continue
-            except BaseException:
-                _kill(worker)
-                raise
-            return worker
+            status = await self._serve(worker, None)
+            log.warning("worker %d ended with status %d; starting another", worker.pid, status)
+            RESTARTS.labels(self._name).inc()
+            worker = await self._started()
 
-    async def _watch(self, worker: Process) -> Problem | None:
-        """Kill the worker once it passes a limit, and say which."""
-        limits = self._setup.limits
-        try:
-            async with asyncio.timeout(limits.seconds):
-                await asyncio.sleep(_WATCH_SECONDS)
-                while private_bytes(worker.pid) <= limits.kill_bytes:
-                    await asyncio.sleep(_WATCH_SECONDS)
-            problem = over_limit(422, "the memory that the work needs", "memory-limit-bytes", limits.memory_bytes)
-        except TimeoutError:
-            problem = over_limit(504, "the work's time in seconds", "max-seconds", limits.seconds)
-        except psutil.Error:
-            return None
-        _kill(worker)
-        return problem
+    async def _keep_spare(self) -> None:
+        await self._serve(await self._started(), _SPARE_SECONDS)
 
-    async def _start(self) -> Process:
-        # The worker finds modules where this process does. Its own session keeps a terminal's Ctrl-C from it.
-        worker = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-c", "import server._worker as worker; worker.main()"),
-            stdin=PIPE,
-            stdout=PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,
-        )
-        assert worker.stdin
+    async def _serve(self, worker: Worker, idle_seconds: float | None) -> int:
+        self._live.add(worker)
+        self._idle.put_nowait(worker)
+        if self._pending >= len(self._live):
+            asyncio.get_running_loop().call_later(_BUSY_SECONDS, self._grow)
         try:
-            worker.stdin.write(frame(self._setup))
-            await _receive(worker)
-        except BaseException:
-            _kill(worker)
-            await worker.wait()
-            raise
-        return worker
-
-    async def _keep(self, worker: Process) -> None:
-        try:
-            while True:
-                self._idle.put_nowait(worker)
-                log.warning("worker %d ended with status %d; starting another", worker.pid, await worker.wait())
-                RESTARTS.labels(self._name).inc()
-                while worker.returncode is not None:
-                    try:
-                        worker = await self._start()
-                    except (OSError, asyncio.IncompleteReadError):
-                        log.exception("a worker failed to start")
-                        await asyncio.sleep(_RETRY_SECONDS)
+            return await worker.ended(idle_seconds)
         finally:
-            _kill(worker)
-            await worker.wait()
+            self._live.discard(worker)
+            await worker.end()
 
-
-async def _receive(worker: Process) -> Any:
-    assert worker.stdout
-    (size,) = HEADER.unpack(await worker.stdout.readexactly(HEADER.size))
-    return pickle.loads(await worker.stdout.readexactly(size))
-
-
-def _kill(worker: Process) -> None:
-    with suppress(ProcessLookupError):
-        worker.kill()
+    async def _started(self) -> Worker:
+        while True:
+            try:
+                return await Worker.start(self._setup)
+            except (OSError, asyncio.IncompleteReadError):
+                log.exception("a worker failed to start")
+                await asyncio.sleep(_RETRY_SECONDS)

@@ -15,6 +15,14 @@ def json_response(document: Any, status: int = 200, headers: Mapping[str, str] |
     return Response(text, status, headers, "application/json")
 
 
+def page_response(field: str, items: list[dict[str, Any]], limit: int | None, key: str) -> Response:
+    """If items are left over, `next` has the key of the last one given."""
+    page = items[:limit]
+    return json_response({field: page} | ({"next": page[-1][key]} if len(page) < len(items) else {}))
+
+
 def problem_response(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    if problem.status == 304:
+        return Response(None, 304, problem.headers)
     text = json.dumps(problem.document)
     return Response(text, problem.status, headers or problem.headers, "application/problem+json")

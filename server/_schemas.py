@@ -1,14 +1,19 @@
 """The bodies and queries that the routes take. The library checks the options' values, and all of a plan."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
+
+from server._problem import over_limit
 
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Text = Annotated[str, Field(max_length=100_000, description="Subscripts, or a program in index notation.")]
 Word = Annotated[str, Field(max_length=64)]
 Count = Annotated[int, Field(ge=0, description="May be a string of digits, for clients that round large numbers.")]
+# Each list stops at its first fault, and has a limit, so that a wrong body costs about as much as parsing it.
+_MOST_FIELDS = 32
+_MOST_STEPS = 10_000
 FORMAT_HELP = "mtx, tns, npy, npz, csv, tsv or edges."
 _STATISTICS_EXAMPLE: dict[str, Any] = {
     "einsum": "ij,jk,k->i",
@@ -16,15 +21,23 @@ _STATISTICS_EXAMPLE: dict[str, Any] = {
 }
 
 
+def _has_few_fields(fields: Any) -> Any:
+    if isinstance(fields, dict) and len(fields) > _MOST_FIELDS:
+        raise ValueError(f"it has {len(fields):,} fields")
+    return fields
+
+
 class Statistics(BaseModel):
     """A shape, with `nnz` if the tensor is sparse; or all that `einplan stats` prints."""
 
     model_config = ConfigDict(extra="allow")
 
-    shape: list[Count]
+    shape: list[Count] = Field(fail_fast=True)
     nnz: Count | None = None
     dtype: Word = "float64"
     layout: Word | None = None
+
+    _few_fields = model_validator(mode="before")(_has_few_fields)
 
 
 Operand = Annotated[
@@ -33,9 +46,44 @@ Operand = Annotated[
 ]
 
 
-class _RunOptions(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+def _given_as(item: Any) -> Any:
+    """Operands by position, by their names in the program, or one stored tensor for them all."""
+    forms = Annotated[list[item], Field(fail_fast=True), Tag("list")] | Annotated[dict[Word, item], Tag("object")]
+    return Annotated[
+        forms | Annotated[Name, Tag("one")],
+        Discriminator(lambda given: {str: "one", dict: "object"}.get(type(given), "list")),
+    ]
 
+
+Operands, StoredOperands = _given_as(Operand), _given_as(Name)
+Positions = Annotated[list[int], Field(fail_fast=True, max_length=_MOST_STEPS)]
+ContractionPath = Annotated[list[Literal["einsum_path"] | Positions], Field(fail_fast=True, max_length=_MOST_STEPS)]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    most_operands: ClassVar[int] = 1000  # the server sets it from its flag
+
+    tensors: Any
+    max_seconds: Annotated[float, Field(gt=0, le=1e9)] | None = Field(
+        None, description="A time limit for this request. For a job it starts when a worker takes it up."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_small(cls, fields: Any) -> Any:
+        tensors = fields.get("tensors") if isinstance(fields, dict) else None
+        if isinstance(tensors, list | dict) and len(tensors) > cls.most_operands:
+            raise ValueError(over_limit(422, "the number of tensors", "max-operands", cls.most_operands).detail)
+        return _has_few_fields(fields)
+
+    @property
+    def items(self) -> list[str | Statistics]:
+        given = self.tensors
+        return [given] if isinstance(given, str) else list(given.values()) if isinstance(given, dict) else given
+
+
+class _RunOptions(Request):
     backend: Word = Field("auto", examples=["reference", "compiled"])
     threads: Annotated[int, Field(ge=1)] | None = None
     cache: bool = True
@@ -45,7 +93,7 @@ class _RunOptions(BaseModel):
 
     def options(self) -> dict[str, Any]:
         """Those that were given, as keyword arguments for the library."""
-        given = self.model_fields_set - {"einsum", "plan", "tensors", "save_as"}
+        given = self.model_fields_set - {"einsum", "plan", "tensors", "save_as", "max_seconds"}
         return {name: getattr(self, name) for name in sorted(given)}
 
 
@@ -55,14 +103,17 @@ class _Options(_RunOptions):
     output: Word = Field("auto", examples=["dense", "sparse"])
     dtype: Word | None = None
     casting: Word = "safe"
-    optimize: bool | Word | list[Literal["einsum_path"] | list[int]] = Field(True, description="May be a path.")
+    optimize: bool | Word | ContractionPath = Field(True, description="May be a path.")
 
 
 class CompareRequest(_Options):
     model_config = ConfigDict(json_schema_extra={"examples": [_STATISTICS_EXAMPLE]})
 
     einsum: Text
-    tensors: list[Operand] = Field(description="For each operand, its statistics or a stored tensor's name.")
+    tensors: Operands = Field(  # type: ignore[valid-type]
+        description="For each operand, its statistics or a stored tensor's name: a list, an object by the operands' "
+        "names, or one name for them all."
+    )
 
 
 class PlanRequest(CompareRequest):
@@ -74,8 +125,10 @@ class RunRequest(_Options):
 
     einsum: Text | None = None
     plan: dict[str, Any] | None = Field(None, description="An answer from /v1/plan, in place of `einsum`.")
-    tensors: list[Name] = Field(description="The names of stored tensors.")
-    save_as: Name | Annotated[list[Name], Field(min_length=1, max_length=100)] | None = Field(
+    tensors: StoredOperands = Field(  # type: ignore[valid-type]
+        description="The names of stored tensors: a list, an object by the operands' names, or one for them all."
+    )
+    save_as: Name | Annotated[list[Name], Field(min_length=1, max_length=100, fail_fast=True)] | None = Field(
         None, description="Store the result under this name. A program takes a name for each of its outputs."
     )
     scheduler: Word = Field("cost", examples=["greedy", "default"])
@@ -109,7 +162,12 @@ class UploadOptions(BaseModel):
     header: bool | None = None
     values: bool | None = None
     names: bool = False
+    columns: list[Annotated[str, Field(max_length=1000)]] = Field(
+        [], description="Titles, or numbers from 1, separated by commas: the indices in order, then any values."
+    )
+    ndim: Annotated[int, Field(ge=0, le=64)] | None = Field(None, description="The number of axes to expect.")
 
     def options(self) -> dict[str, Any]:
         sizes = [int(size) for part in self.shape for size in part.replace("x", ",").split(",")]
-        return self.model_dump() | {"shape": sizes or None}
+        columns = [column for part in self.columns for column in part.split(",")]
+        return self.model_dump() | {"shape": sizes or None, "columns": columns or None}

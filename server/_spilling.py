@@ -6,9 +6,10 @@ import os
 import resource
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -21,11 +22,10 @@ _CHUNK = 1 << 20
 
 
 @contextmanager
-def capped(folder: Path, plan: optimizer.Plan, room: int) -> Iterator[Path]:
-    """The path to write to. A sparse result's size is only estimated, so the system also stops it at `room`."""
+def capped(folder: Path, plan: optimizer.Plan, reserve: Callable[[int], int]) -> Iterator[Path]:
+    """The path to write to. A sparse result's size is only estimated, so the system stops it when room runs out."""
+    room = reserve(int(plan.output_nnz) * np.dtype(json.loads(plan.to_json())["dtype"]).itemsize)
     too_large = Problem(507, f"the result takes more than the {room:,} bytes that --max-stored-bytes leaves")
-    if plan.output_nnz * np.dtype(json.loads(plan.to_json())["dtype"]).itemsize > room:
-        raise too_large
     soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     if soft == resource.RLIM_INFINITY or room < soft:
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, hard))
@@ -41,8 +41,8 @@ def capped(folder: Path, plan: optimizer.Plan, room: int) -> Iterator[Path]:
         resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
 
-def unpack(folder: Path) -> tuple[int, ...]:
-    """Replace the folder's archive with a stored tensor's arrays, none of them ever in memory. Returns the shape."""
+def unpack(folder: Path) -> tuple[tuple[int, ...], list[Any]]:
+    """Replace the archive with a stored tensor's arrays, none of them ever in memory. Returns its shape and names."""
     loose = folder / "members"
     with zipfile.ZipFile(folder / _ARCHIVE) as archive:
         archive.extractall(loose)
@@ -58,7 +58,10 @@ def unpack(folder: Path) -> tuple[int, ...]:
             for axis, column in enumerate(np.load(loose / "coords.npy", mmap_mode="r")):
                 np.save(folder / f"axis{axis}.npy", column)
     shutil.rmtree(loose)
-    return shape
+    beside = folder / f"{_ARCHIVE}.names.json"
+    names = json.loads(beside.read_bytes()) if beside.exists() else [None] * len(shape)
+    beside.unlink(missing_ok=True)
+    return shape, names
 
 
 def _place_matrix(loose: Path, folder: Path, shape: tuple[int, ...]) -> None:

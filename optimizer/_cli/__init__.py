@@ -23,6 +23,7 @@ for command in (
     bench.bench,
     calibrate.calibrate,
     serve.serve,
+    serve.check,
 ):
     app.command()(command)
 

@@ -1,11 +1,12 @@
-"""`einplan serve`."""
+"""`einplan serve` and `einplan check`."""
 
 import os
 import pkgutil
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+import typer
+from typer import Argument, Option
 
 
 def _setting(variable: str, help: str, *flags: str, **checks: Any) -> Any:
@@ -16,7 +17,7 @@ def serve(
     host: Annotated[str, _setting("HOST", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, _setting("PORT", "0 takes any free port.", min=0, max=65535)] = 8000,
     data_dir: Annotated[Path, _setting("DATA_DIR", "Where tensors and jobs are kept.")] = Path("einplan-data"),
-    workers: Annotated[int, _setting("WORKERS", "Processes that parse files and run plans.", min=1)] = 2,
+    workers: Annotated[int, _setting("WORKERS", "Processes that run plans.", min=1)] = 2,
     cluster: Annotated[str | None, _setting("CLUSTER", "Run on the Dask scheduler at this address.")] = None,
     max_seconds: Annotated[float, _setting("MAX_SECONDS", "Time for one run, plan or parse.", min=0.1)] = 600,
     memory_limit_bytes: Annotated[
@@ -35,6 +36,18 @@ def serve(
     no_auth: Annotated[bool, _setting("NO_AUTH", "Listen beyond loopback without a token.", "--no-auth")] = False,
 ) -> None:
     """Serve plans, runs and comparisons over HTTP. Set EINPLAN_TOKEN to require a bearer token."""
-    settings = locals() | {"token": os.environ.get("EINPLAN_TOKEN") or None}
+    # A token that was read from a file often ends in a line break, which no header can carry.
+    settings = locals() | {"token": token.strip() if (token := os.environ.get("EINPLAN_TOKEN")) else token}
     # By name, because the library does not import the server.
     pkgutil.resolve_name("server._app:serve")(**settings)
+
+
+def check(
+    data_dir: Annotated[Path, Argument(envvar="EINPLAN_DATA_DIR", help="A server's data folder.")] = Path(
+        "einplan-data"
+    ),
+    rebuild: Annotated[bool, Option("--rebuild", help="Make the catalog name every tensor that is there.")] = False,
+) -> None:
+    """Check every tensor in the data folder of a server that is not running. Nothing is deleted."""
+    if not pkgutil.resolve_name("server._check:check")(data_dir, rebuild, typer.echo):
+        raise typer.Exit(1)

@@ -127,7 +127,7 @@ class _BlockMaker:
         windows = [{a: box[index] for a, index in enumerate(source.axes) if index in box} for source in part.sources]
         weight = share * sum([step.estimate.seconds for step in part.schedule.steps]) / (self._schedule.seconds or 1)
         settings = self._settings._replace(
-            limit=self._limit(), gauge=self._settings.gauge and Portion(self._settings.gauge, weight)
+            limit=self._limit(), gauge=self._settings.gauge and Portion(self._settings.gauge, weight), lean=True
         )
         recorder = Recorder() if self._traced else None
         call = Call(self._call.planner, on_block(part, box), self._call.request, given=True)
