@@ -93,7 +93,7 @@ def observe(probe: Probe) -> Iterator[Observation]:
     tensors = {id(array): Tensor(array) for array in probe.arrays}
     operands = as_operands([tensors[id(array)] for array in probe.arrays])
     program = from_subscripts(parse(probe.subscripts), [o.signature for o in operands], probe.options.meaning, None)
-    request, settings = probe.options.request(program), probe.options._replace(cache=False).settings()
+    request = probe.options.request(settings := probe.options._replace(cache=False).settings(), program)
     # Sampling converts layouts, so the statistics come from copies and the first run pays for its own.
     summaries = [operand.summary() for operand in as_operands(probe.arrays)]
     schedule = PLANNER.plan(program, summaries, request, cache=False, exact=False)
@@ -109,7 +109,7 @@ def observe(probe: Probe) -> Iterator[Observation]:
 
     nudged = []
     for name, value in asdict(Constants()).items():
-        problem.constants = replace(Constants(), **{name: value * _NUDGE})
+        problem.take(replace(Constants(), **{name: value * _NUDGE}))
         nudged.append(price(problem, steps))
     warm = "reference_seconds" if probe.options.backend == "reference" else "seconds"
     measured = {

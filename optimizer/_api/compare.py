@@ -115,7 +115,7 @@ def compare(subscripts: Any, /, *operands: Any, max_seconds: float = 30.0, **opt
     One that overruns all the same is stopped.
     """
     source = source_of(subscripts, operands, options, lift_numbers=False)
-    parse_options("compare", options).request()
+    (checked := parse_options("compare", options)).request(checked.settings())
     arrays = source.arrays
     if "scheduler" in options:
         raise OptionError("compare runs every scheduler, so it takes no option scheduler")

@@ -139,7 +139,7 @@ def _prepared(
     options = options._replace(client=client_of(operands, options.client))
     program = source.program([operand.signature for operand in operands], options.meaning, destination.dtype)
     destination.check(program, options)
-    request, settings = options.request(program), options.settings()
+    request = options.request(settings := options.settings(), program)
     if destination.dtype is not None:
         request = request._replace(output="dense")
     if recorder or not settings.cache:

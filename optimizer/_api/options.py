@@ -65,13 +65,13 @@ class Options(NamedTuple):
     def meaning(self) -> Meaning:
         return Meaning(self.dtype, self.casting, self.semiring, self.optimize)
 
-    def request(self, program: Program | None = None) -> Request:
+    def request(self, settings: Settings, program: Program | None = None) -> Request:
         """Only an einsum's has a path."""
         return Request(
             choice("output", self.output, get_args(Output)),
             choice("scheduler", self.scheduler, SCHEDULERS),
             choice("estimator", self.estimator, ("auto", *ESTIMATORS)),
-            self.settings().threads,
+            settings.threads,
             _groups(self.optimize, len(program.signatures)) if program and program.query else None,
         )
 

@@ -193,7 +193,7 @@ def plan_of(source: Source, options: Options) -> Plan:
     """One that is predicted to break the memory limit is refused."""
     summaries, settings = summaries_of(source.arrays), options.settings()
     program = source.program([summary.signature for summary in summaries], options.meaning, None)
-    request = options.request(program)
+    request = options.request(settings, program)
     if settings.limit is None:
         schedule = PLANNER.plan(program, summaries, request, settings.cache, exact=True)
     else:

@@ -36,7 +36,7 @@ def alternatives(subscripts: str, tensors: list[optimizer.Tensor], options: dict
             plans[name] = optimizer.plan(subscripts, *tensors, **options | way)
 
     schedule, summaries = plans["cost"]._schedule, summaries_of(tensors)
-    request = Options(**options).request()
+    request = (chosen := Options(**options)).request(chosen.settings())
     problem = Problem(contraction_of(schedule), summaries, request, ESTIMATORS["sketch"][1], constants.current())
     for number, rival in enumerate(PLANNER.rivals(plans["cost"]._program, summaries, request), 1):
         plans[f"rejected {number}"] = optimizer.Plan(rival, Options(**options))

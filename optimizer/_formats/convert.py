@@ -1,6 +1,8 @@
 """Conversions between layouts."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -79,7 +81,22 @@ def as_csr(storage: Storage, values: Array) -> scipy.sparse.csr_array:
         pos = filled((storage.shape[0] + 1,), pos.dtype, 0, "an array of row pointers")
         pos[root.crd + 1] = rows.pos[1:]
         np.maximum.accumulate(pos, out=pos)
-    return scipy.sparse.csr_array((values, rows.crd, pos), shape=storage.shape)
+    blank = _blank_csr(storage.ordered)
+    if pos.dtype == rows.crd.dtype and "_shape" in blank and max(storage.shape) < 2**31:
+        # SciPy's constructor checks the arrays again, which takes longer than a whole small einsum.
+        matrix = object.__new__(scipy.sparse.csr_array)
+        vars(matrix).update(blank, _shape=storage.shape, data=values, indices=rows.crd, indptr=pos)
+        return matrix
+    matrix = scipy.sparse.csr_array((values, rows.crd, pos), shape=storage.shape)
+    matrix.has_sorted_indices = matrix.has_canonical_format = storage.ordered
+    return matrix
+
+
+@lru_cache(maxsize=2)
+def _blank_csr(ordered: bool) -> dict[str, Any]:
+    blank = scipy.sparse.csr_array((1, 1))
+    blank.has_sorted_indices = blank.has_canonical_format = ordered
+    return vars(blank)
 
 
 def listed(storage: Storage) -> list[Array]:

@@ -1,6 +1,5 @@
 """Results as the arrays that users expect."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,8 @@ def export_dense(storage: Storage, placement: tuple[int, ...], zero: float) -> n
 def export_sparse(storage: Storage, placement: tuple[int, ...], zero: float, pydata: bool) -> Any:
     """Every level must be in the tree. The result takes over the storage's arrays."""
     if len(placement) == 2 and storage.shape[placement[0]] < MOST_CSR_ROWS and not pydata:
-        return _csr(storage if placement == (0, 1) else convert.arrange(storage, (1, 0)))
+        by_rows = storage if placement == (0, 1) else convert.arrange(storage, (1, 0))
+        return convert.as_csr(by_rows, by_rows.values)
     shape = tuple([storage.shape[level] for level in placement])
     columns = convert.listed(storage)
     coordinates = tuple(columns[level].astype(index_type(max(shape)), copy=False) for level in placement)
@@ -41,25 +41,4 @@ def export_sparse(storage: Storage, placement: tuple[int, ...], zero: float, pyd
         )
     result = scipy.sparse.coo_array((storage.values, coordinates), shape=shape)
     result.has_canonical_format = storage.ordered and list(placement) == sorted(placement)
-    return result
-
-
-@lru_cache(maxsize=2)
-def _blank_csr(ordered: bool) -> dict[str, Any]:
-    blank = scipy.sparse.csr_array((1, 1))
-    blank.has_sorted_indices = blank.has_canonical_format = ordered
-    return vars(blank)
-
-
-def _csr(storage: Storage) -> scipy.sparse.csr_array:
-    root, rows = storage.tree
-    assert rows is not None
-    blank = _blank_csr(storage.ordered)
-    if root is None and rows.pos.dtype == rows.crd.dtype and "_shape" in blank and max(storage.shape) < 2**31:
-        # SciPy's constructor checks the arrays again, which takes longer than a whole small einsum.
-        result = object.__new__(scipy.sparse.csr_array)
-        vars(result).update(blank, _shape=storage.shape, data=storage.values, indices=rows.crd, indptr=rows.pos)
-        return result
-    result = convert.as_csr(storage, storage.values)
-    result.has_sorted_indices = result.has_canonical_format = storage.ordered
     return result

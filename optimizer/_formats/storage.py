@@ -77,7 +77,8 @@ def filled(shape: Sequence[int], dtype: np.dtype, value: float | None, what: str
 
 def _aligned(shape: Sequence[int], dtype: np.dtype, size: int, value: float | None) -> Array:
     """It starts on a cache line, which malloc's blocks do not, so that no vector load straddles two."""
-    block = (np.zeros if value == 0 else np.empty)(size + _LINE, np.uint8)
+    # Of the same type, since SciPy copies a view that has less than half the elements of its base.
+    block = (np.zeros if value == 0 else np.empty)((size + _LINE) // dtype.itemsize, dtype)
     array = np.ndarray(shape, dtype, block, -block.ctypes.data % _LINE)
     if value:
         array.fill(value)

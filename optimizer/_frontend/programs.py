@@ -22,8 +22,7 @@ def from_subscripts(
     subscripts: Subscripts, signatures: Sequence[Signature], meaning: Meaning, out: np.dtype | None
 ) -> Program:
     """`out` is the type of the array that takes the result, which joins the promotion as in NumPy."""
-    query = _query(subscripts, tuple([signature.shape for signature in signatures]))
-    return _from_query(query, signatures, meaning, out)
+    return _from_query(build_query(subscripts, [signature.shape for signature in signatures]), signatures, meaning, out)
 
 
 def _from_query(
@@ -31,9 +30,6 @@ def _from_query(
 ) -> Program:
     dtype, semiring = meaning.arithmetic([np.dtype(signature.dtype) for signature in signatures], out)
     return _einsum(query, query.labels, tuple(signatures), dtype, semiring.name, meaning.dtype is not None)
-
-
-_query = lru_cache(maxsize=128)(build_query)
 
 
 @lru_cache(maxsize=128)

@@ -114,6 +114,11 @@ def _fill_ellipsis(term: Term, axes: int) -> Term:
 
 
 def build_query(subscripts: Subscripts, shapes: Sequence[tuple[int, ...]]) -> Query:
+    return _query(subscripts, tuple(shapes))
+
+
+@lru_cache(maxsize=256)
+def _query(subscripts: Subscripts, shapes: tuple[tuple[int, ...], ...]) -> Query:
     terms, output = expand(subscripts, [len(shape) for shape in shapes])
     sizes: dict[str, tuple[int, int]] = {}
     for number, (term, shape) in enumerate(zip(terms, shapes, strict=True)):

@@ -49,6 +49,7 @@ class Rewriter:
         self.restrictions: dict[tuple[Use, Use], Use] = {}  # by pattern and factor
         self.expansions: dict[Node, Expansion] = {}  # of the distributed sums that have been chosen
         self.proposed: dict[Node, Expansion] = {}  # of those that have been yielded
+        self.expanding = 0  # the distributed sums that the node at hand is a term of
         self._rules = rules
         self._needed = needed
         self._best: dict[Node, Use] = {}

@@ -126,6 +126,12 @@ class Problem:
         self.tuples: dict[Hashable, dict[int, float]] = {}  # for each join, by set of indices
         self.work = 0  # counts the search's effort, in units of a few microseconds
 
+    def take(self, constants: Constants) -> None:
+        """Price with these from now on, keeping the estimates."""
+        self.constants = constants
+        for node in self.leaves:
+            node.readings.clear()
+
     def _leaf(self, number: int) -> Node:
         summary, axes = self.summaries[number], self.query.inputs[number]
         order = tuple(dict.fromkeys([axes[axis] for axis in summary.order]))

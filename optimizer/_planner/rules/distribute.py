@@ -34,7 +34,7 @@ from optimizer._planner.rewriter import Expansion, Rewriter, Way, axes_by_label,
 from optimizer._planner.rules.fuse import flattened
 from optimizer._planner.rules.restrict import restricted_to
 
-# Cells may have to be computed again, so distributing has to win clearly.
+# Cells may have to be computed again, so distributing has to win clearly, unless an outer sum is checked anyway.
 _HANDICAP = 1.5
 # Of double precision's 53 bits, a cell may lose so many. That leaves ten digits, or all that single precision has.
 _LOST_BITS, _LOST_BITS_OF_SINGLE = 20, 27
@@ -96,7 +96,9 @@ def _expanded(
     computed: bool,
 ) -> Iterator[Way]:
     sizes = sizes_of([factor, *rest])
+    search.expanding += 1
     sums = [_sum(search, node, [term, *rest], sizes, dtype) for term in terms]
+    search.expanding -= 1
     total = mapped(op, [each.value for each in sums], dtype, axes_of(node))
     if node.kind != "dense" and total.node.kind != node.kind:
         return
@@ -116,7 +118,7 @@ def _expanded(
     if node.kind in ("dense", marked.node.kind):
         use = search.add(like(node, marked))
         search.proposed[use.node] = Expansion(search.add(total), search.add(magnitude)).renamed(axes_by_label(use))
-        yield Way(use, _HANDICAP if rest else 1.0, checked=True)
+        yield Way(use, _HANDICAP if rest and not search.expanding else 1.0, checked=True)
 
 
 def _absolute(use: Use) -> Use:
