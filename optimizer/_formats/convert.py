@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from optimizer._formats.fibres import Array, Level, coordinates_of, index_type, unroll
+from optimizer._errors import MemoryLimitError
+from optimizer._formats.fibres import Array, Level, changes, coordinates_of, index_type, unroll
 from optimizer._formats.levels import is_addressable
 from optimizer._formats.storage import Storage, filled, from_coordinates, grow_tree, is_foreign
 from optimizer._machine import require_bytes
@@ -16,6 +17,7 @@ from optimizer._machine import require_bytes
 _TILE = 64
 # Coordinates compared at a time when slicing an inner level, so that the scan needs no memory to speak of.
 _SCAN = 1 << 16
+_MIRRORED = 1 << 14  # entries compared with their mirror images at a time
 
 
 def arrange(storage: Storage, placement: tuple[int, ...]) -> Storage:
@@ -60,7 +62,12 @@ def _transpose_csr(storage: Storage) -> Storage:
     rows = storage.tree[1]
     assert rows is not None
     values = storage.values
-    require_bytes(storage.nbytes + len(values) + 4 * storage.shape[1], "a transposed copy of a sparse matrix")
+    try:
+        require_bytes(storage.nbytes + len(values) + 4 * storage.shape[1], "a transposed copy of a sparse matrix")
+    except MemoryLimitError:
+        if storage.shape[0] == storage.shape[1] and storage.ordered and _is_symmetric(rows, values):
+            return storage
+        raise
     half = values.dtype == np.float16  # SciPy has no float16, and only moves the values here
     columns = as_csr(storage, values.view(np.uint16) if half else values).tocsc()
     moved = columns.data.view(np.float16) if half else columns.data
@@ -70,6 +77,27 @@ def _transpose_csr(storage: Storage) -> Storage:
         return storage
     level = Level(storage.shape[0], columns.indptr, columns.indices)
     return Storage(storage.shape[::-1], (None, level), moved, ones=storage.ones)
+
+
+def _is_symmetric(rows: Level, values: Array) -> bool:
+    """Without a copy. Taken in order, the entries of column j must be the entries of row j, also in order."""
+    require_bytes(4 * rows.size + 64 * min(len(values), _MIRRORED), "looking for a matrix's symmetry")
+    met = np.zeros(rows.size, index_type(len(values)))
+    for start in range(0, len(values), _MIRRORED):
+        places = np.arange(start, min(start + _MIRRORED, len(values)))
+        first, last = rows.pos.searchsorted(places[[0, -1]].astype(rows.pos.dtype), side="right")
+        owners = first - 1 + rows.pos[first:last].searchsorted(places, side="right")
+        keys = np.sort(rows.crd[places].astype(np.int64) * _MIRRORED + (places - start))
+        columns, order = np.divmod(keys, _MIRRORED)
+        steps = np.arange(len(keys))
+        earlier = met[columns] + (steps - np.maximum.accumulate(steps * changes(columns)))
+        mirrors = rows.pos[columns] + earlier
+        if (mirrors >= rows.pos[columns + 1]).any() or (rows.crd[mirrors] != owners[order]).any():
+            return False
+        if not np.array_equal(values[mirrors], values[start + order]):
+            return False
+        np.maximum.at(met, columns, (earlier + 1).astype(met.dtype))
+    return True
 
 
 def as_csr(storage: Storage, values: Array) -> scipy.sparse.csr_array:

@@ -6,19 +6,28 @@ from collections.abc import Sequence
 import numpy as np
 
 Array = np.ndarray
+_SCAN = 1 << 14  # fibres measured at a time
 
 
 class Level:
     """Under parent position `p` lie the coordinates `crd[pos[p]:pos[p + 1]]`."""
 
-    __slots__ = ("_keys", "crd", "longest", "pos", "size")
+    __slots__ = ("_keys", "_longest", "crd", "pos", "size")
 
     def __init__(self, size: int, pos: Array, crd: Array) -> None:
         self.size = size
         self.pos = pos
         self.crd = crd
-        self.longest: int | None = None  # of its fibres, once someone has asked
+        self._longest: int | None = None
         self._keys: tuple[Array, Array | None] | None = None
+
+    @property
+    def longest(self) -> int:
+        """The length of its longest fibre."""
+        if self._longest is None:
+            parts = (self.pos[start : start + _SCAN + 1] for start in range(0, len(self.pos), _SCAN))
+            self._longest = max([int(np.diff(part).max(initial=0)) for part in parts])
+        return self._longest
 
     def parents(self) -> Array:
         return np.repeat(np.arange(len(self.pos) - 1), np.diff(self.pos))

@@ -111,7 +111,7 @@ class PartitionRun:
         narrowed: dict[object, Storage] = {}
         copied = 0.0  # what narrowing and converting the sources has taken
         for number in self._partition.steps:
-            runner, storages = steps.runners[number], []
+            runner, storages, reading = steps.runners[number], [], None
             try:
                 if steps.first + number not in inside:
                     for place, (tensor, view) in enumerate(runner.reads):
@@ -119,7 +119,9 @@ class PartitionRun:
                             storages.append(read(inside[tensor], view))
                             continue
                         source, before = self._sources[number, place], allowance.held if allowance else 0.0
+                        reading = source
                         storages.append(storage := source.read(box, narrowed) if source else None)
+                        reading = None
                         if allowance and storage and allowance.held > before:
                             copied += storage.nbytes
                             allowance.held = before + storage.nbytes
@@ -133,7 +135,7 @@ class PartitionRun:
                     raise
                 if settings.gauge:
                     settings.gauge.restart()
-                raise Crowded(str(error), self._cut_for(error, number, sizes, allowance.limit)) from None
+                raise Crowded(str(error), self._cut_for(error, number, reading, sizes, allowance.limit)) from None
             del storages
             for producer in self._released[number]:
                 inside.pop(steps.first + producer, None)
@@ -148,12 +150,20 @@ class PartitionRun:
         sizes = self._steps.schedule.sizes
         return math.prod([(stop - start) / sizes[index] for index, (start, stop) in box.items() if index in loops])
 
-    def _cut_for(self, error: MemoryLimitError, failed: int, sizes: Sequence[int], room: float) -> int | None:
-        """The index that runs through most of the bytes that a block held when a step of it failed."""
-        runners, numbers = self._steps.runners, self._partition.steps
+    def _cut_for(
+        self, error: MemoryLimitError, failed: int, reading: Source | None, sizes: Sequence[int], room: float
+    ) -> int | None:
+        """The index that runs through most of the bytes that a block held when a step of it failed.
+
+        If that was in `reading` a slice of an input, only the input's own indices can make the slice smaller. One
+        that is cut already is best, since another would have further inputs sliced.
+        """
+        runners, numbers, whole = self._steps.runners, self._partition.steps, self._steps.schedule.sizes
         gains = {index: 0.0 for number in numbers for index in runners[number].step.loops}
         if isinstance(error, WorkspaceTooLarge):
             gains[runners[failed].step.loops[error.depth]] = math.inf
+        for place, index in enumerate(reading.indices if reading else ()):
+            gains[index] += room * len(numbers) * (3 + (place == 0) + 2 * (sizes[index] < whole[index]))
         for number in numbers:
             step = runners[number].step
             size: float = math.prod([sizes[index] for index in step.output]) * runners[number].arithmetic.dtype.itemsize

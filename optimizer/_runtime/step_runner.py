@@ -19,7 +19,7 @@ from optimizer._plan.matmul import suits_tblis
 from optimizer._plan.nest import accumulator_for
 from optimizer._plan.schedule import Schedule, Step
 from optimizer._plan.temporaries import is_pairwise
-from optimizer._runtime.kernels.binding import bind, longest_fibre
+from optimizer._runtime.kernels.binding import bind
 from optimizer._runtime.kernels.fused_launch import FusedLaunch
 from optimizer._runtime.kernels.launch import Launch
 from optimizer._runtime.matmul import run_matmul
@@ -103,8 +103,9 @@ class StepRunner:
         """Whether a cell may have too many terms for single precision."""
         lengths = {index: sizes[index] for index in self._summed}
         for access, storage in zip(self.step.inputs, storages, strict=True):
-            if storage.tree and access.role == "drives" and (index := access.order[len(storage.tree) - 1]) in lengths:
-                lengths[index] = min(lengths[index], longest_fibre(storage))
+            last = storage.tree[-1] if storage.tree else None
+            if last and access.role == "drives" and (index := access.order[len(storage.tree) - 1]) in lengths:
+                lengths[index] = min(lengths[index], last.longest)
         return accumulator_for(self.arithmetic.dtype, math.prod(lengths.values())) != self.arithmetic.dtype
 
     def launch(

@@ -1,13 +1,18 @@
 """Programs are cut to a limit, written to files and watched as einsums are."""
 
+import contextlib
 import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse
 from scipy.spatial.distance import cdist
 
 import optimizer
 from optimizer import compute, lazy
+from optimizer._formats import convert
+from optimizer._machine import Allowance, allowing
+from optimizer._tensors.ingest import ingest
 from tests.arrays import BACKENDS, densified, random_sparse, skewed_graph
 from tests.programs.test_fusion import JACCARD, best_jaccard
 from tests.programs.trees import assert_same
@@ -100,3 +105,31 @@ def test_a_limit_that_triangles_fit_in_adds_no_work():
         for limit in (None, 5e6)
     )
     assert limited.result == free.result and limited.iterations <= 1.3 * free.iterations
+
+
+@pytest.mark.parametrize("symmetric", [True, False])
+def test_triangles_of_a_raw_graph_with_hubs_first_run_under_a_limit_that_no_copy_of_it_fits_in(symmetric):
+    size, rng = 100_000, np.random.default_rng(0)
+    graph = scipy.sparse.csr_array(
+        (np.ones(size), tuple((size * rng.random((2, size)) ** 3).astype(int))), shape=(size, size)
+    )
+    graph = graph + (graph.T if symmetric else graph.T / 2)
+    free, limited = (
+        optimizer.analyze("ij,jk,ki->", graph, graph, graph, backend="compiled", memory_limit_bytes=limit)
+        for limit in (None, 7e6)
+    )
+    assert limited.result == pytest.approx(free.result) and limited.iterations <= 2 * free.iterations
+
+
+@pytest.mark.parametrize("fault", ["none", "value", "entry", "moved"])
+def test_symmetry_is_found_exactly_without_room_for_a_transposed_copy(fault):
+    graph = scipy.sparse.random_array((3000, 3000), density=0.02, rng=0, format="csr")
+    graph = (graph + graph.T).tolil()
+    row, column = 2900, graph.rows[2900][5]
+    if fault != "none":
+        graph[row, column] = 7 if fault == "value" else 0
+    if fault == "moved":
+        graph[row, column + 1] = graph[column, row]
+    storage = ingest(graph.tocsr(), "it").storage
+    with allowing(Allowance(1.5e6)), contextlib.nullcontext() if fault == "none" else pytest.raises(MemoryError):
+        assert convert.arrange(storage, (1, 0)) is storage

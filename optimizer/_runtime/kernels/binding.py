@@ -40,15 +40,6 @@ def address(block: Any) -> int:
     return _addressof(_first_byte(block)) if block.flags.carray else block.ctypes.data
 
 
-def longest_fibre(storage: Storage) -> int:
-    """Of the last level."""
-    level = storage.tree[-1]
-    assert level is not None
-    if level.longest is None:
-        level.longest = int(np.diff(level.pos).max(initial=0))
-    return level.longest
-
-
 def bind(storage: Storage) -> Binding:
     values = storage.values
     words: list[int] = []

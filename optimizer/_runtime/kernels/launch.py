@@ -208,6 +208,9 @@ class Launch:
         return known[parts]
 
     def _scratch_for(self, storages: Sequence[Storage], sizes: Sequence[int]) -> ScratchLayout:
+        if ALLOWANCE.get() and max(sizes) > _SLIGHT_WORKSPACE:  # untouched room counts, so the fibres are measured
+            levels = [level for storage in storages for level in storage.tree if level]
+            return ScratchLayout(self.kernel, sizes, max([level.longest for level in levels], default=0))
         known_sizes, layout = self._scratch
         if layout is None or known_sizes != sizes:
             if max(sizes) > _SMALL_AXIS:
