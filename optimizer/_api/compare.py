@@ -120,7 +120,7 @@ def compare(subscripts: Any, /, *operands: Any, max_seconds: float = 30.0, **opt
     One that overruns all the same is stopped. Schedulers that choose one plan share its repeated time.
     """
     source = source_of(subscripts, operands, options, lift_numbers=False)
-    (checked := parse_options("compare", options)).request()
+    (checked := parse_options("compare", options)).request(checked.settings())
     if "scheduler" in options:
         raise OptionError("compare runs every scheduler, so it takes no option scheduler")
     if options.get("backend", "auto") == "auto":

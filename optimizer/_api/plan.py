@@ -195,7 +195,7 @@ def plan_of(source: Source, options: Options) -> Plan:
     source = source.aligned(settings.limit)
     summaries = summaries_of(source.arrays, source.titles)
     program = source.program([summary.signature for summary in summaries], options.meaning, None)
-    request = options.request(program)
+    request = options.request(settings, program)
     if settings.limit is None:
         schedule = PLANNER.plan(program, summaries, request, settings.cache, exact=True)
     else:

@@ -58,7 +58,7 @@ Columns = Annotated[
     list[str] | None,
     Option(
         metavar="[NAME=]A,B,C",
-        help="The columns to read, by title or by number from 1: the indices, then any values. NAME is an operand or a file.",
+        help="By title or by number from 1: the indices, then any values. NAME is an operand or a file.",
         rich_help_panel=_FILES,
     ),
 ]

@@ -162,9 +162,9 @@ def _settled(parsed: Parsed, axis: int, agreed: Agreed) -> tuple[int, AxisLabels
     stated, has_names = parsed.stated[axis], parsed.names[axis] is not None
     if stated is None or (has_names and parsed.contents.shape is not None):
         return agreed.size, agreed.labels
-    if has_names and stated < len(agreed.labels or ()):
+    if has_names and stated < (count := len(agreed.labels or ())):
         raise ShapeError(
-            f"{parsed.source.path}: axis {axis} has {len(agreed.labels or ())} names, but the option shape gives it size {stated}"
+            f"{parsed.source.path}: axis {axis} has {count} names, but the option shape gives it size {stated}"
         )
     return stated, agreed.labels if has_names else None
 

@@ -115,6 +115,11 @@ def _fill_ellipsis(term: Term, axes: int) -> Term:
 
 def build_query(subscripts: Subscripts, shapes: Sequence[tuple[int, ...]], names: Sequence[str] = ()) -> Query:
     """`names` are the user's, where the operands have any."""
+    return _query(subscripts, tuple(shapes), tuple(names))
+
+
+@lru_cache(maxsize=256)
+def _query(subscripts: Subscripts, shapes: tuple[tuple[int, ...], ...], names: tuple[str, ...]) -> Query:
     terms, output = expand(subscripts, [len(shape) for shape in shapes])
     sizes: dict[str, tuple[int, int]] = {}
     for number, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
