@@ -51,7 +51,9 @@ def _given_as(item: Any) -> Any:
     forms = Annotated[list[item], Field(fail_fast=True), Tag("list")] | Annotated[dict[Word, item], Tag("object")]
     return Annotated[
         forms | Annotated[Name, Tag("one")],
-        Discriminator(lambda given: {str: "one", dict: "object"}.get(type(given), "list")),
+        Discriminator(
+            lambda given: "one" if isinstance(given, str) else "object" if isinstance(given, dict) else "list"
+        ),
     ]
 
 

@@ -123,7 +123,7 @@ class Service:
     @contextmanager
     def _operands(self, request: CompareRequest | RunRequest) -> Iterator[Operands]:
         items = [self.store.find(item) if isinstance(item, str) else dict(item) for item in request.items]
-        names = list(request.tensors) if isinstance(request.tensors, dict) else None
+        names: list[str] | None = list(request.tensors) if isinstance(request.tensors, dict) else None
         with self.store.using([item for item in items if isinstance(item, Stored)]):
             yield Operands(items, names, self._settings.max_operands if isinstance(request.tensors, str) else None)
 

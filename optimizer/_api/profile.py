@@ -67,7 +67,7 @@ class Profile:
 
 
 def profile_of(result: Any, recorder: Recorder) -> Profile:
-    steps, texts = [], []
+    steps, texts = [], list[str]()
     for schedule, measurements in recorder.plans:
         if not texts:
             schedule = replace(schedule, relabellings=recorder.relabellings)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -70,7 +71,7 @@ def _columns(flags: Sequence[str], operands: Sequence[tuple[str, str]]) -> list[
 
 def _source(file: str, options: dict[str, Any]) -> Source:
     if standard := STANDARD.fullmatch(file):
-        chosen = Options(**options | {"format": standard[1] or options["format"] or "csv"})
+        chosen = replace(Options(**options), format=standard[1] or options["format"] or "csv")
         return Source(Path("standard input"), chosen, piped=True)
     return Source(Path(file), Options(**options))
 

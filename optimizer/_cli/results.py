@@ -73,7 +73,7 @@ def _print(labelled: Any) -> None:
         typer.echo(str(result))
         shortened = np.size(result) > np.get_printoptions()["threshold"]
     else:
-        entries = result.nnz if scipy.sparse.issparse(result) else np.count_nonzero(result)
+        entries = result.nnz if scipy.sparse.issparse(result) else int(np.count_nonzero(result))
         rows = (
             row for ids, values in chunks_of([((0,) * result.ndim, result)]) for row in zip(*ids, values, strict=True)
         )

@@ -23,9 +23,8 @@ class Labelled:
     __slots__ = ("_labels", "array")
 
     def __init__(self, array: Any, labels: Iterable[Iterable[str] | bytes | range | None]) -> None:
-        if isinstance(array, Labelled):
-            array = array.array
-        self.array = array if hasattr(array, "shape") else np.asarray(array)
+        array = unlabelled(array)
+        self.array: Any = array if hasattr(array, "shape") else np.asarray(array)
         given = list(labels) if isinstance(labels, Iterable) else [labels]
         if any([isinstance(item, str) for item in given]) or len(given) != self.ndim:
             raise ShapeError(f"labels needs a list of names, or None, for each of the array's {self.ndim} axes")

@@ -1,4 +1,6 @@
+// Requests to the server. A refusal is thrown as an Error, in the page's words.
 import { byId } from "./elements.js";
+import { forThePage } from "./messages.js";
 
 // An integer that a double would round is kept as its digits, which the server also takes.
 function exact(_, value, context) {
@@ -6,40 +8,76 @@ function exact(_, value, context) {
   return rounded ? context.source : value;
 }
 
-async function send(method, path, { json, ...options } = {}) {
-  const headers = {};
-  if (json) headers["Content-Type"] = "application/json";
-  if (byId("token").value) headers.Authorization = `Bearer ${byId("token").value}`;
-  const answer = await fetch(`v1/${path}`, { method, headers, body: json && JSON.stringify(json), ...options });
-  if (answer.status === 401) {
+export const parse = (text) => JSON.parse(text, exact);
+export const token = () => byId("token").value.trim();
+
+// Headers are bytes, so a token's other characters go as UTF-8.
+function authorization() {
+  const bytes = String.fromCharCode(...new TextEncoder().encode(token()));
+  return bytes ? { Authorization: `Bearer ${bytes}` } : {};
+}
+
+function refusal(status, body) {
+  if (status === 401) {
+    const message = token() ? "The server refused this token." : "This server needs its token.";
     byId("login").hidden = false;
-    throw new Error("This server needs its token.");
+    byId("token-error").textContent = message;
+    return new Error(message);
   }
-  if (!answer.ok) throw new Error((await answer.json()).detail);
+  try {
+    return new Error(forThePage(JSON.parse(body).detail));
+  } catch {
+    return new Error(`The server answered with status ${status}.`);
+  }
+}
+
+const unreachable = () => new Error("The server cannot be reached, or it closed the connection.");
+
+function lost(error) {
+  throw error instanceof TypeError ? unreachable() : error;
+}
+
+export async function send(method, path, { json, headers, ...options } = {}) {
+  headers = { ...headers, ...authorization(), ...(json && { "Content-Type": "application/json" }) };
+  const body = json && JSON.stringify(json);
+  const answer = await fetch(`v1/${path}`, { method, headers, body, ...options }).catch(lost);
+  if (!answer.ok) throw refusal(answer.status, await answer.text());
   return answer;
 }
 
 export async function request(method, path, options) {
-  const answer = await send(method, path, options);
-  return JSON.parse(await answer.text(), exact);
+  return parse(await (await send(method, path, options)).text());
 }
 
-// The page's uploads take names of their own, so they replace nobody's tensor, and they go when the page does.
-const uploaded = new Set();
-
-export async function upload(stem, body, options) {
-  const suffix = crypto.getRandomValues(new Uint32Array(1))[0].toString(16);
-  const name = `${stem.replace(/\W/g, "_").slice(0, 60) || "file"}-${suffix}`;
-  const answer = await send("PUT", `tensors/${name}?${new URLSearchParams(options)}`, { body });
-  uploaded.add(name);
-  const warnings = JSON.parse(answer.headers.get("Einplan-Warnings") ?? "[]");
-  return { name, warnings, ...JSON.parse(await answer.text(), exact) };
-}
-
-export function discardUploads(inUse = []) {
-  for (const name of uploaded) {
-    if (inUse.includes(name)) continue;
-    uploaded.delete(name);
-    send("DELETE", `tensors/${name}`, { keepalive: true }).catch(console.warn);
+// A run or a comparison, which reports the fraction done until it answers. Aborting stops it on the server too.
+export async function follow(path, json, signal, report) {
+  const answer = await send("POST", path, { json, signal, headers: { Accept: "application/x-ndjson" } });
+  const reader = answer.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unread = "";
+  for (;;) {
+    const { value, done } = await reader.read().catch(lost);
+    if (done) throw unreachable();
+    const lines = (unread + value).split("\n");
+    unread = lines.pop();
+    for (const message of lines.map(parse)) {
+      if (message.error) throw refusal(message.error.status, JSON.stringify(message.error));
+      if (message.answer) return message.answer;
+      report(message.progress);
+    }
   }
+}
+
+// Only XMLHttpRequest tells how much of a body has gone.
+export function put(path, body, signal, report) {
+  return new Promise((resolve, reject) => {
+    const transfer = new XMLHttpRequest();
+    transfer.open("PUT", `v1/${path}`);
+    for (const header of Object.entries(authorization())) transfer.setRequestHeader(...header);
+    transfer.upload.onprogress = ({ loaded, total }) => report(loaded < total ? loaded / total : undefined);
+    transfer.onload = () => (transfer.status < 300 ? resolve(transfer) : reject(refusal(transfer.status, transfer.response)));
+    transfer.onerror = () => reject(unreachable());
+    transfer.onabort = () => reject(signal.reason);
+    signal.addEventListener("abort", () => transfer.abort());
+    transfer.send(body);
+  });
 }

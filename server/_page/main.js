@@ -1,87 +1,120 @@
-import { discardUploads, request, upload } from "./api.js";
+// The page's one piece of work at a time, and the rule that what is shown belongs to the inputs now shown.
+import { drawAnswer } from "./answer.js";
+import { follow, request } from "./api.js";
 import { byId, html } from "./elements.js";
-import { drawHypergraph } from "./hypergraph.js";
-import { Operand } from "./operands.js";
+import { EXAMPLES } from "./examples.js";
+import { Form } from "./form.js";
 import { drawComparison } from "./plans.js";
-import { randomFile } from "./random.js";
-import { readTerms } from "./terms.js";
+import { discard, keepOnly, ownName, stopUploads } from "./uploads.js";
 
-const sparse = (nnz, ...shape) => ({ shape, nnz });
-const dense = (...shape) => ({ shape });
-const EXAMPLES = {
-  "Matrix chain": ["ij,jk,kl->il", sparse(100000, 5000, 5000), sparse(100000, 5000, 5000), dense(5000, 8)],
-  MTTKRP: ["ijk,jr,kr->ir", sparse(200000, 2000, 2000, 2000), dense(2000, 32), dense(2000, 32)],
-  SDDMM: ["ij,ik,jk->ij", sparse(100000, 5000, 5000), dense(5000, 64), dense(5000, 64)],
-  Triangles: ["ij,jk,ki->", sparse(500000, 5000, 5000), sparse(5000, 5000, 5000), sparse(5000, 5000, 5000)],
-  "Low-rank loss": [
-    "let R[i,j] = X[i,j] - sum[k] U[i,k] * V[j,k]\nloss[] = sum[i,j] R[i,j]^2",
-    sparse(40000, 2000, 2000),
-    dense(2000, 16),
-    dense(2000, 16),
-  ],
-};
+const FIGURES_ONLY =
+  "These plans are predicted from figures. For an answer, drop in files, press “Run on random data”, or try one of the first three examples.";
 
-// Rows outlive an edit of the einsum that hides them, so that a slip of the keyboard loses nothing.
-const rows = [];
-let shown = [];
-let comparing = new AbortController();
-let latest = 0;
+const form = new Form(readFiles);
+let working = new AbortController();
+let shownFor = null; // the inputs that the work under way, and what it has shown, belong to
+let results = []; // the stored tensors behind the answer
 
-async function attempt(status, work) {
-  const mine = ++latest;
+function report(status, done) {
   byId("status").textContent = status;
-  byId("error").textContent = "";
-  try {
-    await work();
-  } catch (error) {
-    if (error.name !== "AbortError") byId("error").textContent = error.message;
-  }
-  if (mine === latest) byId("status").textContent = "";
-  layOut();
+  byId("working").hidden = false;
+  if (done === undefined) byId("progress").removeAttribute("value");
+  else byId("progress").value = done;
 }
 
-function layOut() {
-  const terms = readTerms(byId("einsum").value);
-  byId("einsum").rows = byId("einsum").value.split("\n").length;
-  const before = shown.length;
-  shown = terms.operands.map(({ name, indices }, number) => {
-    rows[number] ??= new Operand(number, attempt);
-    rows[number].title.textContent = `${name}[${indices}]`;
-    return rows[number];
-  });
-  if (shown.length !== before) {
-    const titles = ["", "shape", "nonzeros", "or a stored tensor"].map((title) => html("small", {}, title));
-    byId("operands").replaceChildren(html("div", { class: "operand titles" }, titles), ...shown.map(({ row }) => row));
-  }
-  byId("hypergraph").replaceChildren(drawHypergraph(terms, (number) => shown[number].nnz.value));
+function rest(status) {
+  working.abort();
+  byId("working").hidden = true;
+  byId("status").textContent = status;
 }
 
-// Hanging up on an earlier comparison also stops it on the server.
-function begin() {
-  comparing.abort();
-  comparing = new AbortController();
+function clear() {
+  const hadOutput = byId("comparison").firstChild || byId("answer").firstChild || !byId("working").hidden;
+  rest(hadOutput ? "The inputs have changed. Run again for their answer." : byId("status").textContent);
+  byId("answer").replaceChildren();
   byId("comparison").replaceChildren();
-  return comparing.signal;
+  byId("error").textContent = byId("token-error").textContent = "";
+  results.splice(0).forEach(discard);
 }
 
-async function compare(signal) {
-  discardUploads(rows.map((operand) => operand.name));
-  const statisticsOf = (name) => request("GET", `tensors/${encodeURIComponent(name)}`, { signal });
-  for (const operand of shown) await operand.refresh(statisticsOf);
-  const labels = shown.map((operand) => operand.title.textContent);
-  const json = { einsum: byId("einsum").value, tensors: shown.map((operand) => operand.name || operand.statistics) };
-  const comparison = await request("POST", "compare", { json, signal });
+// Starting new work hangs up on the old, which stops that on the server too.
+async function attempt(work) {
+  form.layOut();
+  clear();
+  const { signal } = (working = new AbortController());
+  const step = (status) => (done) => signal.aborted || report(status, done);
+  shownFor = form.identity;
+  keepOnly(form.uploadKeys);
+  let outcome = "";
+  try {
+    outcome = (await work(signal, step)) ?? "";
+  } catch (error) {
+    if (!signal.aborted) byId("error").textContent = error.message;
+  }
+  if (signal.aborted) return;
+  byId("working").hidden = true;
+  byId("status").textContent = outcome;
+}
+
+async function resolve(signal, step, which) {
+  step("Reading the operands…")();
+  const tensors = await form.resolve(signal, step("Reading the operands…"), which);
+  shownFor = form.identity;
+  keepOnly(form.uploadKeys);
+  return tensors;
+}
+
+function readFiles() {
+  attempt(async (signal, step) => {
+    await resolve(signal, step, (operand) => operand.file);
+  });
+}
+
+async function run(signal, step) {
+  const json = { einsum: form.text, tensors: await resolve(signal, step) };
+  const labels = form.shown.map((operand) => operand.title.textContent);
+  const hasData = Object.values(json.tensors).every((tensor) => typeof tensor === "string");
+  if (hasData) await showAnswer(json, signal, step("Running…"));
+  const comparing = step(hasData ? "Timing each scheduler’s plan…" : "Planning…");
+  comparing();
+  const comparison = await follow("compare", json, signal, comparing);
+  signal.throwIfAborted();
   byId("comparison").replaceChildren(...drawComparison(comparison, labels));
-  const { tensors } = await request("GET", "tensors");
-  const choices = tensors.map(({ name, shape }) => html("option", { value: name }, shape.join(" x ")));
-  byId("stored").replaceChildren(...choices);
+  const { tensors } = await request("GET", "tensors?limit=500", { signal });
+  byId("stored").replaceChildren(...tensors.map(({ name, shape }) => html("option", { value: name }, shape.join(" x "))));
+  return hasData ? "" : FIGURES_ONLY;
 }
 
-function showExample([einsum, ...statistics]) {
-  byId("einsum").value = einsum;
-  layOut();
-  statistics.forEach((tensor, number) => shown[number].show(tensor));
-  attempt("Planning…", () => compare(begin()));
+async function showAnswer(json, signal, running) {
+  const { outputs } = form.terms;
+  if (outputs.some(({ indices }) => indices.length)) results = outputs.map(({ name }) => ownName(name));
+  running();
+  const { result } = await follow("run", { ...json, ...(results.length && { save_as: results }) }, signal, running);
+  const all = [result].flat();
+  const cards = await Promise.all(all.map((each, number) => drawAnswer(each, outputs[number], all.length === 1, signal)));
+  signal.throwIfAborted();
+  byId("answer").replaceChildren(...cards);
+}
+
+// Planning first finds figures that contradict each other, before any data is made for them.
+async function runOnRandomData(signal, step) {
+  await request("POST", "plan", { json: { einsum: form.text, tensors: await resolve(signal, step) }, signal });
+  for (const operand of form.shown) operand.useRandomValues();
+  shownFor = form.identity;
+  return run(signal, step);
+}
+
+function giveFiles(files) {
+  try {
+    form.giveAll(files);
+  } catch (error) {
+    byId("error").textContent = error.message;
+  }
+}
+
+function showExample(example) {
+  form.showExample(example);
+  attempt(run);
 }
 
 for (const [title, example] of Object.entries(EXAMPLES)) {
@@ -89,27 +122,41 @@ for (const [title, example] of Object.entries(EXAMPLES)) {
   button.onclick = () => showExample(example);
   byId("examples").append(button);
 }
-byId("query").oninput = layOut;
+byId("query").oninput = () => {
+  form.layOut();
+  if (form.identity !== shownFor) clear();
+};
+byId("query").onchange = ({ target }) => {
+  const rereads = target === byId("simple-graph") || (target.closest(".options") && target.type !== "text");
+  if (rereads && form.shown.some((operand) => operand.file)) readFiles();
+};
+byId("query").onsubmit = (event) => {
+  event.preventDefault();
+  attempt(run);
+};
 byId("einsum").onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey) return;
   event.preventDefault();
   byId("query").requestSubmit();
 };
-byId("query").onsubmit = (event) => {
-  event.preventDefault();
-  attempt("Comparing…", () => compare(begin()));
+byId("random").onclick = () => attempt(runOnRandomData);
+byId("stop").onclick = () => {
+  rest("Stopped.");
+  stopUploads();
 };
-byId("random").onclick = () =>
-  attempt("Making random tensors, and running the plans…", async () => {
-    const signal = begin();
-    for (const operand of shown.filter(({ name }) => !name)) {
-      const stored = await upload("random", ...randomFile(operand.statistics));
-      signal.throwIfAborted();
-      operand.show(stored);
-    }
-    await compare(signal);
-  });
-// A file dropped beside its row would otherwise replace the page.
-window.ondragover = window.ondrop = (event) => event.preventDefault();
-window.onpagehide = () => discardUploads();
+byId("open").onclick = () => byId("files").click();
+byId("files").onchange = ({ target }) => {
+  giveFiles(target.files);
+  target.value = "";
+};
+window.ondragover = (event) => event.preventDefault();
+window.ondrop = (event) => {
+  event.preventDefault();
+  giveFiles(event.dataTransfer.files);
+};
+// If the page comes back, its files are stored again when they are next needed.
+window.onpagehide = () => {
+  clear();
+  keepOnly([]);
+};
 showExample(EXAMPLES["Matrix chain"]);

@@ -1,6 +1,7 @@
 // An answer from /v1/compare: the verdict, then two schedulers' plans side by side.
 import { html } from "./elements.js";
 import { bytes, count, time } from "./figures.js";
+import { forThePage } from "./messages.js";
 import { drawTree } from "./tree.js";
 
 const SCHEDULERS = { default: "a heuristic that reads no sizes", cost: "the cheapest plan found" };
@@ -8,8 +9,9 @@ const KERNELS = { matmul: "BLAS product", tblis: "TBLIS product", pointwise: "en
 const MOST_STEPS_WITH_OPEN_LOOPS = 2;
 const TOTALS = [
   { label: "estimated flops", format: count, read: (entry) => entry.plan?.flops },
-  { label: "predicted time", format: time, read: (entry) => entry.predicted_seconds },
-  { label: "measured time", format: time, read: (entry) => entry.seconds },
+  { label: "predicted, repeated call", format: time, read: (entry) => entry.predicted_seconds },
+  { label: "measured, first call", format: time, read: (entry) => entry.first_seconds },
+  { label: "measured, repeated call", format: time, read: (entry) => entry.seconds },
   { label: "peak memory", format: bytes, read: (entry) => entry.peak_bytes ?? entry.plan?.peak_bytes },
 ];
 
@@ -21,9 +23,10 @@ export function drawComparison(comparison, operands) {
       "article",
       { id: name, class: "card" },
       html("h2", {}, `${name} `, html("small", {}, subtitle)),
-      entry.error && html("p", { class: "failure" }, entry.error),
+      entry.error && html("p", { class: "failure" }, forThePage(entry.error)),
       entry.plan && [
         drawTotals(entry, rivals),
+        drawConversions(entry.explanation),
         drawTree(entry.steps, operands),
         entry.steps.map((_, number) => drawStep(entry, number)),
         drawRejected(entry.plan.rejected ?? []),
@@ -33,15 +36,14 @@ export function drawComparison(comparison, operands) {
   return [drawVerdict(comparison), ...columns];
 }
 
-function drawVerdict({ verdict, agree, result }) {
+function drawVerdict({ verdict, agree }) {
   const agreement = { true: " The results agree.", false: " The results differ!" }[agree] ?? "";
-  const results = result && html("code", { id: "result" }, `Result: ${[result].flat().map(describeResult).join("; ")}`);
-  return html("p", { id: "verdict", class: "card" }, `${verdict}.${agreement}`, results);
+  return html("p", { id: "verdict", class: "card" }, `${verdict}.${agreement}`);
 }
 
-function describeResult({ shape, dtype, nnz, value }) {
-  if (shape.length) return `${shape.join(" × ")}, ${dtype}, ${count(nnz)} values`;
-  return typeof value === "object" ? `${value.re} + ${value.im}i` : String(value);
+function drawConversions(explanation) {
+  const lines = [...explanation.matchAll(/^convert: (.*)$/gm)];
+  return lines.map(([, line]) => html("p", {}, html("small", {}, `First it brings ${line}.`)));
 }
 
 function drawTotals(entry, rivals) {

@@ -10,7 +10,8 @@ function readSubscripts(text) {
   const operands = inputs.split(",").map((term, number) => ({ name: `x${number}`, indices: letters(term), number }));
   const all = operands.flatMap((operand) => operand.indices);
   const once = all.filter((index) => index === "..." || all.indexOf(index) === all.lastIndexOf(index));
-  return { operands, accesses: operands, kept: output === undefined ? once : letters(output) };
+  const kept = output === undefined ? [...new Set(once)].sort() : letters(output);
+  return { operands, accesses: operands, kept, outputs: [{ name: "result", indices: kept }] };
 }
 
 // A name that is no part of a number, then its indices, then the "(" of a call or the "=" of an assignment.
@@ -21,17 +22,21 @@ function readProgram(text) {
   const operands = [];
   const accesses = [];
   const assigned = new Set();
+  const outputs = [];
   let kept = [];
+  let isLet = false;
   for (const [, name, list, next] of text.replace(/#.*/g, "").matchAll(NAME)) {
     const indices = list?.match(/\w+/g) ?? [];
     const isKeyword = name === "let" || (list !== undefined && AGGREGATES.includes(name));
     if (next === "=") {
       assigned.add(name);
       kept = indices;
+      if (!isLet) outputs.push({ name, indices });
     } else if (next !== "(" && !isKeyword && !assigned.has(name)) {
       if (!operands.some((operand) => operand.name === name)) operands.push({ name, indices });
       accesses.push({ name, indices, number: operands.findIndex((operand) => operand.name === name) });
     }
+    isLet = name === "let";
   }
-  return { operands, accesses, kept };
+  return { operands, accesses, kept, outputs };
 }
