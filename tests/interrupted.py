@@ -72,7 +72,26 @@ def compiling():
     return partial(einsum, "ij,j->i", matrix, vector, backend="compiled", cache=False), matrix @ vector
 
 
-WORK = {work.__name__: work for work in (spmm, spmv, spgemm, long_kernel, blas, limited, compiling)}
+def fused_rows():
+    matrix = graph(2000, 0.01)
+    text = "let C[i,j] = sum[k] A[i,k] * A[k,j]; best[i] = max[j] C[i,j] * C[i,j]"
+    return partial(einsum, text, matrix, backend="compiled"), (matrix @ matrix).power(2).max(axis=1).toarray()
+
+
+def fused_tiles():
+    points = whole(2000, 16)
+    text = "best[i] = max[j] sum[k] Q[i,k] * Q[j,k]"
+    return partial(einsum, text, points, backend="compiled"), (points @ points.T).max(axis=1)
+
+
+def repaired():
+    points = whole(200, 600)
+    expected = np.array([((points - point) ** 2).sum(axis=1) for point in points])
+    return partial(einsum, "D[i,j] = sum[k] (P[i,k] - P[j,k])^2", points), expected
+
+
+EINSUMS = spmm, spmv, spgemm, long_kernel, blas, limited, compiling
+WORK = {work.__name__: work for work in (*EINSUMS, fused_rows, fused_tiles, repaired)}
 armed = False
 
 

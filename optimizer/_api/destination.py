@@ -14,7 +14,7 @@ from optimizer._files import check_savable, save
 from optimizer._files.blockwise import check_disk, is_dense_format, save_blocks
 from optimizer._logical.program import Program
 from optimizer._logical.semirings import numeric_dtype
-from optimizer._runtime.blockwise import Block, blocks_of, laid_out
+from optimizer._runtime.blockwise import Block, blocks_of, fill, laid_out
 from optimizer._runtime.call import Call
 from optimizer._runtime.cluster.running import ClusterRun
 from optimizer._runtime.cluster.workers import is_client
@@ -75,8 +75,7 @@ class Destination:
             )
             return kept if call.several else kept[0]
         if isinstance(out, np.ndarray):
-            result = _arrays(call, operands, settings, recorder)
-            np.copyto(out, result.todense() if hasattr(result, "todense") else result, casting="unsafe")
+            fill(out, _arrays, call, operands, settings, recorder)
         elif not call.forms[0].shape or 0 in call.schedule.sizes:
             save(out, _arrays(call, operands, settings, recorder))
         else:

@@ -12,13 +12,14 @@ from optimizer._api.tensor import Tensor, as_operands
 from optimizer._cache import Cache
 from optimizer._frontend.subscripts import split_arguments
 from optimizer._frontend.text import is_program
+from optimizer._machine import SLIGHT_BYTES
 from optimizer._planner import constants
 from optimizer._planner.planner import PLANNER
 from optimizer._runtime.call import Call
 from optimizer._runtime.cluster.remote import client_of
 from optimizer._runtime.task import Recorder, Settings
 from optimizer._tensors.operand import Operand
-from optimizer._tensors.summaries import buckets_for, looks_at_zeros
+from optimizer._tensors.summaries import buckets_for, looks_at_zeros, scanning_bytes
 
 # In front of the plan cache, so that a repeated call finds its drivers and kernels with one lookup.
 CALLS: Cache[Call] = Cache(512)
@@ -140,6 +141,12 @@ def _prepared(
     program = source.program([operand.signature for operand in operands], options.meaning, destination.dtype)
     destination.check(program, options)
     request = options.request(settings := options.settings(), program)
+    if (
+        settings.limit is not None
+        and request.estimator == "auto"
+        and scanning_bytes(operands) > settings.limit + SLIGHT_BYTES
+    ):
+        request = request._replace(scans=False)
     if destination.dtype is not None:
         request = request._replace(output="dense")
     if recorder or not settings.cache:

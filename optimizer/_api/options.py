@@ -66,13 +66,13 @@ class Options(NamedTuple):
         return Meaning(self.dtype, self.casting, self.semiring, self.optimize)
 
     def request(self, settings: Settings, program: Program | None = None) -> Request:
-        """Only an einsum's has a path."""
+        """Only an einsum's has a path: a program has refused one by now."""
         return Request(
             choice("output", self.output, get_args(Output)),
             choice("scheduler", self.scheduler, SCHEDULERS),
             choice("estimator", self.estimator, ("auto", *ESTIMATORS)),
             settings.threads,
-            _groups(self.optimize, len(program.signatures)) if program and program.query else None,
+            _groups(self.optimize, len(program.signatures)) if program else None,
         )
 
 

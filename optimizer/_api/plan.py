@@ -162,7 +162,11 @@ class Plan:
         return hash(self._schedule)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self._schedule, self._options)
+        """As its JSON, which later releases read, whatever becomes of the classes behind it."""
+        return Plan.from_json, (self.to_json(),), self._options._asdict()
+
+    def __setstate__(self, options: dict[str, Any]) -> None:
+        Plan.__init__(self, self._schedule, Options(**options))
 
     def _repr_svg_(self) -> str | None:
         """A program's steps share tensors and form no tree to draw, so a notebook shows its text."""

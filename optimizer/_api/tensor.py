@@ -151,7 +151,7 @@ def summaries_of(items: Sequence[Any]) -> list[Summary]:
         if not isinstance(item, TensorStats):
             summaries.append(operand.summary(count_zeros))
         elif (summary := summary_of(item)).degrees is None:
-            summaries.append(summary.of_another())
+            summaries.append(summary.unscanned())
         else:
             samples = tuple((axis.norms, axis.coordinates.tobytes()) for axis in summary.degrees)
             summaries.append(measured.setdefault((summary.shape, summary.nnz, summary.bucket, samples), summary))

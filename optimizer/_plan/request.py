@@ -24,6 +24,7 @@ class Request(NamedTuple):
     roomy_bytes: float = ROOMY_BYTES
     # A tensor beyond this many bytes is computed again for each reader, so that each can take it block by block.
     shared_bytes: float = math.inf
+    scans: bool = True  # otherwise the memory limit has no room to gather statistics
 
 
 class Holding(NamedTuple):

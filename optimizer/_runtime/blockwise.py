@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.mapping import release_pages
@@ -53,6 +55,33 @@ def blocks_of(
         recorder.notes.append(f"the result was written in {len(maker.records) - len(earlier)} block(s)")
 
 
+def fill(
+    out: np.ndarray, run: Work, call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None
+) -> None:
+    """The caller's array takes the one result. If the limit has no room for a second, that goes block by block."""
+    (form,) = call.forms
+    is_read = settings.client is not None or any([np.may_share_memory(out, o.storage.values) for o in operands])
+    is_large = math.prod(form.shape) * form.dtype.itemsize > (settings.limit or math.inf) / 2
+    if is_large and form.shape and not (form.sparse or is_read or 0 in call.schedule.sizes):
+        call.attempt(partial(_fill_by_blocks, out), operands, settings, recorder)
+        return
+    result = run(call, operands, settings, recorder)
+    if not form.sparse:
+        np.copyto(out, result, casting="unsafe")
+        return
+    entries = result.tocoo() if scipy.sparse.issparse(result) else result
+    out[...] = form.zero
+    out[tuple(entries.coords)] = entries.data
+
+
+def _fill_by_blocks(
+    array: np.ndarray, call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None
+) -> None:
+    for corner, block in blocks_of(call, operands, settings, recorder, False):
+        array[tuple([slice(start, start + size) for start, size in zip(corner, block.shape, strict=True)])] = block
+        del block
+
+
 def laid_out(
     run: Work, call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None, order: Any
 ) -> Any:
@@ -63,15 +92,7 @@ def laid_out(
     limit, total = settings.limit or math.inf, call.planner.result_bytes(call.schedule)
     if len(call.forms) == 1 and settings.client is None and total < limit < total + sum(sizes):
         array = np.empty(call.forms[0].shape, call.forms[0].dtype, order)
-
-        def fill(call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> None:
-            for corner, block in blocks_of(call, operands, settings, recorder, False):
-                array[tuple([slice(start, start + size) for start, size in zip(corner, block.shape, strict=True)])] = (
-                    block
-                )
-                del block
-
-        call.attempt(fill, operands, settings._replace(limit=limit - total), recorder)
+        call.attempt(partial(_fill_by_blocks, array), operands, settings._replace(limit=limit - total), recorder)
         return (array,) if call.several else array
     made = run(call, operands, settings, recorder)
     results, made = list(made) if call.several else [made], None

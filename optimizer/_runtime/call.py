@@ -36,7 +36,8 @@ from optimizer._runtime.limits import (
 )
 from optimizer._runtime.planner import Planner
 from optimizer._runtime.progress import Meter
-from optimizer._runtime.replanning import Replanner, patience_seconds
+from optimizer._runtime.repair import repair_seconds
+from optimizer._runtime.replanning import Replanner
 from optimizer._runtime.results import ResultForm
 from optimizer._runtime.steps import held_bytes
 from optimizer._runtime.task import Recorder, Replan, Settings, too_dear_as_written
@@ -87,7 +88,7 @@ class Call:
         settings: Settings,
         recorder: Recorder | None,
     ) -> "Call":
-        converted, summaries = converted_bytes(operands), summaries_for(program, operands)
+        converted, summaries = converted_bytes(operands), summaries_for(program, operands, request.scans)
         schedule = planner.plan(
             program, summaries, request, settings.cache, recorder is not None, recorder.phases if recorder else None
         )
@@ -158,7 +159,7 @@ class Call:
                 self.planner, self.schedule.program, operands, request, settings, recorder
             )
         call: Call = self._others[request]
-        if changes.get("rounding") == "written" and call.schedule.seconds > patience_seconds(self.schedule):
+        if changes.get("rounding") == "written" and call.schedule.seconds > repair_seconds(self.schedule):
             note, changes = too_dear_as_written().args
             return self._replanned(note, changes, operands, settings, recorder)
         if changes.get("rounding") == "trusted":
@@ -262,7 +263,7 @@ class Call:
             fitted = self.planner.fit(self.schedule, holdings, room, settings.threads)
             if fitted.peak_bytes <= room or program is None:
                 return Call(self.planner, fitted, self.request, given=True)
-        summaries, phases = summaries_for(program, operands), recorder.phases if recorder else None
+        summaries, phases = summaries_for(program, operands, self.request.scans), recorder.phases if recorder else None
         schedule = self.planner.plan_within(
             program, summaries, self.request, holdings, room, settings.cache, recorder is not None, phases
         )

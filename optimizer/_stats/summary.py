@@ -91,9 +91,14 @@ class Summary:
     def signature(self) -> Signature:
         return Signature(self.shape, name_of(self.dtype), self.sparse)
 
-    def of_another(self) -> "Summary":
-        """Of a tensor that has only its shape, count, type and layout in common with this one."""
-        return Summary(self.shape, self.nnz, self.dtype, self.order, self.levels, listed=self.listed)
+    def unscanned(self) -> "Summary":
+        """A new one, which knows only what takes no scan."""
+        layout = self.shape, self.nnz, self.dtype, self.order, self.levels
+        return Summary(*layout, listed=self.listed, kept=self.kept, ones=self.ones)
+
+    @property
+    def is_gathered(self) -> bool:
+        return "degrees" in vars(self)
 
     def gather(self) -> None:
         """Scan now for what planning will read, so that a profile can time the two apart."""
@@ -148,7 +153,7 @@ class Summary:
         if self.sparse and self.nnz > SKEWLESS_ENTRIES:
             if self.source is not None:
                 below = self.source.tree(self.order)[1:]
-                skew = [int(np.diff(level.pos).max()) for level in below if level is not None]
+                skew = [level.longest for level in below if level is not None]
             elif self.degrees is not None:
                 skew = [axis.largest for axis in self.degrees]
         depth = "live" if self.source is not None else self.degrees is not None

@@ -15,6 +15,8 @@ from optimizer._tensors.operand import Operand
 
 # A frontier changes size on every iteration, so a sparse vector keeps its plan over a factor of two to this power.
 _FRONTIER_BITS = 4
+# Gathering a sparse tensor's statistics holds about this many times its size.
+_SCANNING_COPIES = 2
 
 
 class _Frontier(NamedTuple):
@@ -31,7 +33,18 @@ def looks_at_zeros(operands: Sequence[Operand]) -> bool:
     return len(operands) > 2 and any([operand.sparse for operand in operands])
 
 
-def summaries_for(program: Program, operands: Sequence[Operand]) -> list[Summary]:
+def scanning_bytes(operands: Sequence[Operand]) -> float:
+    """Roughly, what gathering the statistics that they still lack would hold at once."""
+    lacking = [o.storage.nbytes for o in operands if o.sparse and type(o) is Operand and not o.summary().is_gathered]
+    return _SCANNING_COPIES * max(lacking, default=0)
+
+
+def summaries_for(program: Program, operands: Sequence[Operand], scans: bool = True) -> list[Summary]:
+    """Without `scans`, only the shapes and counts of sparse operands are known."""
+    if not scans:
+        found = summaries_for(program, operands)
+        unscanned = {summary: summary.unscanned() if summary.sparse else summary for summary in found}
+        return [unscanned[summary] for summary in found]
     if program.query is not None:
         count_zeros = looks_at_zeros(operands)
         return [operand.summary(count_zeros) for operand in operands]

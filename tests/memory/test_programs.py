@@ -133,3 +133,25 @@ def test_symmetry_is_found_exactly_without_room_for_a_transposed_copy(fault):
     storage = ingest(graph.tocsr(), "it").storage
     with allowing(Allowance(1.5e6)), contextlib.nullcontext() if fault == "none" else pytest.raises(MemoryError):
         assert convert.arrange(storage, (1, 0)) is storage
+
+
+def test_a_first_call_gathers_no_statistics_that_its_limit_has_no_room_for():
+    graph, x = scipy.sparse.random_array((40_000, 40_000), density=5e-4, rng=0, format="csr"), np.ones(40_000)
+    optimizer.einsum("i->", x, backend="compiled")
+    tracemalloc.start()
+    result = optimizer.einsum("ij,jk,k->i", graph, graph, x, memory_limit_bytes=2e6, cache=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.2e6 and np.allclose(result, graph @ (graph @ x))
+
+
+def test_an_array_given_as_out_is_filled_within_the_limit():
+    matrix, vector, out = np.random.default_rng(0).random((1000, 1000)), np.arange(1000.0), np.empty((1000, 1000))
+    assert optimizer.einsum("ij,j->ij", matrix, vector, out=out, memory_limit_bytes=2e6) is out
+    np.testing.assert_array_equal(out, matrix * vector)
+
+
+def test_a_plans_sparse_result_fills_out_with_the_semirings_zero():
+    matrix = scipy.sparse.csr_array([[0, 5.0], [7, 0]])
+    plan = optimizer.plan("ij,jk->ik", matrix, matrix, semiring="min_plus")
+    assert plan(matrix, matrix, out=np.empty((2, 2))).tolist() == [[12, np.inf], [np.inf, 12]]

@@ -43,6 +43,7 @@ class Grower:
         if not depth:
             return self.leaf(shape)
         moves = [self.centred, self.residual, self.distances, self.product, self.function, self.pair, self.scaled]
+        moves.append(self.power_of_product)
         return self.random.choice(moves)(shape, depth - 1)
 
     def leaf(self, shape, like=None):
@@ -77,8 +78,16 @@ class Grower:
     def product(self, shape, depth):
         inner = self.random.choice(self.sizes)
         left, right = self.matrix((shape[0], inner), depth), self.leaf((inner, shape[1]))
+        if self.random.random() < 0.4:  # contrasts, whose columns sum to zero, so that the product cancels
+            values = (right.value - right.value.mean(axis=0)).astype(self.dtype)
+            right = Bounded(optimizer.lazy(values), values.astype(float), right.error)
         terms = self.times(left.viewed(lambda x: x[:, :, None]), right.viewed(lambda x: x[None]))
         return self.sum(terms, 1)._replace(lazy=left.lazy @ right.lazy)
+
+    def power_of_product(self, shape, depth):
+        first = self.product(shape, depth)
+        second = self.times(first, self.random.choice([first, first, self.product(shape, 0)]))
+        return self.times(second, first) if self.random.random() < 0.2 else second
 
     def function(self, shape, depth):
         x = self.magnitude(self.matrix(shape, depth))

@@ -130,3 +130,61 @@ def test_generated_functions_are_right_to_two_units_in_the_last_place(name, dtyp
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(result[~finite], expected[~finite])
     np.testing.assert_array_max_ulp(result[finite], expected[finite], 2)
+
+
+def contrasts(dtype, offset):
+    """Features far from zero, and two sets of weights that each sum to zero."""
+    rng = np.random.default_rng(0)
+    weights = rng.standard_normal((2, 8, 200))
+    return (offset + rng.random((5000, 8))).astype(dtype), *(weights - weights.mean(axis=1, keepdims=True)).astype(
+        dtype
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offset", "digits"), [("float32", 1e3, 1e-3), ("float64", 1e8, 1e-6), ("float32", 0, 1e-4)]
+)
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda X, W, V: ((X @ W) ** 2).sum(axis=0),
+        lambda X, W, V: ((X @ W) ** 2).sum(),
+        lambda X, W, V: (X @ W).T @ (X @ W),
+        lambda X, W, V: ((X @ W) * (X @ V)).sum(axis=0),
+        lambda X, W, V: ((X @ W) ** 4).sum(),
+        lambda X, W, V: ((X @ W - X @ V) ** 2).sum(),
+    ],
+)
+def test_a_product_of_sums_that_cancel_keeps_its_digits(program, dtype, offset, digits):
+    arrays = contrasts(dtype, offset)
+    expected = program(*[array.astype(np.longdouble) for array in arrays])
+    assert np.max(abs(compute(program(*map(lazy, arrays))) - expected)) <= digits * np.max(abs(expected))
+
+
+def test_a_square_of_a_product_that_does_not_cancel_is_still_a_gram_matrix():
+    X, W, _ = contrasts("float64", 0)
+    profile = optimizer.analyze(((lazy(X) @ W) ** 2).sum(axis=0))
+    assert profile.flops < 0.1 * 2 * 5000 * 8 * 200 and not profile.replanned
+
+
+def test_a_difference_of_maxima_keeps_its_digits():
+    X, w = 1e7 + rand((1500, 8)), rand(1500)
+
+    def program(X, Y):
+        return ((X.max(axis=1)[:, None] - Y.max(axis=1)[None]) * w[None]).sum(axis=1)
+
+    np.testing.assert_allclose(compute(program(lazy(X), lazy(X[::-1]))), program(X, X[::-1]), rtol=1e-9)
+
+
+def test_another_order_of_factors_does_not_overflow():
+    x, y = (1 + rand((2, 1500))).astype("float32") * np.array([[1e-25], [1e25]], "float32")
+    np.testing.assert_allclose(
+        compute((lazy(x)[:, None] * y * y).sum(axis=1)), (x[:, None] * y * y).sum(axis=1), rtol=1e-5
+    )
+
+
+def test_when_most_cells_fail_the_whole_program_is_computed_as_written():
+    X = 1e7 + rand((300, 600))
+    profile = optimizer.analyze(((lazy(X)[:, None] - lazy(X)[None]) ** 2).sum(axis=2))
+    assert any("so it was computed as written" in note for note in profile.notes)
+    np.testing.assert_allclose(profile.result, cdist(X, X, "sqeuclidean"), rtol=1e-9)

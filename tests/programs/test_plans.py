@@ -140,3 +140,12 @@ def test_a_plan_of_another_form_is_refused(field, value):
 def test_a_notebook_draws_an_einsum_and_prints_a_program():
     assert ElementTree.fromstring(optimizer.plan("ij,jr->ir", X, V)._repr_svg_()).tag.endswith("svg")
     assert optimizer.plan(TEXT, X, U, V)._repr_svg_() is None
+
+
+def test_a_scaled_product_has_the_path_of_the_product():
+    assert optimizer.plan(2 * optimizer.lazy(np.ones((9, 9))) @ np.ones((9, 4))).path in ([(0, 1)], [(0, 1, 2)])
+
+
+def test_a_program_refuses_an_unknown_path_finder():
+    with pytest.raises(ValueError, match="optimize"):
+        optimizer.einsum("y[i] = x[i] + 1", np.ones(2), optimize="zzz")

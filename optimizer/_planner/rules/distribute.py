@@ -1,7 +1,6 @@
 """Distributing an einsum over a factor that is a sum, or that is a background plus a sparse correction.
 
-The terms may cancel, so floats are computed in double precision beside the sum of the terms' magnitudes. A cell that
-is tiny against that sum has lost its digits. It becomes NaN, which has the driver compute it again as written.
+The terms may cancel, so floats are guarded by the sum of the terms' magnitudes.
 """
 
 import math
@@ -27,18 +26,16 @@ from optimizer._logical.nodes import (
     sizes_of,
     whole_number,
 )
-from optimizer._logical.operators import ADD, MULTIPLY, SUBTRACT, UFUNCS, WHERE, Operator
+from optimizer._logical.operators import ADD, MULTIPLY, SUBTRACT, Operator
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._logical.sparsity import split
-from optimizer._planner.rewriter import Expansion, Rewriter, Way, axes_by_label, axes_of
-from optimizer._planner.rules.fuse import flattened
+from optimizer._planner.rewriter import Expansion, Rewriter, Way, axes_of
+from optimizer._planner.rules.flatten import flattened
+from optimizer._planner.rules.guarding import HANDICAP, absolute, guarded
+from optimizer._planner.rules.products_of_sums import may_cancel
 from optimizer._planner.rules.restrict import restricted_to
 
-# Cells may have to be computed again, so distributing has to win clearly, unless an outer sum is checked anyway.
-_HANDICAP = 1.5
-# Of double precision's 53 bits, a cell may lose so many. That leaves ten digits, or all that single precision has.
-_LOST_BITS, _LOST_BITS_OF_SINGLE = 20, 27
-# Where a sum of computed terms occurs once, the written form cancels as much, so only a collapse is caught.
+# Where a sum of other sums occurs once, the written form cancels as much, so only a collapse is caught.
 _LOST_BITS_OF_COMPUTED = 32
 
 
@@ -47,7 +44,8 @@ def distribute(search: Rewriter, node: Node) -> Iterator[Way]:
         return
     if search.as_written and node.dtype.kind in "fc":
         return
-    factors = flattened(search, node, nested=True)[0]
+    flat = flattened(search, node, nested=True)
+    factors = flattened(search, node, nested=False).factors if may_cancel(search, node, flat) else flat.factors
     scalars, arrays = [f for f in factors if not f.axes], [f for f in factors if f.axes]
     if scalars and arrays:
         # Kept inside, a scalar would be repeated in every term, and would keep equal terms from merging.
@@ -56,9 +54,17 @@ def distribute(search: Rewriter, node: Node) -> Iterator[Way]:
             total = mapped(MULTIPLY, [total, search.best(scalar)], node.dtype, axes_of(node))
         yield Way(search.add(total), checked=True)
         return
-    for position, factor in enumerate(factors):
-        if search.has_budget and factor.node not in [f.node for f in factors[:position]]:
-            yield from _distributed(search, node, factor, factors[:position] + factors[position + 1 :])
+    for position, (factor, place) in enumerate(zip(flat.factors, flat.places, strict=True)):
+        if (
+            search.has_budget
+            and isinstance(factor.node, Map)
+            and factor.node not in [f.node for f in flat.factors[:position]]
+        ):
+            # The other sums stay closed, so that each term can tell whether it multiplies sums by each other.
+            own = flattened(search, node, nested=True, towards=place)
+            if place in own.places:
+                at = own.places.index(place)
+                yield from _distributed(search, node, own.factors[at], own.factors[:at] + own.factors[at + 1 :])
 
 
 def _distributed(search: Rewriter, node: Node, factor: Use, rest: list[Use]) -> Iterator[Way]:
@@ -69,7 +75,7 @@ def _distributed(search: Rewriter, node: Node, factor: Use, rest: list[Use]) -> 
     fits = inner.dtype == node.dtype or (rounds and inner.dtype.kind in "fc" and np.can_cast(inner.dtype, node.dtype))
     if inner.op.name in MULTIPLY.distributes_over and fits:
         if inner not in search.barriers:
-            computed = any(isinstance(x, Aggregate) for x in in_order([factor], needs=_of_maps))
+            computed = any(isinstance(x, Aggregate) and x.op is ADD for x in in_order([factor], needs=_of_maps))
             yield from _expanded(search, node, inner.op, factor.args, factor, rest, dtype, computed)
         return
     splits = rest and dtype.kind != "b" and inner.kind != "sparse" and np.can_cast(inner.dtype, node.dtype)
@@ -109,20 +115,10 @@ def _expanded(
     once = factor.node not in [other.node for other in rest]
     if once and not computed:
         # Each term may cancel within itself. Where the two cancel each other they are alike, so one is measured.
-        sides = [_sum(search, node, list(map(_absolute, [term, *rest])), sizes, magnitude.node.dtype) for term in terms]
+        sides = [_sum(search, node, list(map(absolute, [term, *rest])), sizes, magnitude.node.dtype) for term in terms]
         magnitude = mapped(ADD, [magnitude, min([s.value for s in sides], key=lambda x: search.costs.seconds([x]))])
-    bits = _LOST_BITS_OF_COMPUTED if once and computed else _LOST_BITS if node.dtype == dtype else _LOST_BITS_OF_SINGLE
-    least = mapped(MULTIPLY, [magnitude, constant(2.0**-bits, magnitude.node.dtype)])
-    lost = mapped(UFUNCS["less"], [_absolute(total), least])
-    marked = mapped(WHERE, [lost, constant(np.nan, dtype), total], dtype, axes_of(node))
-    if node.kind in ("dense", marked.node.kind):
-        use = search.add(like(node, marked))
-        search.proposed[use.node] = Expansion(search.add(total), search.add(magnitude)).renamed(axes_by_label(use))
-        yield Way(use, _HANDICAP if rest and not search.expanding else 1.0, checked=True)
-
-
-def _absolute(use: Use) -> Use:
-    return mapped(UFUNCS["absolute"], [use if use.node.dtype.kind in "fc" else cast(use, np.dtype(float))])
+    bits = _LOST_BITS_OF_COMPUTED if once and computed else None
+    yield from guarded(search, node, Expansion(total, magnitude), HANDICAP if rest else 1.0, bits)
 
 
 def _sum(search: Rewriter, node: Node, factors: list[Use], sizes: dict[Any, int], dtype: np.dtype) -> Expansion:
@@ -139,7 +135,7 @@ def _sum(search: Rewriter, node: Node, factors: list[Use], sizes: dict[Any, int]
         if isinstance(total.node, Aggregate) and total.node.written:
             # The whole sum is checked, so a term need not be.
             total = search.add(Use(replace(total.node, written=None), total.axes))
-        found = Expansion(total, _absolute(total))
+        found = Expansion(total, absolute(total))
     repeats = math.prod(size for index, size in sizes.items() if index >= node.ndim and index not in present)
     if repeats == 1:
         return found
