@@ -11,8 +11,9 @@ _INDEX_OPS = {"+": "add", "-": "sub", "*": "mul", "/": "udiv", "&": "and", "|": 
 _PREDICATES = {"<": "slt", "<=": "sle", "==": "eq", "!=": "ne"}
 _FLOAT_PREDICATES = {"==": "oeq", "!=": "une"}
 _INTEGER_OPS = {"add": "add", "multiply": "mul", "logical_or": "or", "logical_and": "and"}
-# Sums may be reordered and fused. Inf and NaN keep their meaning.
-_FLOAT_FLAGS = "reassoc contract nsz"
+# Sums may be reordered and fused. Inf and NaN keep their meaning, which with "nsz" they would not: LLVM then takes
+# total + (x - x) for total.
+_FLOAT_FLAGS = "reassoc contract"
 _LOOP_HINTS = {"": 0, "vectorise": 1, "unroll": 2, "mask": 3, "interleave": 4}
 _METADATA = """
 !10 = !{!"llvm.loop.unroll.disable"}

@@ -80,6 +80,13 @@ class Lookups:
         frame, code = self._frame, self._frame.code
         cursors, stop = self._cursors.get(depth, ([], Const(0)))
         for cursor in cursors:
+            if depth in self.merged_loops and cursor.factor not in self._members:
+                # The loop passes over this factor's own coordinates, so its cursor may have fallen behind.
+                with code.when(cursor.head < frame.coordinates[depth]):
+                    code.set(
+                        cursor.at, lower_bound(code, cursor.crd, cursor.at + 1, cursor.stop, frame.coordinates[depth])
+                    )
+                    code.set(cursor.head, _head(cursor.crd, cursor.at, cursor.stop, stop))
             frame.found[cursor.factor] = found = code.let("found", cursor.head.equals(frame.coordinates[depth]))
             frame.positions[cursor.factor] = code.let("position", cursor.at)
             code.set(cursor.at, Select(found, cursor.at + 1, cursor.at))

@@ -35,7 +35,11 @@ def test_ill_conditioned_programs_stay_within_the_error_of_their_written_form(se
     program = grower.program()
     assume(np.max(abs(program.value) + program.error) < np.finfo(grower.dtype).max / 1e8)
     with whimsical_costs(seed) if whimsical else contextlib.nullcontext():
-        result = densified(compute(program.lazy, backend=backend, memory_limit_bytes=room, cache=not whimsical))
+        try:
+            result = densified(compute(program.lazy, backend=backend, memory_limit_bytes=room, cache=not whimsical))
+        except MemoryError:
+            assume(not whimsical)  # random prices may choose a form that cannot fit
+            raise
     assert result.dtype == grower.dtype
     assert np.all(abs(result - program.value) <= 4 * program.error)
 

@@ -29,7 +29,7 @@ from optimizer._logical.nodes import (
 from optimizer._logical.operators import ADD, MULTIPLY, SUBTRACT, Operator
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._logical.sparsity import split
-from optimizer._planner.rewriter import Expansion, Rewriter, Way, axes_of
+from optimizer._planner.rewriter import Expansion, Rewriter, Way, axes_by_label, axes_of
 from optimizer._planner.rules.flatten import flattened
 from optimizer._planner.rules.guarding import HANDICAP, absolute, guarded
 from optimizer._planner.rules.products_of_sums import may_cancel
@@ -50,9 +50,15 @@ def distribute(search: Rewriter, node: Node) -> Iterator[Way]:
     if scalars and arrays:
         # Kept inside, a scalar would be repeated in every term, and would keep equal terms from merging.
         total = search.best(contracted(arrays, node.whole.axes, node.dtype, sparse=node.kind != "dense"))
-        for scalar in scalars:
-            total = mapped(MULTIPLY, [total, search.best(scalar)], node.dtype, axes_of(node))
-        yield Way(search.add(total), checked=True)
+        scales = list(map(search.best, scalars))
+        use = search.add(_scaled(total, scales, node.dtype, axes_of(node)))
+        if known := search.expansions.get(total.node):
+            # An outer sum checks the terms with its own. Alone they may cancel to nothing, as after centring.
+            value, magnitude = known.renamed(total.axes)
+            value = _scaled(value, scales, value.node.dtype, axes_of(node))
+            magnitude = _scaled(magnitude, list(map(absolute, scales)), magnitude.node.dtype, None)
+            search.proposed[use.node] = Expansion(search.add(value), search.add(magnitude)).renamed(axes_by_label(use))
+        yield Way(use, checked=True)
         return
     for position, (factor, place) in enumerate(zip(flat.factors, flat.places, strict=True)):
         if (
@@ -67,6 +73,12 @@ def distribute(search: Rewriter, node: Node) -> Iterator[Way]:
                 yield from _distributed(search, node, own.factors[at], own.factors[:at] + own.factors[at + 1 :])
 
 
+def _scaled(use: Use, scalars: Sequence[Use], dtype: np.dtype, sizes: dict[Any, int] | None) -> Use:
+    for scalar in scalars:
+        use = mapped(MULTIPLY, [use, scalar], dtype, sizes)
+    return use
+
+
 def _distributed(search: Rewriter, node: Node, factor: Use, rest: list[Use]) -> Iterator[Way]:
     inner, rounds = factor.node, node.dtype.kind in "fc"
     dtype = np.result_type(node.dtype, np.float64) if rounds else node.dtype
@@ -78,7 +90,7 @@ def _distributed(search: Rewriter, node: Node, factor: Use, rest: list[Use]) -> 
             computed = any(isinstance(x, Aggregate) and x.op is ADD for x in in_order([factor], needs=_of_maps))
             yield from _expanded(search, node, inner.op, factor.args, factor, rest, dtype, computed)
         return
-    splits = rest and dtype.kind != "b" and inner.kind != "sparse" and np.can_cast(inner.dtype, node.dtype)
+    splits = dtype.kind != "b" and inner.kind != "sparse" and np.can_cast(inner.dtype, node.dtype)
     found = split(factor) if splits else None
     if found and found.support and len(found.background.axes) < len(set(factor.axes)):
         support, background = search.best(found.support), search.add(cast(found.background, dtype))
@@ -118,7 +130,9 @@ def _expanded(
         sides = [_sum(search, node, list(map(absolute, [term, *rest])), sizes, magnitude.node.dtype) for term in terms]
         magnitude = mapped(ADD, [magnitude, min([s.value for s in sides], key=lambda x: search.costs.seconds([x]))])
     bits = _LOST_BITS_OF_COMPUTED if once and computed else None
-    yield from guarded(search, node, Expansion(total, magnitude), HANDICAP if rest else 1.0, bits)
+    yield from guarded(
+        search, node, Expansion(total, magnitude), HANDICAP if rest or factor.args != list(terms) else 1.0, bits
+    )
 
 
 def _sum(search: Rewriter, node: Node, factors: list[Use], sizes: dict[Any, int], dtype: np.dtype) -> Expansion:

@@ -20,14 +20,15 @@ from optimizer._planner.rules.guarding import HANDICAP, absolute, guarded
 
 
 def may_cancel(search: Rewriter, node: Node, flat: Flat) -> bool:
-    """Whether sums of floats are multiplied by each other, and then summed over an index that they share."""
+    """Whether sums of floats are multiplied by each other."""
     if len(flat.sums) < 2 or node.dtype.kind not in "fc" or semiring_of(node) is not PLUS_TIMES:
         return False
-    return search.costs.request.rounding != "trusted" and bool(_linking(node, _groups(flat)[0]))
+    return search.costs.request.rounding != "trusted" and len(flat.innermost) > 1
 
 
 def guarded_product(search: Rewriter, node: Node, flat: Flat) -> Iterator[Way]:
-    if node.kind != "dense" or not isinstance(node, Aggregate):
+    """It gains only if the sums share an index that is then summed."""
+    if node.kind != "dense" or not isinstance(node, Aggregate) or not _linking(node, _groups(flat)[0]):
         return
     dtype = np.result_type(node.dtype, np.float64)
     flat = flat._replace(factors=list(map(search.best, flat.factors)))
