@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import optimizer
@@ -34,6 +34,7 @@ def test_trees_agree_with_numpy(seed, scheduler):
 
 @quick
 @given(seed=seeds, exact=st.booleans())
+@example(seed=621, exact=False)
 def test_every_rewrite_keeps_the_answer(seed, exact):
     pairs = grown(Forest(seed, DTYPES if exact else ["float64"], exact))
     with whimsical_costs(seed):

@@ -35,7 +35,8 @@ _DEAR = 10
 
 def count_unstored(search: Rewriter, node: Node) -> Iterator[Way]:
     if found := _countable(search, node):
-        yield Way(_counted(search, node, found))
+        # Only this form tells a reader what the unstored cells hold.
+        yield Way(_counted(search, node, found), 0.0 if node.kind == "filled" and node.fill is None else 1.0)
 
 
 def count_entries_only(search: Rewriter, node: Node) -> Iterator[Way]:
