@@ -19,7 +19,7 @@ from optimizer._logical.program import Program
 from optimizer._logical.semirings import numeric_dtype
 from optimizer._names.labelled import Labelled, names_of
 from optimizer._names.numbering import Numbering
-from optimizer._runtime.blockwise import Block, blocks_of, laid_out
+from optimizer._runtime.blockwise import Block, blocks_of, fill, laid_out
 from optimizer._runtime.call import Call
 from optimizer._runtime.cluster.running import ClusterRun
 from optimizer._runtime.cluster.workers import is_client
@@ -102,8 +102,7 @@ class Destination:
                 map(tensor_of, call.attempt(lambda *run: ClusterRun(*run).kept(), operands, settings, recorder))
             )
             return kept if call.several else kept[0]
-        result = _arrays(call, operands, settings, recorder)
-        np.copyto(out, result.todense() if hasattr(result, "todense") else result, casting="unsafe")
+        fill(out, _arrays, call, operands, settings, recorder)
         return out
 
 

@@ -36,6 +36,11 @@ def target_of(out: str | None, labels: bool) -> Target | None:
 def check_results(target: Target | None, terms: dict[str, Sequence[str]]) -> None:
     if target and target.path is None and len(terms) > 1 and any(terms.values()):
         raise OptionError(f"standard output takes one table, but the program gives {', '.join(terms)}; use -o FILE")
+    for name, term in terms.items() if target and target.path and len(terms) > 1 else ():
+        if target and len(term) not in target.chosen.orders:
+            raise OptionError(
+                f"the format {target.kind} cannot hold {name}, which has {len(term)} axes; use npy or npz"
+            )
 
 
 def deliver(outcome: Any, target: Target | None, terms: dict[str, Sequence[str]]) -> None:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
@@ -34,7 +34,7 @@ def save_blocks(
         return
     dtype, dense = first[0][1].dtype, isinstance(first[0][1], np.ndarray)
     blocks = itertools.chain((first.pop() for _ in range(1)), blocks)
-    with target.opened(names) as stream:
+    with target.opened(names) as opened, _whole_or_nothing(opened, target) as stream:
         if target.holds(names):
             named_table.write(stream, shape, names, chunks_of(blocks, zeros=True), target.delimiter)
         elif target.kind == "npy":
@@ -48,6 +48,18 @@ def save_blocks(
                         _write_dense(member, shape, dtype, blocks)
                 else:
                     _write_coo(archive, shape, dtype, blocks, target.folder)
+
+
+@contextmanager
+def _whole_or_nothing(stream: BinaryIO, target: Target) -> Iterator[BinaryIO]:
+    """A run may have to start again, and what has gone down a stream cannot be taken back."""
+    if target.path is not None:
+        yield stream
+        return
+    with tempfile.TemporaryFile() as spool:
+        yield spool
+        spool.seek(0)
+        shutil.copyfileobj(spool, stream)
 
 
 def _write_header(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> None:

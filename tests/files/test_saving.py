@@ -13,7 +13,8 @@ from optimizer._errors import (
     OperandError,
     OptionError,
 )
-from optimizer._files import check_savable, load, save
+from optimizer._files import load, save
+from optimizer._files.target import Target
 
 VALUES = [
     np.array([True, True]),
@@ -99,9 +100,9 @@ def test_a_failed_save_leaves_the_old_file(file, name, array, error):
     assert (path.read_text(), list(path.parent.iterdir())) == ("old", [path])
 
 
-def test_check_savable(tmp_path):
-    check_savable(tmp_path / "a.npz")
+def test_a_path_is_checked_before_anything_is_written(tmp_path):
+    Target(tmp_path / "a.npz").check()
     assert not list(tmp_path.iterdir())
     for name, error in (("out.xyz", OptionError), ("absent/a.npz", MissingFileError), ("", FileAccessError)):
         with pytest.raises(error):
-            check_savable(tmp_path / name)
+            Target(tmp_path / name).check()

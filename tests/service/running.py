@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -65,6 +66,16 @@ class Server(httpx.Client):
     def store(self, name, array):
         format, content = file_of(array)
         return self.put(f"/v1/tensors/{name}", params={"format": format}, content=content).raise_for_status().json()
+
+    def upload(self, name, text, format="csv", **options):
+        return self.put(f"/v1/tensors/{name}", params={"format": format, **options}, content=text).raise_for_status()
+
+    def connection(self, method, path, body=b"", length=None, headers=""):
+        """A socket on which the request has been sent."""
+        connection = socket.create_connection((self.base_url.host, self.base_url.port))
+        head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n{headers}"
+        connection.sendall(f"{head}Content-Length: {length or len(body)}\r\n\r\n".encode() + body)
+        return connection
 
     def fetch(self, name):
         content = self.get(f"/v1/tensors/{name}/data").raise_for_status().content

@@ -34,7 +34,7 @@ def test_the_openapi_examples_work(server):
 
 
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(tmp_path):
-    checks = "not_a_server_error,content_type_conformance,response_schema_conformance"
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     with Server(tmp_path) as server:
         server.store("A", [[1, 2], [3, 4]])
         arguments = ["run", f"{server.url}/openapi.json", f"--checks={checks}", "--phases=examples,fuzzing"]

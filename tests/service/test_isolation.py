@@ -72,7 +72,7 @@ def test_another_sites_page_is_refused(server, headers):
 
 
 def test_a_token_guards_all_but_health_and_the_page(tmp_path):
-    with Server(tmp_path, EINPLAN_TOKEN="sesame") as server:
+    with Server(tmp_path, EINPLAN_TOKEN="sesame\n") as server:
         for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": b"Bearer \xff"}):
             refused(server.put("/v1/tensors/a?format=edges", content="0 1\n", headers=headers), 401)
         refused(server.get("/metrics"), 401)

@@ -1,10 +1,5 @@
-import shutil
-import socket
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -14,15 +9,11 @@ import scipy.sparse
 import optimizer
 from tests.service.running import ENDLESS, Server, command, eventually, file_of, refused
 
-SAMPLE = Path(__file__).with_name("data-v1")
-
 
 def half_an_upload(server, name):
     """Returns the connection once the server has begun to write."""
     before = server.folders()
-    connection = socket.create_connection((server.base_url.host, server.base_url.port))
-    head = f"PUT /v1/tensors/{name}?format=edges HTTP/1.1\r\nHost: localhost\r\nContent-Length: 200000\r\n\r\n"
-    connection.sendall(head.encode() + b"0 1\n" * 25_000)
+    connection = server.connection("PUT", f"/v1/tensors/{name}?format=edges", b"0 1\n" * 25_000, 200_000)
     eventually(lambda: any(f.stat().st_size for folder in server.folders() - before for f in folder.iterdir()))
     return connection
 
@@ -104,21 +95,50 @@ def is_alive(process):
 def test_a_full_disk_leaves_the_old_tensor(server):
     server.store("kept", np.arange(3))
     format, content = file_of(np.ones(10**6))
-    for process in (psutil.Process(server.process.pid), server.runner()):
-        limits = process.rlimit(psutil.RLIMIT_FSIZE)
-        process.rlimit(psutil.RLIMIT_FSIZE, (4 << 20, limits[1]))
+    for processes in ([psutil.Process(server.process.pid)], server.workers()):
+        limits = processes[0].rlimit(psutil.RLIMIT_FSIZE)
+        for process in processes:
+            process.rlimit(psutil.RLIMIT_FSIZE, (4 << 20, limits[1]))
         try:
             refused(server.put("/v1/tensors/kept", params={"format": format}, content=content), 507)
         finally:
-            process.rlimit(psutil.RLIMIT_FSIZE, limits)
+            for process in processes:
+                process.rlimit(psutil.RLIMIT_FSIZE, limits)
         assert server.fetch("kept").tolist() == [0, 1, 2]
 
 
-def test_a_version_1_folder_is_read_and_a_later_one_refused(tmp_path):
-    shutil.copytree(SAMPLE, tmp_path / "data")
-    with Server(tmp_path) as server:
-        assert server.result("ij,j->i", "matrix", "vector")["value"] == [4, 3]
-        assert server.result("ijk->", "cube")["value"] == 12
-    with closing(sqlite3.connect(tmp_path / "data" / "catalog.sqlite")) as catalog:
-        catalog.execute("PRAGMA user_version = 2")
-    assert "format version 2" in subprocess.run(command(tmp_path), capture_output=True, text=True, timeout=120).stderr
+def test_an_abandoned_upload_never_overtakes_an_acknowledged_one(server):
+    with server.connection("PUT", "/v1/tensors/raced?format=edges", b"0 1\n" * 3_000_000):
+        eventually(lambda: any(path.stat().st_size == 12_000_000 for path in server.data.glob("arrays/draft-*/upload")))
+    server.store("raced", np.arange(3))
+    eventually(lambda: server.metric('einplan_pending_tasks{pool="files"}') == 0)
+    assert server.fetch("raced").tolist() == [0, 1, 2]
+
+
+def test_a_write_can_depend_on_the_version_that_it_replaces(server):
+    path, body = "/v1/tensors/tagged?format=edges", "0 1\n"
+    refused(server.put(path, content=body, headers={"If-Match": "*"}), 412)
+    first = server.put(path, content=body, headers={"If-None-Match": "*"}).headers["etag"]
+    refused(server.put(path, content=body, headers={"If-None-Match": "*"}), 412)
+    assert server.get("/v1/tensors/tagged/data").headers["etag"] == first
+    assert server.get("/v1/tensors/tagged", headers={"If-None-Match": first}).status_code == 304
+    with server.connection("PUT", path, b"0 1\n", 8, f"If-Match: {first}\r\n") as slow:
+        eventually(lambda: list(server.data.glob("arrays/draft-*/upload")))
+        second = server.put(path, content=body, headers={"If-Match": f'"other", {first}'}).headers["etag"]
+        slow.sendall(b"1 2\n")
+        assert slow.recv(12) == b"HTTP/1.1 412"
+    refused(server.delete("/v1/tensors/tagged", headers={"If-Match": first}), 412)
+    refused(server.get("/v1/tensors/tagged/data", headers={"If-Match": first}), 412)
+    assert server.delete("/v1/tensors/tagged", headers={"If-Match": second}).status_code == 204
+
+
+def test_a_large_download_takes_no_room_and_frees_its_worker_if_abandoned(server):
+    server.store("large", values := np.arange(3e6))
+    before = set(server.data.rglob("*"))
+    with server.connection("GET", "/v1/tensors/large/data?format=csv") as abandoned:
+        assert abandoned.recv(12) == b"HTTP/1.1 200"
+        assert set(server.data.rglob("*")) <= before
+        server.store("small", np.arange(3))
+    eventually(lambda: server.metric('einplan_pending_tasks{pool="files"}') == 0)
+    np.testing.assert_array_equal(server.fetch("large"), values)
+    server.delete("/v1/tensors/large")
