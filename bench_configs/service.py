@@ -1,14 +1,8 @@
 """Load on an `einplan serve` process that this script starts, over loopback. The data is seeded and synthetic."""
 
-import io
 import itertools
-import json
-import re
-import sys
-import tempfile
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import os
+from contextlib import ExitStack
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -17,51 +11,11 @@ import numpy as np
 import psutil
 import scipy.io
 import scipy.sparse
+from serving import Row, busy, call, row, serving, timed, upload_request
 
-Row = dict[str, float | int | str | bool]
 CACHED, UNDER_LOAD, DISTINCT, ENTRIES = 3000, 400, 10_000, 10_000_000
+ROUNDS, ROWS = 5, 1_000_000
 LEAST_PER_SECOND, MOST_P99_MS, MOST_GROWTH = 500, 100, 1.05
-
-
-@contextmanager
-def serving() -> Iterator[tuple[HTTPConnection, psutil.Process]]:
-    with tempfile.TemporaryDirectory() as folder, (path := Path(folder, "log")).open("w") as log:
-        flags = ["--host=127.0.0.1", "--port=0", f"--data-dir={folder}", "--grace-seconds=0"]
-        server = psutil.Popen([sys.executable, "-m", "optimizer._cli", "serve", *flags], stderr=log)
-        try:
-            while not (match := re.search(r"http://127\.0\.0\.1:(\d+) ", path.read_text())):
-                if server.poll() is not None:
-                    raise RuntimeError(path.read_text())
-                time.sleep(0.05)
-            yield HTTPConnection("127.0.0.1", int(match[1]), timeout=120), server
-        finally:
-            server.terminate()
-            server.wait()
-
-
-def call(connection: HTTPConnection, method: str, path: str, body: Any = None) -> Any:
-    content = json.dumps(body).encode() if isinstance(body, dict) else body
-    connection.request(method, path, content, {"Content-Type": "application/json"})
-    answer = connection.getresponse()
-    document = json.loads(answer.read())
-    if answer.status >= 300:
-        raise RuntimeError(document)
-    return document
-
-
-def timed(connection: HTTPConnection, requests: Iterable[tuple[Any, ...]]) -> np.ndarray:
-    """The seconds that each took. They are made one at a time, on one connection."""
-    connection.close()  # it may have been idle for longer than the server keeps it
-    seconds = []
-    for request in requests:
-        started = time.perf_counter()
-        call(connection, *request)
-        seconds.append(time.perf_counter() - started)
-    return np.array(seconds)
-
-
-def row(figure: str, value: float, unit: str, target: str, met: bool) -> Row:
-    return {"figure": figure, "value": round(float(value), 2), "unit": unit, "target": target, "met": bool(met)}
 
 
 def plan_request(number: int, operands: int = 3) -> tuple[Any, ...]:
@@ -69,15 +23,6 @@ def plan_request(number: int, operands: int = 3) -> tuple[Any, ...]:
     size = 1000 + number
     tensors = [{"shape": [size, size], "nnz": 20 * size}] * (operands - 1) + [{"shape": [size]}]
     return "POST", "/v1/plan", {"einsum": {2: "ij,j->i", 3: "ij,jk,k->i"}[operands], "tensors": tensors}
-
-
-def upload_request(name: str, matrix: Any, format: str) -> tuple[Any, ...]:
-    file = io.BytesIO()
-    if format == "npz":
-        scipy.sparse.save_npz(file, matrix, compressed=False)
-    else:
-        scipy.io.mmwrite(file, matrix, precision=6, symmetry="general")
-    return "PUT", f"/v1/tensors/{name}?format={format}", file.getvalue()
 
 
 def resident_megabytes(server: psutil.Process) -> float:
@@ -106,21 +51,84 @@ def memory_over_distinct_plans(connection: HTTPConnection, server: psutil.Proces
 
 
 def latency_beside_a_run(connection: HTTPConnection) -> list[Row]:
-    """The run counts the 6-cliques of a complete graph, which keeps every core busy until it is cancelled."""
-    call(connection, *upload_request("clique", scipy.sparse.csr_array(1 - np.eye(300)), "npz"))
-    einsum = ",".join(map("".join, itertools.combinations("abcdef", 2))) + "->"
-    job = "/v1/jobs/" + call(connection, "POST", "/v1/jobs", {"einsum": einsum, "tensors": ["clique"] * 15})["id"]
-    time.sleep(2)  # for it to be planned and compiled
     loads = {
         "/healthz": [("GET", "/healthz")] * UNDER_LOAD,
         "uncached 3-operand plan": [plan_request(number + 1) for number in range(UNDER_LOAD)],
     }
+    with busy(connection, 1):
+        tails = {name: np.percentile(timed(connection, requests), 99) * 1000 for name, requests in loads.items()}
+    return [
+        row(f"{name} during a run, p99", x, "ms", f"at most {MOST_P99_MS}", x <= MOST_P99_MS)
+        for name, x in tails.items()
+    ]
+
+
+def against(other: str) -> list[Row]:
+    """Two new servers take turns. Each ratio is the median of the rounds', and above 1 where this checkout is better."""
+    with ExitStack() as stack:
+        connections = [stack.enter_context(server)[0] for server in (serving(), serving(other))]
+        plans = [[timed(each, [plan_request(0)] * 300)[1:].mean() for each in connections] for _ in range(ROUNDS * 3)]
+        tails = []
+        for each in connections * ROUNDS:
+            with busy(each, 1):
+                tails.append(np.percentile(timed(each, [("GET", "/healthz")] * 2000), 99))
+    rounds = {"cached plans a second": np.array(plans), "/healthz during a run, p99": np.reshape(tails, (-1, 2))}
+    ratios = {name: np.median(times[:, 1] / times[:, 0]) for name, times in rounds.items()}
+    return [
+        row(f"{name}, against the other checkout", x, "times as good", "at least 1", x >= 1)
+        for name, x in ratios.items()
+    ]
+
+
+def small_files_beside_runs(connection: HTTPConnection) -> list[Row]:
+    """A table of 1,000 rows, with both runners busy, over the same with both idle. Medians."""
+    table = "user,item,count\n" + "".join(f"user{n % 100},item{n % 37},{n}\n" for n in range(1000))
+    requests = {
+        "upload": [("PUT", "/v1/tensors/small?format=csv", table.encode())] * 100,
+        "download": [("GET", "/v1/tensors/small/data?format=csv&labels=true")] * 100,
+    }
+    idle = {name: np.median(timed(connection, own)) for name, own in requests.items()}
+    with busy(connection, 2):
+        ratios = {name: np.median(timed(connection, own)) / idle[name] for name, own in requests.items()}
+    return [
+        row(f"small {name}, busy over idle", x, f"times {1e3 * idle[name]:.1f} ms", "at most 3", x <= 3)
+        for name, x in ratios.items()
+    ]
+
+
+def join_by_names(connection: HTTPConnection) -> list[Row]:
+    """A million orders, and the prices of a million items, which lack some that were ordered.
+
+    A first join follows a new upload of both.
+    """
+    random = np.random.default_rng(0)
+    users, items = random.integers(0, ROWS // 10, ROWS), random.integers(0, ROWS * 11 // 10, ROWS)
+    priced = random.permutation(ROWS * 11 // 10)[:ROWS]
+    uploads = {}
+    for kind, (user, item) in {"names": ("user", "item"), "ids": ("", "")}.items():
+        orders = "".join([f"{user}{u},{item}{i},2\n" for u, i in zip(users.tolist(), items.tolist(), strict=True)])
+        prices = "".join([f"{item}{i},1.5\n" for i in priced.tolist()])
+        uploads[kind] = [
+            ("PUT", f"/v1/tensors/orders-{kind}?format=csv", f"user,item,count\n{orders}".encode()),
+            ("PUT", f"/v1/tensors/prices-{kind}?format=csv", f"item,value\n{prices}".encode()),
+        ]
+    first, repeated, totals = {kind: [] for kind in uploads}, {kind: [] for kind in uploads}, set()
+    for kind in [*uploads] * ROUNDS:
+        timed(connection, uploads[kind])
+        join = {"einsum": "ui,i->u", "tensors": [f"orders-{kind}", f"prices-{kind}"], "save_as": "bill"}
+        times = timed(connection, [("POST", "/v1/run", join)] * 15)
+        first[kind].append(times[0])
+        repeated[kind].append(np.median(times[5:]))
+        totals.add(call(connection, "POST", "/v1/run", {"einsum": "u->", "tensors": ["bill"]})["result"]["value"])
+    if len(totals) > 1:
+        raise RuntimeError(f"the joins differ: {totals}")
     rows = []
-    for name, requests in loads.items():
-        tail = np.percentile(timed(connection, requests), 99) * 1000
-        rows.append(row(f"{name} during a run, p99", tail, "ms", f"at most {MOST_P99_MS}", tail <= MOST_P99_MS))
-    if (ended := call(connection, "DELETE", job))["state"] != "cancelled":
-        raise RuntimeError(f"the long run ended early: {ended}")
+    for name, times in {"repeated": repeated, "first": first}.items():
+        ratio, unit = (
+            np.median(np.divide(times["names"], times["ids"])),
+            f"times {1e3 * np.median(times['ids']):.0f} ms",
+        )
+        rows.append(row(f"{name} join by names, over by ids", ratio, unit, "at most 1.5", ratio <= 1.5))
     return rows
 
 
@@ -140,9 +148,12 @@ def large_uploads(connection: HTTPConnection) -> list[Row]:
 
 def measure(data: Path | None) -> list[Row]:
     with serving() as (connection, server):
-        return [
+        rows = [
             cached_plans(connection),
             *memory_over_distinct_plans(connection, server),
             *latency_beside_a_run(connection),
+            *small_files_beside_runs(connection),
             *large_uploads(connection),
+            *join_by_names(connection),
         ]
+    return rows + (against(other) if (other := os.environ.get("EINPLAN_OTHER_CHECKOUT")) else [])

@@ -49,7 +49,7 @@ def test_operands_meet_by_name(seed, einsum, held, ordered):
         for index, names in zip(term, tensor.labels, strict=True):
             everything[index] += [name for name in names if name not in everything[index]]
     if any(x.labels[a] == x.labels[b] for x in plain for a in range(x.ndim) for b in range(a)):
-        everything = defaultdict(lambda names=list({n: 0 for own in everything.values() for n in own}): names)
+        everything = dict.fromkeys(everything, sorted({name for own in everything.values() for name in own}))
     expected = np.einsum(einsum, *[spread(tensor, term, everything) for tensor, term in zip(plain, terms, strict=True)])
     for result in (optimizer.einsum(einsum, *operands), optimizer.plan(einsum, *operands)(*operands)):
         np.testing.assert_array_equal(spread(result, output, everything) if output else result, expected)

@@ -104,7 +104,7 @@ def test_columns_are_picked_by_title_or_number_and_keep_their_order(tmp_path):
         tensor = optimizer.load(path, columns=columns, labels=True)
         assert tensor.array.toarray()[:, 0].tolist() == [0, 2.5, 4]
     assert optimizer.load(path, columns=["source"], labels=True).array.toarray().tolist() == [2]
-    with pytest.raises(ValueError, match="no column is titled 'cost'.*day, source"):
+    with pytest.raises(ValueError, match=r"no column is titled 'cost'.*day, source"):
         optimizer.load(path, columns=["source", "cost"])
 
 
