@@ -18,6 +18,9 @@ from optimizer._planner.rewriter import Expansion, Rewriter, Way
 from optimizer._planner.rules.flatten import Flat, is_under
 from optimizer._planner.rules.guarding import HANDICAP, absolute, guarded
 
+# Products of either sign cancel by chance, as they do when written. So such a cell may be this much smaller again.
+_BY_CHANCE = 2.0**-8
+
 
 def may_cancel(search: Rewriter, node: Node, flat: Flat) -> bool:
     """Whether sums of floats are multiplied by each other."""
@@ -49,6 +52,8 @@ def guarded_product(search: Rewriter, node: Node, flat: Flat) -> Iterator[Way]:
             size = mapped(UFUNCS["sqrt"], [size])
         powers.append(search.add(size))
     magnitude = reduce(lambda one, other: mapped(MULTIPLY, [one, other]), powers)
+    if not _is_power(node, groups, linking):
+        magnitude = mapped(MULTIPLY, [magnitude, constant(_BY_CHANCE)])
     value = search.add(contracted(grams.factors, node.whole.axes, dtype, sparse=False))
     yield from guarded(search, node, Expansion(value, magnitude), HANDICAP)
 
@@ -62,6 +67,12 @@ def _groups(flat: Flat) -> tuple[list[list[Use]], list[Use]]:
         below = [own for own in flat.innermost if above is not None and is_under(own, above)]
         groups[below[0]].append(factor) if len(below) == 1 else rest.append(factor)
     return list(groups.values()), rest
+
+
+def _is_power(node: Node, groups: Sequence[Sequence[Use]], linking: Sequence[int]) -> bool:
+    """Whether the sums are all one, so that their product cannot change its sign."""
+    outer = {*range(node.ndim), *linking}
+    return len({tuple([(x.node, *[a in outer and (a,) for a in x.axes]) for x in group]) for group in groups}) == 1
 
 
 def _linking(node: Node, groups: Sequence[Sequence[Use]]) -> list[int]:
