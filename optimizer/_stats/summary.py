@@ -14,7 +14,6 @@ from optimizer._logical.query import cells
 from optimizer._stats.degrees import Degrees, summarise
 
 _CLOSURE_WALKS = 4096
-_GOLDEN = (5**0.5 - 1) / 2
 _TALLY_PART = 1 << 18
 # Below this many entries skew cannot make a plan slow, so cache keys leave it out.
 SKEWLESS_ENTRIES = 2048
@@ -135,9 +134,7 @@ class Summary:
         if ends[-1] <= _CLOSURE_WALKS:
             first, second = unroll(rows.pos[middles], lengths)
         else:
-            # One from each equal share of them, at an offset that no period of a regular graph can follow.
-            shares = np.arange(_CLOSURE_WALKS)
-            walks = ((shares + shares * _GOLDEN % 1) * (ends[-1] / _CLOSURE_WALKS)).astype(np.int64)
+            walks = np.sort(np.random.default_rng(0).integers(ends[-1], size=_CLOSURE_WALKS))
             first = np.searchsorted(ends, walks, side="right")
             second = rows.pos[middles[first] + 1] - (ends[first] - walks)
         starts = np.searchsorted(rows.pos, first, side="right") - 1
