@@ -192,15 +192,16 @@ def densify(storage: Storage, zero: float) -> Array:
 def sparsify(storage: Storage, zero: float | None) -> Storage:
     """Make every level part of the tree, and drop the values equal to `zero`, if that is given."""
     values = storage.values
-    require_bytes(values.size, "finding a tensor's nonzeros")
+    require_bytes(values.size * (1 + 8 * (values.ndim == 1 and len(storage.tree) == 2)), "finding a tensor's nonzeros")
     stored = np.ones(values.shape, dtype=bool) if zero is None else values != zero
     entries = int(np.count_nonzero(stored))
     if len(storage.tree) == len(storage.shape) and entries == len(values):
         return storage
     require_bytes(entries * (values.itemsize + 12 * len(storage.shape)), f"a tensor of {entries:,} entries")
     if values.ndim == 1 and storage.tree[:1] == (None,) and len(storage.tree) == 2 and (rows := storage.tree[1]):
-        kept = np.flatnonzero(stored)
-        level = Level(rows.size, kept.searchsorted(rows.pos).astype(rows.pos.dtype), rows.crd[kept])
+        kept, earlier = np.flatnonzero(stored), np.zeros(len(values) + 1, rows.pos.dtype)
+        np.cumsum(stored, out=earlier[1:])
+        level = Level(rows.size, earlier[rows.pos], rows.crd[kept])
         return Storage(storage.shape, (None, level), values[kept], storage.ordered)
     if values.ndim == 2 and not storage.tree:
         kind = index_type(max(entries, *values.shape))

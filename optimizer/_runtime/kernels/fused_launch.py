@@ -14,7 +14,7 @@ from optimizer._formats.storage import Storage, filled
 from optimizer._machine import ALLOWANCE
 from optimizer._plan.nest import useful_threads
 from optimizer._plan.schedule import Estimate
-from optimizer._runtime.kernels.binding import Binding, ScratchLayout, address, call
+from optimizer._runtime.kernels.binding import Binding, ScratchLayout, address, call, call_together
 from optimizer._runtime.kernels.launch import Launch
 from optimizer._runtime.progress import Gauge
 from optimizer._runtime.ranges import count_parts
@@ -69,15 +69,22 @@ class FusedLaunch(Launch):
             for r, shape, copied in zip(readers, shapes, shared, strict=True)
         ]
 
+        def outputs_of(part: int) -> list[int]:
+            return [address(each) + part % len(each) * each.strides[0] for each in arrays]
+
         def run_part(part: int) -> array:
-            outputs = [address(each) + part % len(each) * each.strides[0] for each in arrays]
-            words = call(self.kernel, spans[part], 0, outputs, inputs, scratch)[1]
+            words = call(self.kernel, spans[part], 0, outputs_of(part), inputs, scratch)[1]
             if gauge:
                 gauge.advance(1 / len(spans))
             return words
 
-        rounds = [range(first, min(first + copies, len(spans))) for first in range(0, len(spans), copies)]
-        tallies = [tally for parts in rounds for tally in run_each(run_part, parts, threads)]
+        tallies = None
+        if self._is_brisk(halt, threads) and len(arrays) == 1 < copies == len(spans) and gauge is None:
+            own = [outputs_of(part)[0] for part in range(copies)]
+            tallies = call_together(self.kernel, spans, own, inputs, scratch, min(threads, copies))
+        if tallies is None:
+            rounds = [range(first, min(first + copies, len(spans))) for first in range(0, len(spans), copies)]
+            tallies = [tally for parts in rounds for tally in run_each(run_part, parts, threads)]
         outputs = []
         with np.errstate(all="ignore"):
             for reader, shape, each in zip(readers, shapes, arrays, strict=True):

@@ -117,10 +117,14 @@ class Launch:
         if len(spans) == 1:
             words = call(self.kernel, spans[0], 0, [address(values)], inputs, scratch)[1]
             return Storage(shape, tree, values, ordered), Tally(words[0], words[1], words[2])
-        # The team's own code has to be compiled, which only a kernel that comes round again repays.
-        brisk, self._repeated = self._repeated and halt == NEVER_HALTS and threads > 1, True
+        brisk = self._is_brisk(halt, threads)
         tally = self._run_spans(spans, copies, values, inputs, scratch, threads, gauge, brisk)
         return Storage(shape, tree, values, ordered), tally
+
+    def _is_brisk(self, halt: int, threads: int) -> bool:
+        """Whether the team may run it. Its own code has to be compiled, which only a kernel that comes again repays."""
+        brisk, self._repeated = self._repeated and halt == NEVER_HALTS and threads > 1, True
+        return brisk
 
     def _spent_among(self, storages: Sequence[Storage]) -> Array | None:
         """Each cell is read before it is written, so an input that is of no further use can take the output."""
