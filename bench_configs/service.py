@@ -64,7 +64,7 @@ def latency_beside_a_run(connection: HTTPConnection) -> list[Row]:
 
 
 def against(other: str) -> list[Row]:
-    """Two new servers take turns. Each ratio is the median of the rounds', and above 1 where this checkout is better."""
+    """Two new servers take turns. Each ratio is the rounds' median, and above 1 where this checkout is better."""
     with ExitStack() as stack:
         connections = [stack.enter_context(server)[0] for server in (serving(), serving(other))]
         plans = [[timed(each, [plan_request(0)] * 300)[1:].mean() for each in connections] for _ in range(ROUNDS * 3)]
