@@ -62,8 +62,8 @@ def test_the_command_line_writes_what_does_not_fit(tmp_path):
 
 def test_the_command_line_maps_npy_files(tmp_path):
     np.save(tmp_path / "matrix.npy", np.eye(3))
-    (matrix,), _ = read_operands("ij->", [str(tmp_path / "matrix.npy")], {})
-    assert read_only_mapping(matrix) is not None and matrix.trace() == 3
+    (matrix,) = read_operands("ij->", [str(tmp_path / "matrix.npy")], {"columns": []})
+    assert read_only_mapping(matrix.array) is not None and matrix.array.trace() == 3
 
 
 def test_a_program_keeps_the_limit():

@@ -71,7 +71,7 @@ def test_a_plan_of_lazy_arrays_runs_on_them_or_on_others_like_them():
 
 
 def test_schedulers_are_compared(monkeypatch):
-    monkeypatch.setattr("optimizer._api.compare._MOST_REPEATS", 1)
+    monkeypatch.setattr("optimizer._api.stopwatch._MOST_REPEATS", 1)
     comparison = optimizer.compare(TEXT, X, U, V, backend="reference")
     assert comparison.agree
     assert comparison.schedulers["cost"].profile.flops < comparison.schedulers["default"].profile.flops / 20

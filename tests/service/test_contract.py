@@ -19,7 +19,7 @@ def test_the_curl_examples_run_as_typed(server, tmp_path):
     script = "".join(re.findall(r"```sh\n(.*?)```", DOCS.read_text(), re.DOTALL))
     script = "export no_proxy=127.0.0.1\n" + script.replace("http://127.0.0.1:8000", server.url)
     printed = subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
-    assert '"value": 6}' in printed
+    assert '"value": 6,' in printed
     assert optimizer.load(tmp_path / "paths.mtx").diagonal().tolist() == [2, 2, 3, 1]
 
 

@@ -41,7 +41,7 @@ def test_an_einsum_and_its_posted_plan_give_the_answer(server):
         np.testing.assert_allclose(answer["result"]["value"], A @ A @ X)
         assert answer["profile"]["flops"] > 0
     assert "semiring" in refused(server.run(None, "M", "M", "x", plan=chosen, semiring="min_plus"), 422)
-    assert "shape" in refused(server.run(None, "M", "x", "x", plan=chosen), 422)
+    assert "operand 1 has 1 axes" in refused(server.run(None, "M", "x", "x", plan=chosen), 422)
     chosen["steps"][0]["loops"] = [7, 0]
     assert "plan" in refused(server.run(None, "M", "M", "x", plan=chosen), 422)
 
