@@ -42,8 +42,8 @@ def _attempt(tasks: Any, name: str, arguments: tuple[Any, ...]) -> Any:
 def main() -> None:
     channel = Channel()
     setup: Setup = channel.receive()
+    os.nice(setup.niceness)  # before the kernels' threads start: on Linux it holds only for threads made later
     tasks = pkgutil.resolve_name(setup.tasks)(setup, channel)
-    os.nice(setup.niceness)
     channel.send("ready", None)
     while True:
         with suppress(queue.Empty):

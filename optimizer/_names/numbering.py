@@ -17,6 +17,7 @@ _BREAK = ord("\n")
 # Names are sorted as rows of one width, unless a few long ones would make those this many times the text.
 _MOST_PADDING = 8
 _SHOWN = 5
+_WORD = 8
 
 
 class Numbering(Sequence[str]):
@@ -80,9 +81,10 @@ def numbering_of(names: Iterable[str] | bytes) -> Numbering:
                 raise _repeated(Counter(listed).most_common(1)[0][0])
     except (TypeError, UnicodeError) as error:
         raise OperandError(f"the names along an axis must be strings of valid Unicode ({error})") from None
-    if not lines_fit or text.startswith(b"\n") or any([part in text for part in (b"\0", b"\r", b"\n\n")]):
+    numbering = Numbering(text)
+    if not lines_fit or b"\0" in text or b"\r" in text or 1 in np.diff(numbering._starts):
         raise OperandError("a name must be one line that is not empty, and has no NUL character")
-    return Numbering(text)
+    return numbering
 
 
 def _repeated(name: str) -> OperandError:
@@ -108,49 +110,72 @@ def united(numberings: Iterable[Numbering]) -> Union:
 
 def sorted_names(names: Sequence[str]) -> tuple[Numbering, Array]:
     """The distinct names in order, and the position there of each that was given."""
-    keys, positions = _ranked(_sort_keys([Numbering("\n".join([*names, ""]).encode())]))
-    return Numbering(_text_of(keys)), positions
+    keys = _sort_keys([Numbering("\n".join([*names, ""]).encode())])
+    kept, positions = _ranked(keys)
+    return Numbering(_text_of(keys, kept)), positions
 
 
 def _merged(numberings: Sequence[Numbering]) -> Union:
-    keys, positions = _ranked(_sort_keys(numberings))
+    kept, positions = _ranked(keys := _sort_keys(numberings))
     places = dict(zip(numberings, np.split(positions, np.cumsum(list(map(len, numberings)))[:-1]), strict=True))
     in_order = [names for names, own in places.items() if (own[1:] > own[:-1]).all()]
     for names in places.keys() - in_order:
         if (counts := np.bincount(places[names])).max() > 1:
-            raise _repeated(keys[counts.argmax()].decode())
-    whole = next((names for names in in_order if len(names) == len(keys)), None)
+            raise _repeated(keys[kept[counts.argmax()]].decode())
+    whole = next((names for names in in_order if len(names) == len(kept)), None)
     if whole is None:
-        return Union(Numbering(_text_of(keys)), places)
+        return Union(Numbering(_text_of(keys, kept)), places)
     del places[whole]
     return Union(whole, places)
 
 
 def _ranked(keys: Array) -> tuple[Array, Array]:
-    """UTF-8 sorts as Python's strings do, and a stable sort merges lists that are already sorted in one pass."""
+    """Where each distinct key is, in their order, and the rank of every key.
+
+    UTF-8 sorts as Python's strings do, and a stable sort merges lists that are already sorted in one pass.
+    """
+    keys = keys if keys.dtype == object else _as_numbers(keys)
     order = np.argsort(keys, kind="stable")
-    is_new = changes(keys := keys[order])
+    is_new = changes(keys[order])
     positions = np.empty(len(keys), index_type(len(keys)))
-    positions[order] = np.cumsum(is_new) - 1
-    return keys[is_new], positions
+    positions[order] = np.cumsum(is_new, dtype=positions.dtype) - 1
+    return order[is_new], positions
+
+
+def _as_numbers(keys: Array) -> Array:
+    """Integers compare faster, and serve where the names differ only in their last 8 bytes, as generated ids do."""
+    if not len(keys):
+        return keys
+    shared = keys.itemsize - _WORD
+    for start in range(0, shared, _WORD):
+        word = _words(keys, start) >> np.uint64(8 * max(0, start + _WORD - shared))
+        if (word != word[0]).any():
+            return keys
+    return _words(keys, shared)
+
+
+def _words(keys: Array, start: int) -> Array:
+    return np.ndarray(len(keys), ">u8", keys, start, keys.strides).astype(np.uint64)
 
 
 def _sort_keys(numberings: Sequence[Numbering]) -> Array:
-    text = b"".join(map(bytes, numberings))
-    lengths = np.concatenate([np.diff(names._starts) - 1 for names in numberings])
-    width = int(lengths.max(initial=1))
+    """Each name, padded with zero bytes to one width."""
+    lengths = np.concatenate([np.diff(names._starts) for names in numberings])
+    width = int(lengths.max(initial=_WORD + 1)) - 1
+    text = b"".join([*map(bytes, numberings), bytes(width)])
     if width * len(lengths) > _MOST_PADDING * len(text):
         return np.array(text.split(b"\n")[:-1], object)
     require_bytes(len(lengths) * (3 * width + 32), f"uniting {len(lengths):,} names")
-    rows = np.zeros((len(lengths), width), np.uint8)
-    rows[np.arange(width) < lengths[:, None]] = np.frombuffer(text.replace(b"\n", b""), np.uint8)
-    return rows.view(f"S{width}").ravel()
+    windows = np.ndarray(len(text) - width, f"V{width}", text, strides=(1,))
+    keys = windows[np.cumsum(lengths) - lengths]
+    for length in np.flatnonzero(np.bincount(lengths)[: width + 1]):
+        keys.view(np.uint8).reshape(-1, width)[np.flatnonzero(lengths == length), length - 1 :] = 0
+    return keys.view(f"S{width}")
 
 
-def _text_of(keys: Array) -> bytes:
+def _text_of(keys: Array, chosen: Array) -> bytes:
     if keys.dtype == object:
-        return b"\n".join([*keys, b""])
-    rows = np.column_stack(
-        [keys.view(np.uint8).reshape(len(keys), keys.itemsize), np.full(len(keys), _BREAK, np.uint8)]
-    )
-    return rows[rows != 0].tobytes()
+        return b"\n".join([*keys[chosen], b""])
+    lines = keys[chosen].astype(f"S{keys.itemsize + 1}")
+    lines.view(np.uint8)[keys.itemsize :: lines.itemsize] = _BREAK
+    return lines.tobytes().translate(None, b"\0")

@@ -139,3 +139,18 @@ def test_names_are_never_dropped_silently():
         with pytest.raises(TypeError, match="names"):
             use(PRICES)
     assert pickle.loads(pickle.dumps(PRICES)).labels == PRICES.labels
+
+
+@pytest.mark.parametrize("prefix", ["", "é", "item", "ENSG00000", "https://example.org/things/"])
+def test_names_unite_in_sorted_order_whatever_they_share(prefix):
+    random = np.random.default_rng(0)
+    for longest in (1, 3, 8, 9, 20):
+        drawn = [
+            ["".join(random.choice(list("aZé"), random.integers(1, longest + 1))) for _ in range(30)] for _ in "xy"
+        ]
+        lists = [[prefix + name for name in dict.fromkeys(own)] for own in drawn]
+        x, y = [optimizer.Labelled(np.arange(1, len(own) + 1), [own]) for own in lists]
+        total = optimizer.einsum("s[i] = x[i] + 100 * y[i]", x, y, output="dense")
+        first, second = [dict(zip(own, range(1, 31), strict=False)) for own in lists]
+        assert lists[0] == lists[1] or list(total.labels[0]) == sorted({*first, *second})
+        assert total.array.tolist() == [first.get(name, 0) + 100 * second.get(name, 0) for name in total.labels[0]]
