@@ -78,7 +78,7 @@ class _Move(NamedTuple):
 
     @property
     def key(self) -> Hashable:
-        return self.old, self.new.size, None if self.old is None else self.new.labels
+        return self.old, self.new.size, self.new.sources
 
     def places(self) -> Array | None:
         """A position beyond the names stays where it is, unless a name has taken that."""

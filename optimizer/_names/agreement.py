@@ -30,6 +30,7 @@ class Agreed(NamedTuple):
     size: int
     labels: AxisLabels  # tied indices have one object
     places: dict[Numbering, Array]  # the new position of each name, for the numberings that have to change
+    sources: frozenset[Numbering] = frozenset()  # those that `labels` unites
 
 
 def agree(parties: Sequence[Party]) -> dict[str, Agreed]:
@@ -64,7 +65,8 @@ def _by_position(members: Sequence[tuple[str, str, Claim]]) -> dict[str, Agreed]
 
 def _by_name(members: Sequence[tuple[str, str, Claim]]) -> dict[str, Agreed]:
     named = {title: None for _, title, claim in members if claim.names is not None}
-    union = united([claim.names for *_, claim in members if claim.names is not None])
+    sources = [claim.names for *_, claim in members if claim.names is not None]
+    union = united(sources)
     count, where = len(union.names), " and ".join(list(named)[:3])
     size = max([count, *[claim.size for *_, claim in members if claim.names is not None]])
     for index, title, claim in members:
@@ -75,7 +77,7 @@ def _by_name(members: Sequence[tuple[str, str, Claim]]) -> dict[str, Agreed]:
                 f"index {index!r} has names in {where} but integer ids in {title}; "
                 "set the option names to read both as names"
             )
-    return {index: Agreed(size, union.names, union.places) for index, *_ in members}
+    return {index: Agreed(size, union.names, union.places, frozenset(sources)) for index, *_ in members}
 
 
 def claims_of(shape: Sequence[int], labels: Sequence[AxisLabels]) -> list[Claim]:

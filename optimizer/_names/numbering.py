@@ -91,6 +91,20 @@ def _repeated(name: str) -> OperandError:
     return OperandError(f"the name {name[:60]!r} occurs twice along one axis")
 
 
+class _Unwritten(Numbering):
+    """Its text is made when it is asked for, which is never if the index is summed away."""
+
+    def __init__(self, keys: Array, chosen: Array) -> None:
+        self._keys, self._chosen = keys, chosen
+
+    def __len__(self) -> int:
+        return len(self._chosen)
+
+    @cached_property
+    def _text(self) -> bytes:  # type: ignore[override]
+        return _text_of(self._keys, self._chosen)
+
+
 class Union(NamedTuple):
     names: Numbering
     places: dict[Numbering, Array]  # the new position of each name, for the numberings that differ from the union
@@ -124,7 +138,7 @@ def _merged(numberings: Sequence[Numbering]) -> Union:
             raise _repeated(keys[kept[counts.argmax()]].decode())
     whole = next((names for names in in_order if len(names) == len(kept)), None)
     if whole is None:
-        return Union(Numbering(_text_of(keys, kept)), places)
+        return Union(_Unwritten(keys, kept), places)
     del places[whole]
     return Union(whole, places)
 
