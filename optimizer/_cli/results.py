@@ -78,14 +78,16 @@ def _print(labelled: Any) -> None:
         typer.echo(str(result))
         shortened = np.size(result) > np.get_printoptions()["threshold"]
     else:
-        entries = result.nnz if scipy.sparse.issparse(result) else int(np.count_nonzero(result))
-        rows = (
-            row for ids, values in chunks_of([((0,) * result.ndim, result)]) for row in zip(*ids, values, strict=True)
-        )
+        # A dense result's zero may be an answer, such as a distance. It gives way only where room is short.
+        with_zeros = scipy.sparse.issparse(result) or result.size <= _MOST_SHOWN
+        entries = result.size if with_zeros else int(np.count_nonzero(result))
+        chunks = chunks_of([((0,) * result.ndim, result)], zeros=with_zeros)
+        rows = (row for ids, values in chunks for row in zip(*ids, values, strict=True))
         for _, (*coordinates, value) in zip(range(_MOST_SHOWN), rows, strict=False):
             cells = [own[at] if own and at < len(own) else str(at) for own, at in zip(names, coordinates, strict=True)]
             typer.echo("\t".join([*[cell.translate(_CONTROLS) for cell in cells], str(value)]))
-        typer.echo(f"shape {result.shape}, {entries:,} entries, {result.dtype}", err=True)
+        hidden = f" and {result.size - entries:,} zeros that are not shown" if entries < result.size else ""
+        typer.echo(f"shape {result.shape}, {entries:,} entries{hidden}, {result.dtype}", err=True)
         shortened = entries > _MOST_SHOWN
     if shortened:
         typer.echo(

@@ -19,6 +19,7 @@ _NUMERIC = re.compile(
     r"|[-+]?(nan|inf|infinity)|\(?[-+]?(nan|inf)\S*j\)?|true|false",
     re.IGNORECASE,
 )
+_DATE = re.compile(r"\d{4}-\d\d(-\d\d)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _SAMPLE_ROWS = 1000
 _EXACT_FLOATS = 2**53
@@ -34,6 +35,11 @@ def mostly_numeric(column: np.ndarray) -> bool:
         return True
     sample = [field for field in column[:: len(column) // _SAMPLE_ROWS + 1] if field]
     return 2 * sum(map(looks_numeric, sample)) >= len(sample)
+
+
+def holds_names(column: np.ndarray) -> bool:
+    """Of a column of ids. A date is a number while the columns' roles are settled, but it is no position."""
+    return not mostly_numeric(column) or (len(column) > 0 and bool(_DATE.fullmatch(str(column[0]).strip())))
 
 
 def read_sizes(text: Text, line: Line, count: int, meaning: str) -> tuple[int, ...]:

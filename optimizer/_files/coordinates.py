@@ -4,12 +4,13 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
-from optimizer._files.columns import mostly_numeric, read_ids, read_names, read_values
+from optimizer._files.columns import holds_names, looks_numeric, mostly_numeric, read_ids, read_names, read_values
 from optimizer._files.entries import Axis, Contents, Entries
-from optimizer._files.grid import is_grid, read_grid
+from optimizer._files.grid import is_grid, is_named_grid, read_grid, read_named_grid
 from optimizer._files.layout import ENDPOINT_TITLES, INDEX_TITLES, VALUE_TITLES, find_layout, plain_title
 from optimizer._files.options import MAX_ORDER, is_shape
 from optimizer._files.text import Table, Text
@@ -18,6 +19,8 @@ from optimizer._files.threads import spread
 _NOT_WEIGHTS = {"id", "label", "type", "time", "timestamp", "date", "year"}
 _KNOWN_TITLES = VALUE_TITLES.union(INDEX_TITLES, *ENDPOINT_TITLES)
 _SIZED_TITLE = re.compile(r"i[0-9]+size([0-9]{1,19})")  # "i0 (size 7)", as we write it
+_PADDED = re.compile(r"[0+][0-9]+")
+_SAMPLE_LINES = 200
 
 
 def read_coordinates(text: Text, edge_list: bool, grid: bool = False) -> Contents:
@@ -26,10 +29,15 @@ def read_coordinates(text: Text, edge_list: bool, grid: bool = False) -> Content
     table = Table(text, start, delimiter, strings=range(MAX_ORDER + 1) if options.names else ())
     if start is None:
         table.require_width(len(header) if header else source.order or 2, "")
-    titles = _drop_unused_columns(table, header)
+    places, written = _drop_unused_columns(table, header)
+    titles = list(map(plain_title, written))
     shape = tuple(int(found[1]) for title in titles if (found := _SIZED_TITLE.fullmatch(title)))
     known = _KNOWN_TITLES.intersection(titles)
-    if grid or (not known and not source.picked and is_grid(table, any(titles), edge_list)):
+    unsettled = not known and not source.picked
+    has_row_names = len(table) and len(titles) > 1 and (options.names or holds_names(table.columns[0]))
+    if has_row_names and (grid or (unsettled and is_named_grid(table, written))):
+        return read_named_grid(table, written)
+    if grid or (unsettled and is_grid(table, any(titles), edge_list)):
         return read_grid(table, any(titles))
     if len(table.columns) < 2 and source.order != 1 and not source.picked:
         raise source.error("expected at least two fields on a line", start and start.number)
@@ -37,7 +45,7 @@ def read_coordinates(text: Text, edge_list: bool, grid: bool = False) -> Content
     indices, value, graph = (_picked_roles if source.picked else _roles)(table, titles, edge_list)
     if not 0 < len(indices) <= MAX_ORDER:
         raise source.error(f"found {len(indices)} index columns, where 1 to {MAX_ORDER} are possible")
-    named = [options.names or not mostly_numeric(table.columns[c]) for c in indices]
+    named = [options.names or holds_names(table.columns[c]) for c in indices]
     if graph and any(named):
         named = [True, True]
 
@@ -53,6 +61,9 @@ def read_coordinates(text: Text, edge_list: bool, grid: bool = False) -> Content
     else:
         advice = "; if this column holds no values, set the option values to false"
         values = read_values(table, table.columns[value], advice)
+    _warn_of_padded_ids(table, [places[c] for c, axis in zip(indices, axes, strict=True) if axis.names is None])
+    if any(places[c] == 0 and axis.names for c, axis in zip(indices, axes, strict=True)):
+        _warn_of_skipped_names(table, None if value is None else places[value])
     entries = Entries(axes, values, graph=graph, locate=lambda row: f"line {table.line(row).number}")
     if shape:
         return with_shape(entries, shape)
@@ -71,20 +82,48 @@ def with_shape(entries: Entries, shape: tuple[int, ...]) -> Entries:
     return replace(entries, shape=shape, graph=entries.graph and shape[0] == shape[1])
 
 
-def _drop_unused_columns(table: Table, header: list[str] | None) -> list[str]:
-    """Drop empty columns, and the untitled row numbers that pandas and R write. Returns the titles left."""
+def _warn_of_padded_ids(table: Table, places: Sequence[int]) -> None:
+    """A postcode or a telephone number loses its spelling as an integer, and may become another's equal."""
+    source = table.text.source
+    if not places or not len(table) or source.options.index_base is not None or source.options.shape is not None:
+        return
+    for line in islice(table.text.lines(table.start), _SAMPLE_LINES):
+        for place, field in enumerate(line.fields(table.delimiter)):
+            if place in places and _PADDED.fullmatch(field):
+                cause = f"the id {field[:60]} is read as the number {field.lstrip('+0')[:60] or 0}"
+                advice = "set the option names to read the ids as they are written"
+                warnings.warn(f"{source.path}, line {line.number}: {cause}; {advice}", stacklevel=2)
+                return
+
+
+def _warn_of_skipped_names(table: Table, value: int | None) -> None:
+    """A row whose first name is `% fat` cannot be told from a row that was commented out."""
+    first = table.line(0)
+    width = len(first.fields(table.delimiter))
+    for line in table.text.comments():
+        fields = line.fields(table.delimiter)
+        if len(fields) != width or not fields[0].strip("#%"):
+            continue
+        if line.number > first.number if value is None else any(map(looks_numeric, fields[value : value + 1])):
+            cause = f"skipped as a comment; if {fields[0][:60]!r} is a name, put it in double quotes"
+            warnings.warn(f"{table.text.source.path}, line {line.number}: {cause}", stacklevel=2)
+            return
+
+
+def _drop_unused_columns(table: Table, header: list[str] | None) -> tuple[list[int], list[str]]:
+    """Drop empty columns, and the untitled row numbers that pandas and R write. Returns the places and titles left."""
     titles = [*(header or ()), *[""] * len(table.columns)]
-    if header and header[-1] and len(header) > len(table.columns):
+    if header and plain_title(header[-1]) and len(header) > len(table.columns):
         raise table.error(0, f"found {len(table.columns)} fields, but the header has {len(header)}")
     if header and len(header) == len(table.columns) - 1 and _counts_rows(table.columns[0]):
         titles.insert(0, "")
     kept = picked_columns(table, titles) or [
         c
         for c, column in enumerate(table.columns)
-        if titles[c] or not (_is_empty(column) or (header and c == 0 and _counts_rows(column)))
+        if plain_title(titles[c]) or not (_is_empty(column) or (header and c == 0 and _counts_rows(column)))
     ]
     table.columns = [table.columns[c] for c in kept]
-    return [titles[c] for c in kept]
+    return kept, [titles[c] for c in kept]
 
 
 def picked_columns(table: Table, titles: Sequence[str]) -> list[int] | None:
@@ -94,7 +133,9 @@ def picked_columns(table: Table, titles: Sequence[str]) -> list[int] | None:
         return None
     source.picked, picked = True, []
     for wanted in map(str, source.options.columns):
-        found = [c for c, title in enumerate(titles[:width]) if title and plain_title(title) == plain_title(wanted)]
+        plain = plain_title(wanted)
+        found = [c for c, title in enumerate(titles[:width]) if title and title == wanted.strip()]
+        found = found or [c for c, title in enumerate(titles[:width]) if plain and plain_title(title) == plain]
         if not found and re.fullmatch(r"[0-9]{1,9}", wanted) and 1 <= int(wanted) <= width:
             found = [int(wanted) - 1]
         if len(found) != 1:

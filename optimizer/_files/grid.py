@@ -1,11 +1,16 @@
 """Tables that hold one value in each cell, and telling them from tables that hold one entry in each row."""
 
+import re
+import unicodedata
 import warnings
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from optimizer._errors import FileFormatError
-from optimizer._files.columns import read_values
+from optimizer._files.columns import holds_names, mostly_numeric, read_names, read_values
+from optimizer._files.entries import Axis, Entries
 from optimizer._files.layout import numbers_columns
 from optimizer._files.text import Table
 
@@ -27,6 +32,39 @@ def read_grid(table: Table, titled: bool) -> np.ndarray:
     order = source.order
     is_vector = 1 in cells.shape if order == 1 else order is None and cells.shape[1] == 1
     return cells.ravel() if is_vector else cells
+
+
+def read_named_grid(table: Table, titles: Sequence[str]) -> Entries:
+    """The first column names the rows, and any titles name the other columns."""
+    source, rows, width = table.text.source, read_names(table, table.columns[0]), len(table.columns) - 1
+    is_vector = width == 1 and source.order != 2
+    if not is_vector and not any(titles) and source.options.header is None:
+        raise table.error(0, "cannot tell whether this line names the columns or holds values; set the option header")
+    values = np.column_stack([read_values(table, column) for column in table.columns[1:]]).ravel()
+    axes = [Axis(rows.ids.repeat(width), rows.names)]
+    if not is_vector:
+        ids, names = np.tile(np.arange(width), len(table)), [unicodedata.normalize("NFC", x) for x in titles[1:]]
+        if not any(names) or numbers_columns(names):
+            axes.append(Axis(ids, size=width))
+        elif fault := next((name for name, count in Counter(names).items() if count > 1 or not name), None):
+            raise source.error(f"several columns are titled {fault[:60]!r}")
+        elif fault == "" or any("\ufffd" in name for name in names):
+            raise source.error("a column's title is missing, or is not UTF-8 text")
+        else:
+            axes.append(Axis(ids, names))
+    return Entries(tuple(axes), values, locate=lambda cell: f"line {table.line(cell // width).number}")
+
+
+def is_named_grid(table: Table, titles: Sequence[str]) -> bool:
+    """For a table with no title that we know. pandas and R leave the corner above the rows' names empty."""
+    if len(titles) < 3 or not all(titles[1:]) or not _may_be_grid(table):
+        return False
+    if not holds_names(table.columns[0]) or not all(map(mostly_numeric, table.columns[1:])):
+        return False
+    if titles[0] and (len(titles) > 3 or re.sub(r"\d+", "", titles[1]) == re.sub(r"\d+", "", titles[2])):
+        cause = f"the numbers under {titles[1][:60]!r} are read as ids"
+        warnings.warn(f"{table.text.source.path}: {cause}; {_CHOICE}", stacklevel=2)
+    return not titles[0]
 
 
 def is_grid(table: Table, titled: bool, edge_list: bool) -> bool:

@@ -28,16 +28,17 @@ _SAMPLE_LINES = 200
 
 class Layout(NamedTuple):
     delimiter: str
-    titles: list[str] | None  # in lower case, letters and digits only
+    titles: list[str] | None  # as they are written
     start: Line | None  # None where there are no entries
 
 
 def find_layout(text: Text, blanks_first: bool) -> Layout:
     lines = list(islice(text.lines(), _SAMPLE_LINES))
-    if lines and (declared := re.fullmatch(r"sep=([,;|\t])", lines[0].text)):  # Excel's hint
-        delimiter, lines = declared[1], lines[1:]
-    else:
-        delimiter = _delimiter(lines, blanks_first)
+    declared = re.fullmatch(r"sep=([,;|\t])", lines[0].text) if lines else None  # Excel's hint
+    delimiter = declared[1] if declared else _delimiter(lines, blanks_first)
+    if delimiter != BLANKS:
+        text.delimit(delimiter)
+        lines = list(islice(text.lines(), bool(declared), _SAMPLE_LINES))
     if not lines:
         return Layout(delimiter, None, None)
     rows = [line.fields(delimiter) for line in lines]
@@ -54,7 +55,7 @@ def find_layout(text: Text, blanks_first: bool) -> Layout:
         first += 1
     elif header is False and heading is not None:
         first = heading
-    titles = None if heading is None or header is False else list(map(plain_title, rows[heading]))
+    titles = None if heading is None or header is False else rows[heading]
     return Layout(delimiter, titles, lines[first] if first < len(lines) else None)
 
 
@@ -81,8 +82,9 @@ def _heading(rows: list[list[str]]) -> tuple[int | None, int]:
     full = filled.index(width)
     first = next(filter(is_entry, range(len(rows))), full + 1)
     known = [n for n in range(first) if _are_titles(rows[n]) and (numeric or not recurs(n))]
-    # pandas and R leave the column of row numbers untitled.
-    wide = [n for n in range(first) if numeric and filled[n] > 1 and filled[n] + (0 in numeric) >= width]
+    # pandas and R leave the column of row numbers, or of row names, untitled.
+    needed = [width - (0 in numeric or not row[0]) for row in rows]
+    wide = [n for n in range(first) if numeric and filled[n] > 1 and filled[n] >= needed[n]]
     if 0 in numeric:
         # Of several, the fullest: a row of units may have gaps.
         return max(known or wide, key=lambda n: (filled[n], n), default=None), first
@@ -109,7 +111,11 @@ def _delimiter(lines: list[Line], blanks_first: bool) -> str:
         len(row := line.fields()) > 1 and all(looks_numeric(f) and not f.endswith(",") for f in row) for line in later
     ):
         return BLANKS
-    for delimiter in "\t;,|":
+    # Names may hold semicolons. Then those set off no number, while commas cut every line alike.
+    in_names = len({len(line.fields(",")) for line in lines}) == 1 and len(lines[0].fields(",")) > 1
+    in_names = in_names and not all(";" in line.text for line in lines)
+    in_names = in_names and not any(looks_numeric(field) for line in later for field in line.fields(";"))
+    for delimiter in "\t,|" if in_names else "\t;,|":
         if later and _usual([len(line.fields(delimiter)) for line in later]) > 1:
             return delimiter
     return BLANKS

@@ -19,7 +19,8 @@ BLANKS = " "  # as a delimiter: any run of spaces and tabs
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _EMPTY_ROW = rb"[ \t,;\"\x1a]*"
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
-_REMARK = re.compile(rb"(?<=\d)[ \t]+# [^\r\n]*")  # a comment after a line's last number
+_REMARK = rb"(%s\d)[ \t]+# [^\r\n]*"  # a comment after a line's last number
+_MARKED = re.compile(rb"[\r\n]([ \t]*[#%][^\r\n]*)")
 _MAY_BE_SKIPPED = re.compile(rb"\n[ \t,;\"\x1a#%]")
 _SAMPLE_LINES = 200
 _HEAD_BYTES = 1 << 16
@@ -52,14 +53,19 @@ class Text:
         self.source = source
         self.origin = len(codecs.BOM_UTF8) if self.data[:3] == codecs.BOM_UTF8 else 0
         self._skipped = rb"(?:[ \t]*(?:%s)|%s)(?![^\r\n])" % (comment, _EMPTY_ROW)
-        self._remark = _REMARK
+        self._remark = re.compile(_REMARK % b"")
         self.require_text(_HEAD_BYTES)
         if self.opens_with(re.compile(rb"\s*\Z")):
             raise source.error("the file is empty")
 
     def read_verbatim(self) -> None:
         """From now on nothing is a comment."""
-        self._skipped, self._remark = rb"%s(?![^\r\n])" % _EMPTY_ROW, re.compile(rb"\A(?!)")
+        self._skipped, self._remark = rb"%s(?![^\r\n])" % _EMPTY_ROW, re.compile(rb"\A(?!)()")
+
+    def delimit(self, delimiter: str) -> None:
+        """From now on only a field that is all number can have a comment after it, so `Opus 5 # 2` is a name."""
+        number = rb"[-+.\deE]*" if delimiter == "," else rb"[-+.,\deE]*"
+        self._remark = re.compile(_REMARK % (re.escape(delimiter.encode()) + b" *" + number))
 
     def require_text(self, length: int) -> None:
         if self.data.find(b"\0", 0, length) >= 0:
@@ -74,8 +80,18 @@ class Text:
         first, offset = (start.number, start.offset) if start else (1, self.origin)
         for number, match in enumerate(_LINE.finditer(self.data, offset), first):
             if not skipped.match(match[0]):
-                line = self._remark.sub(b"", match[0]).decode(errors="replace")
+                line = self._remark.sub(rb"\1", match[0]).decode(errors="replace")
                 yield Line(number, match.start(), line.rstrip("\r\n"))
+
+    def comments(self) -> Iterator[Line]:
+        """The whole lines that are comments, but for the file's first line."""
+        if self.data.find(b"#", 0) < 0 and self.data.find(b"%", 0) < 0:
+            return
+        skipped, number, offset = re.compile(self._skipped), 1, 0
+        for match in _MARKED.finditer(self.data):
+            if skipped.match(match[1]):
+                number, offset = number + len(self.data[offset : match.start(1)].splitlines()), match.start(1)
+                yield Line(number, offset, match[1].decode(errors="replace"))
 
     def without_comments(self, start: Line) -> bytes:
         body = self.data[start.offset :]
@@ -83,7 +99,7 @@ class Text:
             body = body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if _MAY_BE_SKIPPED.search(body):
             body = re.sub(b"\n" + self._skipped, b"", body)
-        return self._remark.sub(b"", body) if b"#" in body else body
+        return self._remark.sub(rb"\1", body) if b"#" in body else body
 
 
 class Table:

@@ -59,6 +59,42 @@ def test_a_grid_beside_another_format(file):
     assert (matrix.shape, vector.tolist()) == ((1, 3), [1, 2, 3])
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("corner", "columns", "options"),
+    [
+        (None, ["Liver 2", "Liver 1"], {}),
+        ("gene", ["s2", "s1"], {"format": "grid"}),
+        ("gene", ["2024", "2023"], {"format": "grid", "header": True}),
+    ],
+)
+def test_a_grid_with_names_meets_others_by_them(tmp_path, file, corner, columns, options):
+    frame = pd.DataFrame([[1, 2], [0, 4], [5, 6]], pd.Index(["TP53", "NA", "EGFR"], name=corner), columns)
+    frame.to_csv(tmp_path / "a.csv")
+    weights = file("w.csv", "gene,factor\nTP53,10\nEGFR,100\n")
+    (matrix, vector), labels = load_operands("gs,g->s", tmp_path / "a.csv", weights, **options)
+    assert dict(zip(labels["s"], vector.toarray() @ matrix, strict=True)) == {columns[0]: 510, columns[1]: 620}
+
+
+@pytest.mark.parametrize("text", ["gene,s1,s2\nTP53,1,2\nEGFR,3,4\n", "gene,a,b,c\nTP53,1,2,3\nEGFR,3,4,5\n"])
+def test_what_may_be_a_grid_with_names_is_entries_and_says_so(file, text):
+    with pytest.warns(UserWarning, match="read as ids; for a grid"):
+        assert load(file("a.csv", text)).nnz == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gene,2023,2024\nTP53,1,2\n", "option header"),
+        (",a,a\nx,1,2\n", "titled 'a'"),
+        ("g,,a,b\nx,1,2,3\n", "header|title"),
+    ],
+)
+def test_columns_without_names_of_their_own_are_refused(file, text, message):
+    with pytest.raises(FileFormatError, match=message):
+        load(file("a.csv", text), "grid")
+
+
 def test_grids_are_not_written(tmp_path):
     with pytest.raises(OptionError, match="unknown format 'grid'"):
         save(tmp_path / "a.csv", FLOATS, format="grid")

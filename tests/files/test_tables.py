@@ -50,6 +50,7 @@ def test_one_table_as_people_save_it(file, contents):
         ("g.txt", "0 1 # first\n1 2\n"),
         ("g.csv", "u,v\nann,b\u00e9a\nbe\u0301a,cy\n"),
         ("g.csv", "source,target,timestamp\n0,1,77\n1,2,78\n"),
+        ("g.csv", "source,target,date\nann,bob,2024-03-01\nbob,cy,2024-03-02\n"),
         ("g.csv", "node_1,node_2\n0,1\n1,2\n"),
         ("g.csv", "source,target\nann,bob\nbob,cy\n"),
         ("g.csv", "ann,bob\nbob,cy\n"),
@@ -67,6 +68,46 @@ def test_a_column_after_the_values_is_an_index_only_if_the_caller_expects_one(fi
         assert load(path).toarray().tolist() == WEIGHTED
     assert load(path, shape=(3, 2)).toarray().tolist() == WEIGHTED
     assert load(path, shape=(3, 2, 10))[2, 1, 9] == 3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "names", [["Opus 5 # 2", "Opus 5 # 3"], ["2024-03-01", "2024-04"], ["a;b", "c;d"], ["5 # 2, live", "x"]]
+)
+@pytest.mark.parametrize("titles", ["who,what,count\n", "count,who,what\n"])
+def test_names_that_look_like_something_else(file, names, titles):
+    fields = [f'"{name}"' if "," in name else name for name in names]
+    rows = [titles.replace("who", "ann").replace("what", field).replace("count", "2") for field in fields]
+    tensor = load(file("t.csv", titles + "".join(rows)), labels=True)
+    assert (list(tensor.labels[1]), tensor.array.toarray().tolist()) == (names, [[2, 2]])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("contents", ["a,b,1.5 # one, two\nb,c,2\n", "a;b;1,5  # one\nb;c;2\n# from;to;weight\n"])
+def test_a_comment_may_follow_a_number(file, contents):
+    assert load(file("t.csv", contents)).data.tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "line"),
+    [
+        ("t.csv", "what,food,amount\r\n# note\r\n% fat,jam,3\r\nsalt,jam,1\r\n", 3),
+        ("t.tsv", "salt\tjam\t1\n# of eggs\tcake\t3\n", 2),
+        ("g.txt", "# tags\n#from to\nann bob\n# more\n#cats bob\n", 5),
+    ],
+)
+def test_a_comment_that_may_be_a_row_is_reported(file, name, contents, line):
+    with pytest.warns(UserWarning, match=f"line {line}: skipped as a comment"):
+        assert load(file(name, contents)).nnz == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("padded", ["02134", "+2134"])
+def test_an_id_that_loses_its_spelling_is_reported(file, padded):
+    path = file("t.csv", f",zip,item,count\n00,2134,tea,01\n01,{padded},tea,2\n")
+    with pytest.warns(UserWarning, match="line 3: the id .2134 is read as the number 2134; set the option names"):
+        assert load(path).nnz == 1
+    assert (load(path, names=True).nnz, load(path, index_base=0).nnz) == (2, 1)
 
 
 def test_konect_kinds(file):

@@ -104,8 +104,19 @@ def test_columns_are_picked_by_title_or_number_and_keep_their_order(tmp_path):
         tensor = optimizer.load(path, columns=columns, labels=True)
         assert tensor.array.toarray()[:, 0].tolist() == [0, 2.5, 4]
     assert optimizer.load(path, columns=["source"], labels=True).array.toarray().tolist() == [2]
-    with pytest.raises(ValueError, match=r"no column is titled 'cost'.*day, source"):
+    with pytest.raises(ValueError, match=r"no column is titled 'cost'.*Day, Source"):
         optimizer.load(path, columns=["source", "cost"])
+
+
+def test_a_title_as_it_is_written_wins_over_those_like_it(tmp_path):
+    (path := tmp_path / "a.csv").write_text("who,C++,C#,price,price %,%\nann,1,2,3,4,5\n")
+    for value, title in enumerate(["C++", "C#", "price", "price %", "%"], 1):
+        assert optimizer.load(path, columns=["who", title]).toarray().tolist() == [value]
+
+
+def test_a_zero_under_a_name_is_printed(einplan, tmp_path):
+    (tmp_path / "roads.csv").write_text("from,to,weight\na,b,0\nb,a,2\n")
+    assert einplan("run", "ij->i", "roads.csv", "--semiring=min_plus") == b"a\t0.0\nb\t2.0\n"
 
 
 def test_load_operands_takes_paths_and_columns_by_name(einplan):
