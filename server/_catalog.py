@@ -29,6 +29,7 @@ _VERSION_2 = (
     "INSERT INTO briefs SELECT id, json_remove(document, '$.result', '$.profile') FROM jobs ORDER BY rowid",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+_DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
 
 
 class Unreadable(EinplanError):
@@ -50,16 +51,18 @@ def connect(data_dir: Path) -> sqlite3.Connection:
             raise EinplanError(f"{data_dir} has format version {version}, but this release reads 1 to {FORMAT_VERSION}")
         if has_tensors and not version:
             raise Unreadable(f"{data_dir} holds tensors, but its {CATALOG} is empty. {remedy}")
+        if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise Unreadable(f"{path} is damaged (it fails SQLite's check). {remedy}")
         if version:
             tensors_in(db, data_dir)
         return db
-    except (OSError, sqlite3.Error, EinplanError) as error:
+    except (OSError, sqlite3.Error, json.JSONDecodeError, EinplanError) as error:
         if db is not None:
             db.close()
         if isinstance(error, EinplanError):
             raise
         code = getattr(error, "sqlite_errorcode", None)
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+        if code in _DAMAGE or isinstance(error, json.JSONDecodeError):
             raise Unreadable(f"{path} is damaged ({error}). {remedy}") from None
         cause = "another server is using it" if code == sqlite3.SQLITE_BUSY else error
         raise EinplanError(f"the data folder {data_dir} cannot be opened: {cause}") from None
@@ -115,10 +118,7 @@ class Catalog:
         self._thread = ThreadPoolExecutor(1)
 
     async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        try:
-            return await asyncio.wrap_future(self._thread.submit(work, self._db))
-        except sqlite3.OperationalError as error:
-            raise disk_failure(error) from None
+        return await asyncio.wrap_future(self._thread.submit(work, self._db))
 
     async def query(self, statement: str, *values: Any) -> list[Any]:
         return await self.call(lambda db: db.execute(statement, values).fetchall())
@@ -131,7 +131,10 @@ class Catalog:
                 for statement, *values in statements:
                     db.execute(statement, values)
 
-        await self.call(work)
+        try:
+            await self.call(work)
+        except sqlite3.OperationalError as error:
+            raise disk_failure(error) from None
 
 
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:

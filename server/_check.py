@@ -3,7 +3,7 @@
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from optimizer import EinplanError
@@ -63,14 +63,23 @@ def _fault_of(stored: Stored) -> str | None:
 
 def _new_catalog(data_dir: Path, say: Say) -> sqlite3.Connection:
     """The old one is kept, with its journal, since it may still give up its jobs."""
-    suffix = f".damaged-{secrets.token_hex(4)}"
+    suffix, salvaged = f".damaged-{secrets.token_hex(4)}", _named_only_by_the_catalog(data_dir)
     for old in (data_dir / layout.CATALOG, data_dir / f"{layout.CATALOG}-journal"):
         if old.exists():
             say(f"{old.name} is now {old.rename(old.with_name(old.name + suffix)).name}")
     with closing(sqlite3.connect(data_dir / layout.CATALOG, isolation_level=None)) as db:
         db.execute("CREATE TABLE tensors (name TEXT PRIMARY KEY, folder TEXT NOT NULL, summary TEXT NOT NULL)")
+        db.executemany("REPLACE INTO tensors VALUES (?, ?, ?)", [stored.row for stored in salvaged])
         db.execute("PRAGMA user_version = 1")
     return _catalog.connect(data_dir)
+
+
+def _named_only_by_the_catalog(data_dir: Path) -> list[Stored]:
+    """Those of format version 1, if that part of a damaged catalog can still be read."""
+    address = (data_dir / layout.CATALOG).resolve().as_uri() + "?mode=ro"
+    with suppress(sqlite3.Error, ValueError), closing(sqlite3.connect(address, uri=True)) as db:
+        return _catalog.tensors_in(db, data_dir) if _catalog.version_of(db) == 1 else []
+    return []
 
 
 def _rebuild(db: sqlite3.Connection, data_dir: Path, say: Say) -> None:

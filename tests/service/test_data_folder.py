@@ -137,3 +137,23 @@ def test_damage_is_found_and_named(folder):
     values.write_bytes(values.read_bytes()[:-1] + b"\1")
     well, report = checked(folder)
     assert not well and all(f"'{name}' is damaged" in report for name in ("orders", "far", "prices"))
+
+
+@pytest.mark.parametrize(
+    ("version", "table"), [(1, "jobs"), (2, "tensors"), (2, "jobs"), (2, "briefs"), (2, "discarded"), (2, None)]
+)
+def test_a_catalog_that_is_damaged_in_one_place_is_found_and_rebuilt(tmp_path, version, table):
+    whole, folder = (shutil.copytree(SAMPLES / f"data-v{version}", tmp_path / name) for name in ("whole", "data"))
+    tensors, path = contents(whole)[0], folder / "catalog.sqlite"
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        (size,) = db.execute("PRAGMA page_size").fetchone()
+        pages = db.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", [table]).fetchall()
+        if table is None:
+            db.execute("UPDATE tensors SET summary = '{'")
+    with path.open("r+b") as file:
+        for (page,) in pages:
+            file.seek((page - 1) * size)
+            file.write(b"\xff" * size)
+    well, report = checked(folder)
+    assert not well and "einplan check --rebuild" in report
+    assert checked(folder, rebuild=True)[0] and contents(folder)[0] == tensors
