@@ -11,6 +11,8 @@ from optimizer._formats.levels import is_addressable
 from optimizer._formats.storage import Storage, filled, from_coordinates
 from optimizer._machine import require_bytes
 
+_DISPLACED = "a tensor has values in positions without a name, which other operands' names now take"
+
 
 def relabel(storage: Storage, shape: tuple[int, ...], places: Sequence[Array | None]) -> Storage:
     """For each level, `places` has the new position of each coordinate, or None if they stay. At -1 nothing may lie.
@@ -25,10 +27,8 @@ def relabel(storage: Storage, shape: tuple[int, ...], places: Sequence[Array | N
             for axis, own in moved:
                 values = values.take(np.argsort(own), axis)
             return Storage(shape, (), values)
-        has_gaps = any([own.min(initial=0) < 0 for _, own in moved])
-        storage = convert.sparsify(
-            convert.cast(storage, storage.values.dtype.newbyteorder("=")), 0 if has_gaps else None
-        )
+        storage, places = _without_gaps(storage, places)
+        storage = convert.sparsify(convert.cast(storage, storage.values.dtype.newbyteorder("=")), None)
     require_bytes(2 * (storage.nbytes - storage.values.nbytes), "a tensor's coordinates under the shared names")
     if not all([own is None or (own[1:] > own[:-1]).all() for own in places]):
         columns = [
@@ -50,12 +50,24 @@ def relabel(storage: Storage, shape: tuple[int, ...], places: Sequence[Array | N
     return Storage(shape, tuple(tree), storage.values, storage.ordered, storage.ones)
 
 
+def _without_gaps(dense: Storage, places: Sequence[Array | None]) -> tuple[Storage, list[Array | None]]:
+    """Only the zeros that have no place are dropped, since in another semiring a 0 is a value."""
+    values, kept = dense.values, list(places)
+    for axis, own in enumerate(places):
+        if own is not None and own.min(initial=0) < 0:
+            require_bytes(2 * values.nbytes, "a tensor without its unnamed positions")
+            if values.compress(own < 0, axis).any():
+                raise ShapeError(_DISPLACED)
+            values, kept[axis] = values.compress(own >= 0, axis), own[own >= 0]
+    return dense if values is dense.values else Storage(values.shape, (), values), kept
+
+
 def _moved(coordinates: Array, places: Array | None, size: int) -> Array:
     if places is None:
         return coordinates
     moved = places.astype(index_type(size), copy=False)[coordinates]
     if moved.min(initial=0) < 0:
-        raise ShapeError("a tensor has values in positions without a name, which other operands' names now take")
+        raise ShapeError(_DISPLACED)
     return moved
 
 

@@ -110,7 +110,10 @@ class Union(NamedTuple):
     places: dict[Numbering, Array]  # the new position of each name, for the numberings that differ from the union
 
 
-_UNIONS: Cache[Union] = Cache(16)
+# A union outlives its tensors here, and takes several times the text of their names, so few large ones are kept.
+_LARGE_BYTES = 1 << 20
+_SMALL_UNIONS: Cache[Union] = Cache(16)
+_LARGE_UNIONS: Cache[Union] = Cache(3)
 
 
 def united(numberings: Iterable[Numbering]) -> Union:
@@ -119,7 +122,8 @@ def united(numberings: Iterable[Numbering]) -> Union:
     if len(distinct) == 1:
         return Union(distinct[0], {})
     key = frozenset(distinct)
-    return _UNIONS.get(key) or _UNIONS.put(key, _merged(distinct))
+    unions = _LARGE_UNIONS if sum([len(bytes(names)) for names in distinct]) > _LARGE_BYTES else _SMALL_UNIONS
+    return unions.get(key) or unions.put(key, _merged(distinct))
 
 
 def sorted_names(names: Sequence[str]) -> tuple[Numbering, Array]:

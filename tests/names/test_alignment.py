@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import weakref
 from collections import defaultdict
 
 import numpy as np
@@ -154,3 +155,20 @@ def test_names_unite_in_sorted_order_whatever_they_share(prefix):
         first, second = [dict(zip(own, range(1, 31), strict=False)) for own in lists]
         assert lists[0] == lists[1] or list(total.labels[0]) == sorted({*first, *second})
         assert total.array.tolist() == [first.get(name, 0) + 100 * second.get(name, 0) for name in total.labels[0]]
+
+
+@pytest.mark.parametrize("rows", [["a", "b"], ["b", "a"]])
+def test_a_named_zero_stays_a_value_beside_positions_without_a_name(rows):
+    roomy = Labelled(np.array([[0.0, 5, 0], [7, 0, 0], [0, 0, 0]]), [rows, ["x", "y"]])
+    ones = Labelled(np.ones((3, 3)), [["a", "b", "c"], ["x", "y", "z"]])
+    least = optimizer.einsum("ij,ij->j", roomy, ones, semiring="min_plus", output="dense")
+    assert least.array.tolist() == [1, 1, np.inf]
+
+
+def test_few_large_lists_of_names_outlive_their_tensors():
+    def joined(number):
+        large = Labelled(np.ones(1100), [[f"{number}-{n:01000}" for n in range(1100)]])
+        optimizer.einsum("i,i->", large, PRICES)
+        return weakref.ref(large.labels[0])
+
+    assert sum([names() is not None for names in list(map(joined, range(8)))]) <= 3
