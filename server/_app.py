@@ -71,18 +71,18 @@ def create_app(settings: Settings) -> FastAPI:
     async def page() -> Response:
         return FileResponse(_PAGE / "index.html")
 
-    @app.get("/healthz", operation_id="health")
+    @app.get("/healthz", operation_id="health", responses=failures(413))
     async def health() -> dict[str, str]:
         """The process answers."""
         return {"status": "ok"}
 
-    @app.get("/readyz", operation_id="readiness", responses=failures(503))
+    @app.get("/readyz", operation_id="readiness", responses=failures(413, 503))
     async def readiness() -> dict[str, str]:
         """It can take work: every pool has a worker and room in its queue, and the data folder can be written."""
         service.require_ready()
         return {"status": "ready"}
 
-    @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse, responses=failures(401, 403))
+    @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse, responses=failures(401, 403, 413))
     async def metrics() -> Response:
         return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
 

@@ -91,6 +91,12 @@ def summary(array: Any) -> dict[str, Any]:
     return {"shape": list(map(int, array.shape)), "dtype": array.dtype.name, "nnz": int(array.size)}
 
 
+def dense_bytes(stored: Stored, format: str) -> int:
+    """Of all its cells, if the format holds them all, and otherwise 0."""
+    cells = math.prod(stored.summary["shape"]) if format.startswith("npy") else 0
+    return cells * np.dtype(stored.summary["dtype"]).itemsize
+
+
 def measured(folder: Path, tensor: optimizer.Labelled) -> dict[str, Any]:
     size = sum([path.stat().st_size for path in folder.iterdir()])
     return summary(tensor.array) | {"named": [own is not None for own in names_of(tensor)], "bytes": size}

@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import warnings
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -43,8 +42,7 @@ class FileTasks:
     def export(self, stored: Stored, format: str, labels: bool) -> None:
         """It goes straight to the client, and so takes no room in the data folder."""
         tensor, most = _arrays.read(stored), self._limits.unpacked_bytes
-        densified = format.startswith("npy") and scipy.sparse.issparse(tensor.array)
-        if densified and math.prod(tensor.shape) * tensor.dtype.itemsize > most:
+        if scipy.sparse.issparse(tensor.array) and _arrays.dense_bytes(stored, format) > most:
             raise over_limit(422, "the tensor's dense size", "max-unpacked-bytes", most)
         try:
             optimizer.save(cast(BinaryIO, self._channel), tensor, format=format, labels=labels)

@@ -1,7 +1,7 @@
 """Warm worker processes. Stopping a task means killing its worker, which works wherever a kernel has got to."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,12 +23,18 @@ async def _deaf(kind: str, value: Any) -> None:
 
 
 class Pool:
-    def __init__(self, name: str, size: int, max_queue: int, setup: Setup, most: int | None = None) -> None:
-        """It keeps `size` workers, and grows to `most` so that one stays free."""
+    def __init__(
+        self, name: str, size: int, max_queue: int, setup: Setup, most: int | None = None, patience: float = 0
+    ) -> None:
+        """It keeps `size` workers, and grows to `most` so that one stays free.
+
+        A task that is cancelled has `patience` seconds to end unheard, which suits brief ones that change nothing.
+        """
         self._name = name
         self._size, self._most = size, most or size
         self._max_queue = max_queue
         self._setup = setup
+        self._patience = patience
         self._pending = 0
         self._idle: asyncio.LifoQueue[Worker] = asyncio.LifoQueue()
         self._live: set[Worker] = set()
@@ -64,20 +70,38 @@ class Pool:
 
     async def run(self, task: str, *arguments: Any, listener: Listener = _deaf, seconds: float | None = None) -> Any:
         """Call a method of the workers' tasks. The listener hears a progress of 0 when a worker takes it up."""
+        answer: Any = None
+
+        async def is_done_by(worker: Worker) -> bool:
+            nonlocal answer
+            if taken := await worker.take(task, arguments):
+                answer = await worker.finish(lambda kind, value: listener(kind, value), seconds)
+                self._idle.put_nowait(worker)
+            return taken
+
         growing = asyncio.get_running_loop().call_later(_BUSY_SECONDS, self._grow)
         try:
             # A worker that died while idle is no fault of the request's, which goes to the next.
-            while not await (worker := await self._idle.get()).take(task, arguments):
+            while not await self._patiently(is_done_by(await self._idle.get())):
                 pass
-            answer = await worker.finish(listener, seconds)
         finally:
             growing.cancel()
-        self._idle.put_nowait(worker)
+            listener = _deaf  # the task may outlast the request
         if not isinstance(answer, Problem):
             return answer
         if answer.trace:
             log.error("request %s failed in a worker\n%s", REQUEST_ID.get(), answer.trace)
         raise answer
+
+    async def _patiently(self, work: Coroutine[Any, Any, bool]) -> bool:
+        if not self._patience:
+            return await work
+        task = asyncio.create_task(work)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            asyncio.get_running_loop().call_later(self._patience, task.cancel)
+            raise
 
     def _grow(self) -> None:
         if self._idle.empty() and len(self._live) == len(self._keepers) < self._most:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -37,9 +38,9 @@ def add_query_routes(router: APIRouter, service: Service, jobs: Jobs) -> None:
     @router.post("/plan", response_model=answers.Plan, responses=refusals)
     async def plan(body: PlanRequest, request: Request) -> Response:
         """The cheapest plan found, from statistics, stored tensors or a mix."""
-        if (answer := service.cached_plan(body)) is None:
+        if (answer := service.cached_plan(body, sent := await request.body())) is None:
             async with within(body.max_seconds):
-                answer = await while_connected(request.receive, service.plan(body))
+                answer = await while_connected(request.receive, service.plan(body, sent))
         return json_response(answer)
 
     @router.post("/run", response_model=answers.Run, responses=refusals | failures(507) | _AS_LINES)
@@ -55,7 +56,7 @@ def add_query_routes(router: APIRouter, service: Service, jobs: Jobs) -> None:
     @router.post("/compare", response_model=answers.Comparison, responses=refusals | _AS_LINES)
     async def compare(body: CompareRequest, request: Request) -> Response:
         """Each scheduler's plan. If every tensor is stored, the plans are also run, timed and checked."""
-        return await _answer(request, body.max_seconds, lambda progress: service.compare(body, progress))
+        return await _answer(request, body.max_seconds, partial(service.compare, body, await request.body()))
 
     @router.post("/jobs", status_code=202, response_model=answers.Job, responses=failures(*WITH_JSON, 404, 507))
     async def submit_job(body: RunRequest) -> Response:

@@ -12,6 +12,7 @@ Text = Annotated[str, Field(max_length=100_000, description="Subscripts, or a pr
 Word = Annotated[str, Field(max_length=64)]
 Count = Annotated[int, Field(ge=0, description="May be a string of digits, for clients that round large numbers.")]
 # Each list stops at its first fault, and has a limit, so that a wrong body costs about as much as parsing it.
+_MOST_AXES = 64
 _MOST_FIELDS = 32
 _MOST_STEPS = 10_000
 FORMAT_HELP = "mtx, tns, npy, npz, csv, tsv or edges."
@@ -32,7 +33,7 @@ class Statistics(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
-    shape: list[Count] = Field(fail_fast=True)
+    shape: list[Count] = Field(fail_fast=True, max_length=_MOST_AXES)
     nnz: Count | None = None
     dtype: Word = "float64"
     layout: Word | None = None
@@ -167,7 +168,7 @@ class UploadOptions(BaseModel):
     columns: list[Annotated[str, Field(max_length=1000)]] = Field(
         [], description="Titles, or numbers from 1, separated by commas: the indices in order, then any values."
     )
-    ndim: Annotated[int, Field(ge=0, le=64)] | None = Field(None, description="The number of axes to expect.")
+    ndim: Annotated[int, Field(ge=0, le=_MOST_AXES)] | None = Field(None, description="The number of axes to expect.")
 
     def options(self) -> dict[str, Any]:
         sizes = [int(size) for part in self.shape for size in part.replace("x", ",").split(",")]

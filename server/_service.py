@@ -30,7 +30,10 @@ _MEMORY_SHARE = 0.6
 # Queries this small plan in milliseconds. They have a worker of their own, so they never wait behind a run.
 _QUICK_OPERANDS = 8
 _QUICK_CHARACTERS = 200
+_QUICK_BODY_BYTES = 1 << 20
 _QUICK_QUEUE = 1024
+# Replacing that worker would keep every other query waiting for longer than this.
+_QUICK_PATIENCE_SECONDS = 1
 _TASKS = "server._tasks:Tasks"
 _HITS, _MISSES = PLAN_CACHE.labels("hit"), PLAN_CACHE.labels("miss")
 
@@ -54,7 +57,7 @@ class Service:
         # Runners yield the processor to the event loop, the planner and the work on files.
         runner = Setup(_TASKS, limits, settings.cluster, niceness=15)
         self._runners = Pool("runners", settings.workers, settings.max_queue, runner)
-        self._planner = Pool("planner", 1, _QUICK_QUEUE, Setup(_TASKS, limits))
+        self._planner = Pool("planner", 1, _QUICK_QUEUE, Setup(_TASKS, limits), patience=_QUICK_PATIENCE_SECONDS)
         self.transfers = Transfers(self.store, settings, limits)
         self._pools = self._runners, self._planner, self.transfers.pool
         self._plans: LRUCache[bytes, str] = LRUCache(_CACHED_BYTES, getsizeof=len)
@@ -73,27 +76,27 @@ class Service:
         if causes:
             raise Problem(503, "; ".join(causes))
 
-    def cached_plan(self, request: PlanRequest) -> str | None:
-        answer = self._plans.get(self._key(request)) if request.cache else None
+    def cached_plan(self, request: PlanRequest, body: bytes) -> str | None:
+        answer = self._plans.get(self._key(request, body)) if request.cache else None
         (_MISSES if answer is None else _HITS).inc()
         return answer
 
-    async def plan(self, request: PlanRequest) -> str:
-        key = self._key(request)
-        with self._operands(request) as operands, (pool := self._pool_for(request)).place():
+    async def plan(self, request: PlanRequest, body: bytes) -> str:
+        key = self._key(request, body)
+        with self._operands(request) as operands, (pool := self._pool_for(request, body)).place():
             answer = await pool.run("plan", request.einsum, operands, request.options())
         if request.cache and len(answer) < _CACHED_BYTES:
             self._plans[key] = answer
         return answer
 
-    def _key(self, request: PlanRequest) -> bytes:
+    def _key(self, request: PlanRequest, body: bytes) -> bytes:
         """A folder is never reused, so the key changes when a tensor is replaced."""
         folders = [self.store.find(item).folder.name for item in request.items if isinstance(item, str)]
-        return hashlib.sha256(repr((request.model_dump(exclude_unset=True), folders)).encode()).digest()
+        return hashlib.sha256(repr(folders).encode() + body).digest()
 
-    async def compare(self, request: CompareRequest, progress: Progress) -> str:
+    async def compare(self, request: CompareRequest, body: bytes, progress: Progress) -> str:
         timed = all(isinstance(item, str) for item in request.items)
-        pool = self._runners if timed else self._pool_for(request)
+        pool = self._runners if timed else self._pool_for(request, body)
         with self._operands(request) as operands, pool.place():
             arguments = request.einsum, operands, request.options(), request.max_seconds
             return await pool.run("compare", *arguments, listener=listener_for(progress=progress))
@@ -127,7 +130,7 @@ class Service:
         with self.store.using([item for item in items if isinstance(item, Stored)]):
             yield Operands(items, names, self._settings.max_operands if isinstance(request.tensors, str) else None)
 
-    def _pool_for(self, request: CompareRequest) -> Pool:
+    def _pool_for(self, request: CompareRequest, body: bytes) -> Pool:
         operands = request.einsum.count(",") + 1 if isinstance(request.tensors, str) else len(request.tensors)
         quick = operands <= _QUICK_OPERANDS and len(request.einsum) <= _QUICK_CHARACTERS
-        return self._planner if quick else self._runners
+        return self._planner if quick and len(body) <= _QUICK_BODY_BYTES else self._runners

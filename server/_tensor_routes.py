@@ -112,7 +112,7 @@ def add_tensor_routes(router: APIRouter, service: Service) -> None:
 
         async def produce(write: Write) -> None:
             answer.headers["ETag"] = (stored := current(name, conditions)).etag
-            await transfers.read("export", stored, chosen, labels, write=write)
+            await transfers.download(stored, chosen, labels, write)
 
         attachment = {"Content-Disposition": f'attachment; filename="{name}.{chosen}"'}
         answer = Streamed(produce, "application/octet-stream", attachment)

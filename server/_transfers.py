@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+from server._arrays import dense_bytes
 from server._layout import Stored
 from server._limits import Limits
 from server._pool import Listener, Pool
@@ -79,14 +80,18 @@ class Transfers:
 
             return await while_connected(keep())
 
-    async def read(
-        self, task: str, stored: Stored, *arguments: Any, write: Callable[[bytes], Awaitable[None]] | None = None
-    ) -> Any:
+    async def read(self, task: str, stored: Stored, *arguments: Any) -> Any:
         """A task of `FileTasks` on one stored tensor."""
         with self._store.using([stored]), self.pool.place():
-            return await self._run(
-                stored.summary["bytes"], task, stored, *arguments, listener=listener_for(write=write)
-            )
+            return await self._run(stored.summary["bytes"], task, stored, *arguments, listener=listener_for())
+
+    async def download(
+        self, stored: Stored, format: str, labels: bool, write: Callable[[bytes], Awaitable[None]]
+    ) -> None:
+        """A tensor of few entries may still make a large file."""
+        size = max(stored.summary["bytes"], dense_bytes(stored, format))
+        with self._store.using([stored]), self.pool.place():
+            await self._run(size, "export", stored, format, labels, listener=listener_for(write=write))
 
     async def _run(self, size: int, task: str, *arguments: Any, listener: Listener) -> Any:
         async with self._large if size > _SMALL_BYTES else nullcontext():

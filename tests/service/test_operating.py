@@ -5,12 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.sparse
 from pydantic import ValidationError
 
 from server._schemas import PlanRequest
 from tests.service.running import ENDLESS, Server, eventually, refused
 
 PENDING = 'einplan_pending_tasks{pool="runners"}'
+FILES = 'einplan_pending_tasks{pool="files"}'
 QUICK = {"einsum": "ii->", "tensors": ["clique"]}
 
 
@@ -69,6 +71,7 @@ def test_a_request_may_set_its_own_time_limit(server):
     [
         {"tensors": [1] * 10**6},
         {"tensors": [{"shape": [[]] * 10**6}]},
+        {"tensors": [{"shape": [1] * 10**6}]},
         {"tensors": {str(n): 1 for n in range(10**5)}},
         {"optimize": [[None] * 10**6]},
         {"optimize": [None] * 10**6},
@@ -119,3 +122,38 @@ def test_a_request_that_a_shutdown_cuts_short_gets_a_503_and_an_empty_token_a_wa
         server.process.terminate()
         assert "stopped" in refused(answer.result(), 503)
     assert "no token is set" in server.log.read_text() and "Traceback" not in server.log.read_text()
+
+
+@pytest.mark.parametrize("route", ["plan", "compare"])
+def test_a_plan_that_is_given_up_does_not_cost_the_others_their_planner(server, route):
+    body = {"einsum": "ij,jk,kl,lm->im", "tensors": [{"shape": [99, 99], "nnz": 99}] * 4, "cache": False}
+    restarts = 'einplan_worker_restarts_total{pool="planner"}'
+    before = server.metric(restarts)
+    refused(server.post(f"/v1/{route}", json=body | {"max_seconds": 0.001}), 504)
+    assert server.post("/v1/plan", json=body | {"einsum": "ij,jk,kl,lm->i"}).json()["einsum"] == "ij,jk,kl,lm->i"
+    assert server.metric(restarts) == before
+
+
+def test_a_large_body_is_kept_from_the_planner_of_small_queries(server):
+    job = server.submit(ENDLESS)
+    body = {"einsum": "i", "tensors": [{"shape": [1], "axes": [1] * 10**6}]}
+    with server.connection("POST", "/v1/plan", json.dumps(body).encode()):
+        eventually(lambda: server.metric(PENDING) == 2)
+    server.delete(job)
+    eventually(lambda: server.metric(PENDING) == 0)
+
+
+def test_large_downloads_of_a_small_tensor_leave_a_worker_for_small_files(server):
+    server.store("thin", scipy.sparse.coo_array(([1.0], ([0], [0])), shape=(4000, 4000)))
+    path = "/v1/tensors/thin/data"
+    with server.connection("GET", f"{path}?format=npy"), server.connection("GET", f"{path}?format=npy"):
+        eventually(lambda: server.metric(FILES) == 2)
+        assert server.get(path, timeout=40).status_code == 200
+    eventually(lambda: server.metric(FILES) == 0)
+
+
+def test_every_route_lists_the_refusal_of_a_large_body(server):
+    with server.connection("GET", "/healthz", length=1 << 30) as connection:
+        assert b" 413 " in connection.recv(100)
+    paths = server.get("/openapi.json").json()["paths"]
+    assert all("413" in route["responses"] for path in paths.values() for route in path.values())
