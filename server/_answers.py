@@ -43,6 +43,7 @@ class Result(Summary):
 class Run(BaseModel):
     result: Result | list[Result]
     profile: dict[str, Any]
+    warnings: list[str] | None = None
 
 
 class Contender(BaseModel):

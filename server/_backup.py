@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from server import _layout as layout
 from server._arrays import reading
+from server._monitoring import log
 from server._store import Store
 from server._streaming import Write
 
@@ -19,8 +20,8 @@ async def write_backup(store: Store, write: Write) -> None:
     async with store.snapshot() as (catalog, tensors):
         await _member(layout.CATALOG, io.BytesIO(catalog), time.time(), write)
         for stored in tensors:
-            with reading(stored):
-                paths = sorted(stored.folder.iterdir())
+            if not (paths := sorted(stored.folder.glob("*"))):
+                log.warning("warning: the files of the tensor %r are gone, so the backup lacks them", stored.name)
             for path in paths:
                 with reading(stored):
                     file = path.open("rb")

@@ -13,7 +13,7 @@ from server import _layout as layout
 from server._catalog import Catalog, Statement, discarded_in, tensors_in, uninterrupted
 from server._layout import Stored
 from server._monitoring import log
-from server._problem import Problem, over_limit
+from server._problem import Problem, disk_failure, over_limit
 
 # Raises if the tensor that has the name now, if any, may not be replaced.
 Precondition = Callable[[Stored | None], None]
@@ -148,7 +148,10 @@ class Store:
                         self._assign(name, stored)
                 return outcome
 
-        return await uninterrupted(work())
+        try:
+            return await uninterrupted(work())
+        except OSError as error:
+            raise disk_failure(error) from None
 
     async def delete(self, name: str, precondition: Precondition) -> None:
         async def work() -> None:

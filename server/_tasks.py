@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
@@ -97,7 +98,7 @@ class Tasks:
             analyze, semiring = partial(optimizer.analyze, query), options.get("semiring")
         else:
             analyze, semiring = partial(_posted(query).analyze), query.get("semiring")
-        with connect(self._cluster) as client:
+        with connect(self._cluster) as client, warnings.catch_warnings(record=True, action="always") as caught:
             execute = partial(analyze, *tensors, **options, progress=self._channel.progress, client=client)
             try:
                 profile = execute()
@@ -115,7 +116,9 @@ class Tasks:
             else:
                 result = profile.result
                 summaries = self._store(result, drafts) if drafts else []
-        return {"result": describe(result, semiring), "profile": lossless(json.loads(profile.to_json()))}, summaries
+        answer = {"result": describe(result, semiring), "profile": lossless(json.loads(profile.to_json()))}
+        notes = [str(warning.message) for warning in caught if warning.category in (UserWarning, RuntimeWarning)]
+        return answer | ({"warnings": list(dict.fromkeys(notes))} if notes else {}), summaries
 
     def _store(self, result: Any, drafts: list[Path]) -> list[dict[str, Any]]:
         outputs = result if isinstance(result, tuple) else (result,)

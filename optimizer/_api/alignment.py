@@ -8,6 +8,7 @@ import numpy as np
 from optimizer._api.tensor import Tensor, as_operands, tensor_of
 from optimizer._errors import OperandError
 from optimizer._formats.fibres import Array, index_type
+from optimizer._formats.levels import is_addressable
 from optimizer._formats.relabel import relabel
 from optimizer._frontend.indices import Indices
 from optimizer._machine import SLIGHT_BYTES, Allowance, allowing
@@ -22,12 +23,24 @@ from optimizer._tensors.operand import Operand
 
 # A `Tensor` keeps so many of its relabelled forms.
 _MOST_KEPT = 4
+_MOST_DENSE_IDS = 1 << 24
 
 
 class Alignment(NamedTuple):
     arrays: list[Any]  # without their labels
     results: list[tuple[AxisLabels, ...]]
     relabellings: tuple[Relabelling, ...]
+
+    def output_for(self, asked: Any) -> Any:
+        """A dense result would cost what its largest id does, so a vast range of few ids makes it sparse."""
+        longest = max([len(own) for labels in self.results for own in labels if isinstance(own, range)], default=0)
+        if longest <= _MOST_DENSE_IDS or not (isinstance(asked, str) and asked == "auto"):
+            return asked
+        entries = [getattr(array, "nnz", None) for array in self.arrays]
+        stored = sum(
+            [np.prod(np.shape(a), dtype=float) if n is None else n for a, n in zip(self.arrays, entries, strict=True)]
+        )
+        return asked if is_addressable(longest, stored) else "sparse"
 
     def labelled(self, outcome: Any) -> Any:
         """One result, or a tuple of them. A scalar has no axes to label."""

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -124,7 +125,7 @@ def _write(
         blocks = blocks_of(call, operands, settings, recorder, sparse)
     else:
         blocks = ClusterRun(call, operands, settings, recorder).blocks(sparse)
-    save_blocks(target, form.shape, names, blocks)
+    save_blocks(replace(target, zeros=form.zero != 0), form.shape, names, blocks)
 
 
 def _arrays(call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Any:

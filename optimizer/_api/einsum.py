@@ -130,6 +130,8 @@ def analyze(subscripts: Any, /, *operands: Any, **options: Any) -> Profile:
 def _run(source: Source, options: Options, destination: Destination, recorder: Recorder | None) -> Any:
     options, started = destination.applied_to(options), perf_counter()
     source = source.aligned(limit := options.settings().limit)
+    if source.alignment and destination.dtype is None:
+        options = options._replace(output=source.alignment.output_for(options.output))
     operands = as_operands(source.arrays, limit, options.client, source.titles)
     if recorder:
         recorder.phases["conversion"] += perf_counter() - started

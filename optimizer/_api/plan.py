@@ -197,6 +197,8 @@ def plan_of(source: Source, options: Options) -> Plan:
     """One that is predicted to break the memory limit is refused."""
     settings = options.settings()
     source = source.aligned(settings.limit)
+    if source.alignment:
+        options = options._replace(output=source.alignment.output_for(options.output))
     summaries = summaries_of(source.arrays, source.titles)
     program = source.program([summary.signature for summary in summaries], options.meaning, None)
     request = options.request(settings, program)

@@ -107,7 +107,7 @@ def _write_text(
     kind, delimiter, base = target.kind, target.delimiter, int(target.kind in ("mtx", "tns"))
     count, needed = 0, (0,) * len(shape)
     with tempfile.TemporaryFile(dir=target.folder) as spool:
-        for coordinates, values in chunks_of(blocks):
+        for coordinates, values in chunks_of(blocks, target.zeros):
             count += len(values)
             needed = tuple(map(max, needed, needed_shape(coordinates)))
             values = widened(values)

@@ -4,10 +4,11 @@ import os
 from typing import Any, BinaryIO
 
 import numpy as np
+import scipy
 
 from optimizer._errors import DTypeError, OptionError
 from optimizer._files import named_table
-from optimizer._files.entries import chunks_of
+from optimizer._files.entries import chunks_of, widened
 from optimizer._files.target import Target
 from optimizer._machine import require_bytes
 from optimizer._names.labelled import labels_of, names_of, unlabelled
@@ -35,6 +36,9 @@ def save_to(target: Target, array: Any) -> None:
         if target.holds(names):
             chunks = chunks_of([((0,) * plain.ndim, plain)], zeros=True)
             named_table.write(stream, plain.shape, names, chunks, target.delimiter)
+        elif target.lists_zeros and isinstance(plain, np.ndarray):
+            cells = tuple(np.indices(plain.shape).reshape(plain.ndim, -1))
+            target.chosen.write(stream, scipy.sparse.coo_array((widened(plain.ravel()), cells), shape=plain.shape))
         else:
             target.chosen.write(stream, plain)
 

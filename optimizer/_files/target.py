@@ -25,6 +25,7 @@ class Target:
     where: str | os.PathLike[str] | BinaryIO
     format: str | None = None
     labels: bool = False  # a table holds the names themselves, and not their positions
+    zeros: bool = False  # a dense tensor's zeros are listed too, since a missing entry would mean something else
 
     @property
     def path(self) -> Path | None:
@@ -73,6 +74,10 @@ class Target:
     def holds(self, names: Sequence[Numbering | None]) -> bool:
         """Whether there are names, and they go in the table itself."""
         return self.labels and any([own is not None for own in names])
+
+    @property
+    def lists_zeros(self) -> bool:
+        return self.zeros and self.kind in (*_TABLES, "tns")
 
     @property
     def delimiter(self) -> str:

@@ -1,6 +1,7 @@
 """Settling one size, and one numbering of names, for each index that operands share. Files and tensors both use it."""
 
-from collections import defaultdict
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -77,6 +78,11 @@ def _by_name(members: Sequence[tuple[str, str, Claim]]) -> dict[str, Agreed]:
                 f"index {index!r} has names in {where} but integer ids in {title}; "
                 "set the option names to read both as names"
             )
+    distinct = dict.fromkeys(filter(None, sources))
+    if min(len(named), len(distinct)) > 1 and count == sum(map(len, distinct)):
+        index = Counter([index for index, *_ in members]).most_common(1)[0][0]
+        examples = " and ".join([repr(names[0][:40]) for names in distinct][:2])
+        warnings.warn(f"{where} have no name in common on index {index!r}; theirs are like {examples}", stacklevel=2)
     return {index: Agreed(size, union.names, union.places, frozenset(sources)) for index, *_ in members}
 
 

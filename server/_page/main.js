@@ -89,11 +89,11 @@ async function showAnswer(json, signal, running) {
   const { outputs } = form.terms;
   if (outputs.some(({ indices }) => indices.length)) results = outputs.map(({ name }) => ownName(name));
   running();
-  const { result } = await follow("run", { ...json, ...(results.length && { save_as: results }) }, signal, running);
+  const { result, warnings = [] } = await follow("run", { ...json, ...(results.length && { save_as: results }) }, signal, running);
   const all = [result].flat();
   const cards = await Promise.all(all.map((each, number) => drawAnswer(each, outputs[number], all.length === 1, signal)));
   signal.throwIfAborted();
-  byId("answer").replaceChildren(...cards);
+  byId("answer").replaceChildren(...warnings.map((text) => html("p", { class: "failure" }, `Note: ${text}.`)), ...cards);
 }
 
 // Planning first finds figures that contradict each other, before any data is made for them.

@@ -143,7 +143,9 @@ export class Operand {
   }
 
   #typedFigures() {
-    if (this.order && !this.figures.shape.length) throw new Error("give it a file, a stored tensor or a shape");
+    // An example's figures may have been left behind by an edit of its einsum.
+    const { length } = this.figures.shape;
+    if (this.order && (!length || (!this.typed && length !== this.order))) throw new Error("give it a file, a stored tensor or a shape");
     return this.figures;
   }
 

@@ -15,6 +15,8 @@ import optimizer
 from optimizer import Labelled
 from tests.arrays import densified, to_format
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*no name in common")
+
 NAMES = ["a", "ab", "b", "Z", "007", "7", "é", "漢", "😀", "a b", "=1", "x" * 300]
 ORDERS = Labelled(sp.csr_array([[0, 2], [1, 1]]), [["ann", "bob"], ["jam", "tea"]])
 PRICES = Labelled(np.array([3.5, 100]), [["tea", "wine"]])

@@ -161,3 +161,9 @@ def test_results_that_cannot_be_written_are_refused_before_the_run(einplan, tmp_
     assert "one table" in einplan("run", program, "example:karate", "-o", "-", status=2)
     assert "cannot hold names" in einplan("run", "ui->ui", "orders.csv", "-o", "q.npz", "--labels", status=2)
     assert not list(tmp_path.glob("q*"))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tns"])
+def test_a_distance_of_zero_is_written_as_an_entry(tmp_path, suffix):
+    optimizer.einsum("ij->i", np.array([[0.0, 3], [2, 5]]), semiring="min_plus", out=tmp_path / f"least.{suffix}")
+    assert optimizer.einsum("i->", optimizer.load(tmp_path / f"least.{suffix}"), semiring="min_plus") == 0

@@ -92,3 +92,18 @@ def test_a_backup_holds_the_names(server, tmp_path):
         assert restored.get("/v1/tensors").json() == server.get("/v1/tensors").json()
         (tmp_path / "a.csv").write_bytes(restored.get("/v1/tensors/orders/data?labels=true").content)
     assert optimizer.load(tmp_path / "a.csv", labels=True).labels == (["ann", "bob"], ["jam", "tea"])
+
+
+def test_tables_with_no_name_in_common_bring_a_warning(server):
+    server.upload("shouted", "item,value\nTEA,1\nJAM,2\n")
+    (warning,) = server.run("ui,i->u", "orders", "shouted").json()["warnings"]
+    assert "no name in common on index 'i'" in warning and "'JAM'" in warning
+    assert "warnings" not in server.run("ui,i->u", "orders", "prices").json()
+
+
+@pytest.mark.parametrize("einsum", ["ij->i", "d[i] = sum[j] A[i,j]", "ij,jk->i"])
+def test_a_vector_costs_its_entries_and_not_its_largest_id(server, einsum):
+    server.upload("far", "0 130000000\n130000000 0\n", format="edges")
+    answer = server.post("/v1/run", json={"einsum": einsum, "tensors": "far", "save_as": "degrees"}).json()
+    assert answer["result"]["entries"] == {"coords": [[0, 130000000]], "values": [1, 1]}
+    assert {each["name"]: each["bytes"] for each in server.get("/v1/tensors").json()["tensors"]}["degrees"] < 10_000
