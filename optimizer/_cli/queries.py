@@ -15,6 +15,7 @@ from optimizer._cli.results import check_results, deliver, note_names, target_of
 from optimizer._cli.watching import progress_bar
 from optimizer._errors import OptionError
 from optimizer._frontend.indices import indices_of
+from optimizer._logical.semirings import SEMIRINGS
 from optimizer._names.labelled import labels_of, names_of
 from optimizer._runtime.cluster.workers import connect
 
@@ -109,7 +110,8 @@ def run(
     if streamed:
         note_names(streamed)
     else:
-        deliver(outcome, target, terms)
+        chosen = given._bound.program.semiring if given else semiring or "plus_times"
+        deliver(outcome, target, terms, SEMIRINGS[chosen].zero != 0)
 
 
 def _check_plan(given: optimizer.Plan, subscripts: str, operands: list[Any], options: dict[str, Any]) -> None:

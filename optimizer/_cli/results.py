@@ -43,7 +43,8 @@ def check_results(target: Target | None, terms: dict[str, Sequence[str]]) -> Non
             )
 
 
-def deliver(outcome: Any, target: Target | None, terms: dict[str, Sequence[str]]) -> None:
+def deliver(outcome: Any, target: Target | None, terms: dict[str, Sequence[str]], zeros: bool) -> None:
+    """With `zeros`, a zero is an answer like any other, such as a distance, and not a missing entry."""
     several = len(terms) > 1
     for (name, term), result in zip(terms.items(), outcome if several else [outcome], strict=True):
         own = target
@@ -51,13 +52,13 @@ def deliver(outcome: Any, target: Target | None, terms: dict[str, Sequence[str]]
             own = dataclasses.replace(target, where=_file_for(name, target.path))
             typer.echo(f"note: {name} goes to {own}", err=True)
         if own and (own.path or term or (own.kind in ("npy", "npz") and not several)):
-            save_to(own, result)
+            save_to(dataclasses.replace(own, zeros=zeros), result)
             note_names(own)
             if term or own.path is None:
                 continue
         if several:
             typer.echo(f"{name}:" if term else f"{name} = ", nl=bool(term))
-        _print(result)
+        _print(result, zeros)
 
 
 def _file_for(name: str, out: Path) -> Path:
@@ -71,15 +72,14 @@ def note_names(target: Target) -> None:
         typer.echo(f"note: the names of each axis's coordinates are in {file}", err=True)
 
 
-def _print(labelled: Any) -> None:
+def _print(labelled: Any, zeros: bool) -> None:
     result = unlabelled(labelled)
     names = names_of(labels_of(labelled, np.ndim(result)))
     if not scipy.sparse.issparse(result) and not any(names):
         typer.echo(str(result))
         shortened = np.size(result) > np.get_printoptions()["threshold"]
     else:
-        # A dense result's zero may be an answer, such as a distance. It gives way only where room is short.
-        with_zeros = scipy.sparse.issparse(result) or result.size <= _MOST_SHOWN
+        with_zeros = zeros or scipy.sparse.issparse(result)
         entries = result.size if with_zeros else int(np.count_nonzero(result))
         chunks = chunks_of([((0,) * result.ndim, result)], zeros=with_zeros)
         rows = (row for ids, values in chunks for row in zip(*ids, values, strict=True))

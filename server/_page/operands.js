@@ -145,7 +145,8 @@ export class Operand {
   #typedFigures() {
     // An example's figures may have been left behind by an edit of its einsum.
     const { length } = this.figures.shape;
-    if (this.order && (!length || (!this.typed && length !== this.order))) throw new Error("give it a file, a stored tensor or a shape");
+    const areStale = !this.typed && length !== this.order && [...this.indices].every((index) => /^\p{L}/u.test(index));
+    if (this.order && (!length || areStale)) throw new Error("give it a file, a stored tensor or a shape");
     return this.figures;
   }
 
