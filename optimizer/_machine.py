@@ -8,13 +8,11 @@ from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import psutil
 
 from optimizer._errors import MemoryLimitError
 from optimizer._interrupts import always_exits
-
-if TYPE_CHECKING:
-    import psutil
 
 # Allocations below this are not worth the system calls that a check costs.
 UNCHECKED_BYTES = 64 << 20
@@ -37,10 +35,14 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
+def cache_folder() -> Path:
+    if folder := os.environ.get("EINPLAN_CACHE_DIR"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "einplan")
+
+
 def spare_bytes() -> int:
     """The share of the free memory that is safe to take."""
-    import psutil
-
     free = psutil.virtual_memory().available
     for limit_file, usage_name, reclaimable in _CGROUP_FILES:
         try:
@@ -58,9 +60,7 @@ def resident_bytes() -> int:
 
 
 @cache
-def _process(pid: int) -> "psutil.Process":
-    import psutil
-
+def _process(pid: int) -> psutil.Process:
     return psutil.Process(pid)
 
 

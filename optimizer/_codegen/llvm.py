@@ -1,19 +1,14 @@
 """The only module that touches llvmlite, whose API moves between releases. It is imported at the first compile."""
 
-import threading
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import llvmlite.binding as llvm
 
+from optimizer._codegen.linking import MachineCode
+
 # Searches and intersections gain nothing from LLVM's full pipeline, which takes longer than all the rest.
 Effort = Literal["light", "full", "vectorise"]
-_lock = threading.Lock()
-
-
-class MachineCode(NamedTuple):
-    address: int
-    engine: Any  # owns the memory at `address`
 
 
 @cache
@@ -36,18 +31,32 @@ def _light_passes() -> Any:
     return passes
 
 
-def compile_assembly(text: str, effort: Effort) -> MachineCode:
-    """Compile a module for this processor, and find its `entry`."""
-    with _lock:
-        target, cpu, features = _host()
-        machine = target.create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
-        module = llvm.parse_assembly(text)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-        tuning.loop_vectorization = tuning.loop_interleaving = effort == "vectorise"
-        tuning.slp_vectorization = False
-        builder = llvm.create_pass_builder(machine, tuning)
-        (_light_passes() if effort == "light" else builder.getModulePassManager()).run(module, builder)
-        engine = llvm.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
-        return MachineCode(engine.get_function_address("entry"), engine)
+def _machine() -> Any:
+    target, cpu, features = _host()
+    return target.create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
+
+
+def processor() -> str:
+    return " ".join(_host()[1:])
+
+
+def object_code(text: str, effort: Effort) -> bytes:
+    """Compile a module for this processor."""
+    machine, module = _machine(), llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.loop_interleaving = effort == "vectorise"
+    tuning.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, tuning)
+    (_light_passes() if effort == "light" else builder.getModulePassManager()).run(module, builder)
+    return machine.emit_object(module)
+
+
+def linked(code: bytes) -> MachineCode:
+    """By LLVM's own loader, which knows every platform."""
+    machine, module = _machine(), llvm.parse_assembly("")
+    module.triple = machine.triple
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return MachineCode(engine.get_function_address("entry"), engine)

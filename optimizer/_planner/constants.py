@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 
+from optimizer._machine import cache_folder
 from optimizer._plan.nest import COPY_BYTE_SECONDS, THREAD_SECONDS
 
 _FORMAT_VERSION = 1
@@ -58,9 +59,7 @@ class Constants:
 
 
 def calibration_file() -> Path:
-    if folder := os.environ.get("EINPLAN_CACHE_DIR"):
-        return Path(folder, "calibration.json")
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "einplan", "calibration.json")
+    return cache_folder() / "calibration.json"
 
 
 @cache
@@ -80,7 +79,7 @@ def current() -> Constants:
 
 def store(constants: Constants) -> Path:
     file = calibration_file()
-    file.parent.mkdir(parents=True, exist_ok=True)
+    file.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = file.with_suffix(f".{os.getpid()}.tmp")
     draft.write_text(json.dumps({"version": _FORMAT_VERSION, "seconds": asdict(constants)}, indent=1))
     draft.replace(file)

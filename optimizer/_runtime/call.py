@@ -10,6 +10,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from optimizer._codegen.modules import compiler_is_loaded
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.export import Style
 from optimizer._logical.program import Program
@@ -31,7 +32,6 @@ from optimizer._runtime.limits import (
     COMPILER_BYTES,
     LEAST_BESIDE_COMPILER,
     cannot_fit,
-    compiler_is_loaded,
     holdings_of,
     refusal,
 )

@@ -1,10 +1,10 @@
 """What keeping within a memory limit needs to know, and the refusal."""
 
-import sys
 from collections.abc import Sequence
 
 import numpy as np
 
+from optimizer._codegen.modules import compiler_is_loaded as compiler_is_loaded
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.mapping import read_only_mapping
 from optimizer._machine import format_bytes
@@ -28,10 +28,6 @@ def holdings_of(operands: Sequence[Operand]) -> list[Holding]:
             slowest = (operand.order or (0,))[0] if storage.tree else int(np.argmax(np.abs(storage.values.strides)))
         holdings.append(Holding(storage.values.size, slowest, operand.foreign))
     return holdings
-
-
-def compiler_is_loaded() -> bool:
-    return "llvmlite.binding" in sys.modules
 
 
 def cannot_fit(schedule: Schedule, limit: float, result_bytes: float) -> bool:

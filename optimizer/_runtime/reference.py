@@ -9,10 +9,11 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from optimizer._formats import convert
 from optimizer._formats.fibres import Array, Level, sort_rows, unroll
@@ -25,7 +26,8 @@ from optimizer._plan.expression import cost_of, evaluated
 from optimizer._plan.nest import accumulator_for
 from optimizer._plan.schedule import Step
 from optimizer._runtime.progress import Gauge
-from optimizer._runtime.task import Tally
+from optimizer._runtime.task import Overdue, Settings, Tally
+from optimizer._runtime.threads import heed_halt
 
 _CHUNK_CELLS = 1 << 18
 # Smaller chunks would be very slow, and would save less than the interpreter's own comings and goings.
@@ -38,15 +40,18 @@ def run_reference(
     sizes: Sequence[int],
     arithmetic: Arithmetic,
     long: bool,
-    gauge: Gauge | None,
+    settings: Settings,
+    patience: float,
 ) -> tuple[Storage, Tally]:
-    """A `long` sum of singles is kept in doubles."""
+    """A `long` sum of singles is kept in doubles. Raises `Overdue` once it has taken `patience` seconds."""
     with np.errstate(all="ignore"):
         total = accumulator_for(arithmetic.dtype, math.inf if long else 0)
         ran = None
         if arithmetic.semiring is PLUS_TIMES and not step.expression and not long:
             ran = _matrix_product(step, storages)
-        storage, tally = ran or _Join(step, storages, sizes, Arithmetic(arithmetic.semiring, total)).run(gauge)
+        storage, tally = ran or _Join(step, storages, sizes, Arithmetic(arithmetic.semiring, total), patience).run(
+            settings.gauge
+        )
         return convert.cast(storage, arithmetic.dtype) if long else storage, tally
 
 
@@ -94,7 +99,10 @@ class _Tuples(NamedTuple):
 
 
 class _Join:
-    def __init__(self, step: Step, storages: Sequence[Storage], sizes: Sequence[int], arithmetic: Arithmetic) -> None:
+    def __init__(
+        self, step: Step, storages: Sequence[Storage], sizes: Sequence[int], arithmetic: Arithmetic, patience: float
+    ) -> None:
+        self.deadline = perf_counter() + patience
         self.step = step
         self.storages = [convert.sort_fibres(storage) for storage in storages]
         self.sizes = sizes
@@ -238,6 +246,9 @@ class _Join:
     def _chunks(self, starts: Array, lengths: Array) -> Iterator[tuple[Array, Array]]:
         ends = np.cumsum(lengths)
         for low in range(0, int(ends[-1]), self.chunk):
+            heed_halt()
+            if perf_counter() > self.deadline:
+                raise Overdue
             first, last = ends.searchsorted([low, low + self.chunk], side="right")
             window = slice(first, last + 1)
             begins = ends[window] - lengths[window]

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from threading import RLock
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from optimizer._cache import Cache
-from optimizer._codegen.compiler import KERNELS, Kernel, compile_kernel
 from optimizer._codegen.spec import Inputs, Spec, in_tiles, specify
 from optimizer._formats.storage import Storage
 from optimizer._interrupts import holding
 from optimizer._logical.semirings import arithmetic_of
+from optimizer._machine import forget
 from optimizer._plan.expression import input_dtypes, is_compilable
 from optimizer._plan.matmul import suits_tblis
 from optimizer._plan.nest import accumulator_for
@@ -24,17 +22,14 @@ from optimizer._runtime.kernels.fused_launch import FusedLaunch
 from optimizer._runtime.kernels.launch import Launch
 from optimizer._runtime.matmul import run_matmul
 from optimizer._runtime.reference import run_reference
-from optimizer._runtime.task import Recorder, Settings, Tally
+from optimizer._runtime.supply import Demand, kernel_for, waiting_seconds
+from optimizer._runtime.task import Overdue, Recorder, Settings, Tally
 from optimizer._runtime.tblis import run_tblis
-from optimizer._runtime.threads import interruptibly
 from optimizer._tensors.operand import View
 
-# On `auto`, a step that has come round again is likely to keep coming, so each repeat counts this many times.
-_REPEAT_WEIGHT = 100
 _MOST_LAUNCHES = 32
-# The calls that went uncompiled, by the kernel that they would have had and the sizes of its loops, and then by the
-# tensors that they read. Another step that would share the kernel is no repeat, and counts once.
-_DECLINED: Cache[dict[tuple[int, ...], float]] = Cache(1024)
+# The reference executor is given up once it has run for this many times as long as a compile would take.
+_PATIENCE = 2
 
 
 class StepRunner:
@@ -71,6 +66,7 @@ class StepRunner:
             if self.on_tblis and settings.backend != "reference":
                 return *run_tblis(step, storages, sizes, settings.threads), "tblis"
             return *run_matmul(step, storages, sizes, settings.threads), "blas"
+        patience = math.inf
         if self._compilable and settings.backend != "reference":
             loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in step.loops]
             bindings, key = self.bound(storages, sizes, loop_sizes)
@@ -80,8 +76,15 @@ class StepRunner:
             if launch is not None:
                 storage, tally = launch.run(storages, bindings, loop_sizes, settings.threads, share, settings.gauge)
                 return storage[0] if self._kind else storage, tally, "compiled"
+            patience = _PATIENCE * waiting_seconds(step.estimate)
         long = self._may_be_long and self._is_long(storages, sizes)
-        return *run_reference(step, storages, sizes, self.arithmetic, long, settings.gauge), "reference"
+        try:
+            return *run_reference(step, storages, sizes, self.arithmetic, long, settings, patience), "reference"
+        except Overdue as error:
+            forget(error)
+        if settings.gauge:
+            settings.gauge.restart()
+        return self.run(storages, sizes, settings._replace(backend="compiled"), recorder, share)
 
     def bound(
         self, storages: Sequence[Storage], sizes: Sequence[int], loop_sizes: Sequence[int]
@@ -119,39 +122,21 @@ class StepRunner:
         extended: Callable[[Spec], Spec] = lambda spec: spec,
         launcher: Callable[..., Any] = Launch,
     ) -> Any:
-        """None if compiling would not pay yet."""
+        """None if this run is quicker without a kernel."""
         with holding(self._lock):
             if key in self._launches:
                 return self._launches[key]
             entries = sum(len(storage.values) for storage in storages if storage.tree)
             spec, sources = specify(self.step, Inputs._make((*key[:4], entries)), sizes)
             spec = extended(spec)
-            kernel = KERNELS.get(spec) if settings.cache else None
-            if kernel is None and (kernel := self._compiled(spec, entries, settings, recorder, share)) is None:
+            tensors = tuple([tensor for tensor, _ in self.reads])
+            demand = Demand(self.step.estimate, entries, tuple(self._loop_sizes), tensors, share)
+            if (kernel := kernel_for(spec, demand, settings, recorder)) is None:
                 return None
             if len(self._launches) >= _MOST_LAUNCHES:
                 self._launches = {}
             launch = self._launches[key] = launcher(spec, kernel, sources, self.step.estimate)
         return launch
-
-    def _compiled(
-        self, spec: Spec, entries: int, settings: Settings, recorder: Recorder | None, share: float
-    ) -> Kernel | None:
-        if settings.backend == "auto":
-            estimate, key = self.step.estimate, (spec, *self._loop_sizes)
-            own = tuple([tensor for tensor, _ in self.reads])
-            declined = (_DECLINED.get(key) or _DECLINED.put(key, {own: 0.0})) if settings.cache else {}
-            calls = _REPEAT_WEIGHT * int(declined.setdefault(own, 0.0) + 1e-6) + len(declined)
-            # A plan made for other statistics may badly underrate these operands.
-            if max(estimate.reference_seconds, entries * 1e-8) * calls < estimate.compile_seconds:
-                declined[own] += share
-                return None
-        started = perf_counter()
-        # An interrupt inside llvmlite can leave its lock held, or a module with two owners.
-        kernel = interruptibly(lambda _: compile_kernel(spec, settings.cache))
-        if recorder is not None:
-            recorder.phases["compilation"] += perf_counter() - started
-        return kernel
 
 
 def _view(schedule: Schedule, step: Step, position: int) -> View:

@@ -26,6 +26,10 @@ class Replan(Exception):
     """The plan cannot give the right answer for these operands. The arguments are a note, and the request's changes."""
 
 
+class Overdue(Exception):
+    """Work that was chosen for being quick to start has taken too long, and was given up."""
+
+
 def not_finite() -> Replan:
     return Replan("a factor holds inf or NaN, so the plan was changed to densify nothing", {"strict": True})
 

@@ -7,8 +7,10 @@ are written in C: an interrupt can leave a `Condition`, `Future` or `ThreadPoolE
 
 import _thread
 import contextvars
+import math
 import os
 import threading
+import time
 from array import array
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
@@ -16,6 +18,8 @@ from functools import cache, partial
 from operator import methodcaller
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from optimizer._interrupts import always_exits, holding
 
@@ -91,13 +95,13 @@ class _Crew:
     working, and one that has yet to start never will.
     """
 
-    def __init__(self, work: Callable[[], None], size: int) -> None:
+    def __init__(self, work: Callable[[], None], size: int, halts: bool = False) -> None:
         self.work: Callable[[], None] | None = work
         self.seats = [threading.RLock() for _ in range(size)]
         self.dismissal = map(_seize, self.seats)
         self.failures: list[BaseException] = []
-        # Only the main thread is interrupted. Any other passes on the word that it watches itself.
-        self.halts = _on_main_thread()
+        # Only the main thread is interrupted. Any other passes on the word that it watches, unless it `halts` itself.
+        self.halts = halts or _on_main_thread()
         self.halt = array("q", [0]) if self.halts else _local.halt
 
     def start(self) -> bool:
@@ -132,6 +136,16 @@ class _Crew:
                 self.halt[0] = 1
             any(self.dismissal)
             self.failures.clear()  # their tracebacks lead back here, and hold the work's arrays
+
+
+def halt_address() -> int:
+    """Of the word that is set when this thread's work should stop."""
+    return _local.halt.buffer_info()[0]
+
+
+def heed_halt() -> None:
+    if _local.halt[0]:
+        raise KeyboardInterrupt
 
 
 def _on_main_thread() -> bool:
@@ -185,8 +199,7 @@ def run_each(work: Callable[[Item], Result], items: Sequence[Item], threads: int
 
 
 def _unless_halted(work: Callable[[Item], Result], item: Item) -> Result:
-    if _local.halt[0]:
-        raise KeyboardInterrupt
+    heed_halt()
     return work(item)
 
 
@@ -195,26 +208,39 @@ def interruptibly(work: Callable[[int], Result]) -> Result:
 
     Python handles a signal only on the main thread and between bytecodes, so that thread waits while the pool works.
     """
-    if not _on_main_thread():
-        return work(_local.halt.buffer_info()[0])
+    return _watched(work, math.inf) if _on_main_thread() else work(halt_address())
+
+
+def within(seconds: float, work: Callable[[], Result]) -> Result:
+    """Raises `TimeoutError` if the work takes longer, once it has stopped."""
+    return _watched(lambda _: work(), seconds)
+
+
+def _watched(work: Callable[[int], Result], seconds: float) -> Result:
     results: list[Result] = []
-    context, unfinished = contextvars.copy_context(), threading.Lock()
+    context, unfinished, deadline = contextvars.copy_context(), threading.Lock(), time.monotonic() + seconds
     unfinished.acquire()
 
     def watched() -> None:
         try:
-            results.append(context.run(work, _local.halt.buffer_info()[0]))
+            results.append(context.run(work, halt_address()))
         finally:
             unfinished.release()
 
     def lead() -> None:
         if not crew.start():
             watched()
-        while not unfinished.acquire(timeout=_POLL_SECONDS):
-            pass
+        while not unfinished.acquire(timeout=min(max(deadline - time.monotonic(), 0), _POLL_SECONDS)):
+            heed_halt()
+            if time.monotonic() > deadline:
+                raise TimeoutError
 
-    crew = _Crew(watched, 1)
-    crew.run(lead)
+    crew = _Crew(watched, 1, halts=True)
+    try:
+        crew.run(lead)
+    except TimeoutError:
+        if not results:  # otherwise it finished before it saw the word
+            raise
     return results.pop()
 
 
@@ -228,8 +254,6 @@ def openmp_threads(wanted: int) -> Generator[int, None, None]:
 @cache
 def _blas_libraries() -> list[Any]:
     def find(_: int) -> list[Any]:
-        from threadpoolctl import ThreadpoolController
-
         return ThreadpoolController().select(user_api="blas").lib_controllers
 
     # The search runs in callbacks from C, which would swallow an interrupt and miss a library.

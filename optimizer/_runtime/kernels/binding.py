@@ -75,14 +75,14 @@ class ScratchLayout:
         self.totals = [0, 0]
         self.slots = []
         self.by_loop: Counter[int] = Counter()  # the bytes that grow with each loop's size
-        for buffer, length, loop, zeroed in kernel.lowered.scratch:
+        for itemsize, length, loop, zeroed in kernel.traits.scratch:
             if length in ("axis", "fibre"):
                 # Branchless writes touch one slot past the end.
                 length = 1 + (sizes[loop] if length == "axis" else min(sizes[loop], longest_fibre))
-                self.by_loop[loop] += length * np.dtype(buffer.dtype).itemsize
+                self.by_loop[loop] += length * itemsize
             arena = 0 if zeroed else 1
             self.slots.append((arena, self.totals[arena]))
-            self.totals[arena] += -(-int(length) * np.dtype(buffer.dtype).itemsize // _LINE) * _LINE
+            self.totals[arena] += -(-int(length) * itemsize // _LINE) * _LINE
         if ALLOWANCE.get() is None:  # otherwise each launch counts it
             require_bytes(self.totals[0], "a kernel's workspace")
         self.idle: list[_Arenas] = []

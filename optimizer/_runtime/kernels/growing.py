@@ -38,7 +38,7 @@ def small_csr(
         return None
     entries = tally[words.ENTRIES]
     level = Level(columns, np.add.accumulate(pos, out=pos, dtype=np.int32), crd[:entries])
-    return Storage(shape, (None, level), values[:entries], kernel.lowered.ordered_entries), Tally(*tally[:3])
+    return Storage(shape, (None, level), values[:entries], kernel.traits.ordered_entries), Tally(*tally[:3])
 
 
 class GrowingOutput:
@@ -61,7 +61,7 @@ class GrowingOutput:
         self.most = math.inf  # the capacity that one buffer may have
 
     def run(self, spans: Sequence[Range], threads: int, expected: float, gauge: Gauge | None) -> tuple[Storage, Tally]:
-        spec, lowered = self.spec, self.kernel.lowered
+        spec, traits = self.spec, self.kernel.traits
         expected = min(expected, math.prod(self.shape[: spec.sparse_depth]))
         if allowance := ALLOWANCE.get():
             # The caller cuts the step further if it does not fit, so there is nothing to gain by counting first.
@@ -75,7 +75,7 @@ class GrowingOutput:
             expected, self.entries = self.entries, 0
         capacity = int(expected * _HEADROOM / (len(spans) if 0 in spec.sink.output else 1)) + 16
 
-        in_order = self.resumable and (lowered.ordered_rows or spec.counts_rows)
+        in_order = self.resumable and (traits.ordered_rows or spec.counts_rows)
         whole = None
         if len(spans) == 1:
             pieces, tally = self._fill_all(spans[0], capacity)
@@ -98,7 +98,7 @@ class GrowingOutput:
             allowance.held += self.entries * self.entry_bytes
         if not in_order:
             return join_unordered(self.shape, pieces, spec.sink.arithmetic.semiring.add), tally
-        result = join_rows(self.shape, pieces, self.lengths, lowered.ordered_entries, threads, whole)
+        result = join_rows(self.shape, pieces, self.lengths, traits.ordered_entries, threads, whole)
         # A root is searched when it is sliced, so a vector is always sorted.
         return (convert.sort_fibres(result) if spec.sparse_depth == 1 else result), tally
 

@@ -20,7 +20,7 @@ from optimizer._runtime.kernels.growing import GrowingOutput, small_csr
 from optimizer._runtime.progress import Gauge
 from optimizer._runtime.ranges import Range, balanced_ranges, count_parts
 from optimizer._runtime.task import Tally
-from optimizer._runtime.threads import NEVER_HALTS, interruptibly, run_each
+from optimizer._runtime.threads import NEVER_HALTS, halt_address, interruptibly, run_each
 
 # Slices that add into the same cells each get a copy of the output. Up to this size, copies are free.
 _SMALL_OUTPUT = 1 << 12
@@ -41,7 +41,7 @@ class Launch:
         self.sources = sources
         self.estimate = estimate
         self._rooted = [s for s, f in zip(sources, spec.factors, strict=True) if f.form.levels and f.loops[0] == 0]
-        self._zero = None if kernel.lowered.fills_output else spec.sink.arithmetic.semiring.zero
+        self._zero = None if kernel.traits.fills_output else spec.sink.arithmetic.semiring.zero
         self._dtype = np.dtype(spec.sink.stored)
         self._narrows = self._dtype != spec.sink.arithmetic.dtype and not spec.readers
         self._may_overwrite = bool(spec.sink.terms) and self._zero is None
@@ -62,10 +62,10 @@ class Launch:
         gauge: Gauge | None = None,
     ) -> tuple[Storage, Tally]:
         """`sizes` are the loops'. `share` is the part of the step that these storages make up."""
-        scratch = self._scratch_for(storages, sizes) if self.kernel.lowered.scratch else None
+        scratch = self._scratch_for(storages, sizes) if self.kernel.traits.scratch else None
         try:
             if self.estimate.seconds * share < _WORTH_WATCHING:
-                ran = self._run(storages, bindings, sizes, threads, share, gauge, scratch, NEVER_HALTS)
+                ran = self._run(storages, bindings, sizes, threads, share, gauge, scratch, halt_address())
             else:
                 ran = interruptibly(partial(self._run, storages, bindings, sizes, threads, share, gauge, scratch))
         finally:
@@ -123,7 +123,7 @@ class Launch:
 
     def _is_brisk(self, halt: int, threads: int) -> bool:
         """Whether the team may run it. Its own code has to be compiled, which only a kernel that comes again repays."""
-        brisk, self._repeated = self._repeated and halt == NEVER_HALTS and threads > 1, True
+        brisk, self._repeated = self._repeated and halt == NEVER_HALTS and threads > 1, self.kernel.cached
         return brisk
 
     def _spent_among(self, storages: Sequence[Storage]) -> Array | None:

@@ -9,11 +9,13 @@ import os
 import threading
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
+from optimizer._codegen.modules import Module, compiled_module, compiler_is_loaded, stored_module
 from optimizer._interrupts import holding
-from optimizer._runtime.threads import interruptibly, submit
+from optimizer._machine import ALLOWANCE
+from optimizer._runtime.background import is_ordered, order
+from optimizer._runtime.threads import submit
 
 # A helper gives its core away this many times, for about 0.2 ms in all, before it goes back to the pool.
 _PATIENCE = 400
@@ -130,13 +132,21 @@ class _Routines(NamedTuple):
     owner: Any  # keeps the machine code alive
 
 
-@cache
-def _routines() -> _Routines:
-    from optimizer._codegen.llvm import compile_assembly
+def _routines() -> _Routines | None:
+    """From the disk. Otherwise they are ordered, unless a memory limit may have no room for the compiler."""
+    if is_ordered(_ASSEMBLY):
+        return None
+    if module := stored_module(_ASSEMBLY):
+        _adopt(module)
+    elif ALLOWANCE.get() is None or compiler_is_loaded():
+        order(_ASSEMBLY, lambda: _adopt(compiled_module(_ASSEMBLY, lambda: (_ASSEMBLY, "light", None))))
+    return _team.routines
 
-    code = interruptibly(lambda _: compile_assembly(_ASSEMBLY, "light"))
+
+def _adopt(module: Module) -> None:
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-    return _Routines(signature(code.address), ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p), code)
+    sched_yield = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p)
+    _team.routines = _Routines(signature(module.code.address), sched_yield, module)
 
 
 class _Helper:
@@ -145,25 +155,26 @@ class _Helper:
         self.address = self._mailbox.buffer_info()[0]
         self._watching = False
 
-    def rouse(self) -> None:
+    def rouse(self, routines: _Routines) -> None:
         self._mailbox[_TURNS_LEFT] = _PATIENCE
         if not self._watching:
             self._watching = True
             try:
-                submit(self._watch)
+                submit(lambda: self._watch(routines))
             except BaseException:
                 # It may have been submitted all the same. Two watchers do no harm, since only one can take a seat.
                 self._watching = False
                 raise
 
-    def _watch(self) -> None:
-        routines = _routines()
+    def _watch(self, routines: _Routines) -> None:
         while self._mailbox[_TURNS_LEFT] > 0:
             routines.run(_SERVE, self.address, routines.sched_yield)
         self._watching = False
 
 
 class _Team:
+    routines: _Routines | None = None
+
     def __init__(self) -> None:
         self.reset()
 
@@ -180,12 +191,12 @@ if hasattr(os, "register_at_fork"):
 def run_parts(kernel: int, parts: Sequence[int], frames: Sequence[list[int]]) -> bool:
     """Call the kernel at that address for each part, on as many threads as there are frames.
 
-    A part is `PART_WORDS` words, which go before those of a frame. False, with nothing done, if the team is busy.
+    A part is `PART_WORDS` words, which go before those of a frame. False, with nothing done, if the team is busy
+    or not compiled yet.
     The seats are offered and waited for in one call of machine code, so no interrupt can leave a helper writing.
     """
-    if not hasattr(os, "sched_yield"):
+    if not hasattr(os, "sched_yield") or (routines := _team.routines or _routines()) is None:
         return False
-    routines = _routines()
     with holding(_team.lock, blocking=False) as free:
         if not free:
             return False
@@ -200,6 +211,6 @@ def run_parts(kernel: int, parts: Sequence[int], frames: Sequence[list[int]]) ->
         ]
         addresses = array("q", [seat.buffer_info()[0] for seat in seats])
         for helper in helpers[: len(frames) - 1]:
-            helper.rouse()
+            helper.rouse(routines)
         routines.run(_LEAD, addresses.buffer_info()[0], routines.sched_yield)
     return True

@@ -1,0 +1,106 @@
+"""Machine code by its key: from this process's memory, from the cache on disk, or from the compiler."""
+
+import hashlib
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from optimizer._codegen import store
+from optimizer._codegen.linking import MachineCode, linked
+from optimizer._interrupts import holding
+
+if TYPE_CHECKING:
+    from optimizer._codegen.llvm import Effort
+
+# The packages whose source decides what code a key stands for.
+_SOURCES = ("_codegen", "_logical", "_plan")
+# The lines of /proc/cpuinfo that tell processors apart, on x86 and on Arm.
+_PROCESSOR_FIELDS = (b"vendor_id", b"cpu family", b"model", b"flags", b"Features", b"CPU ")
+
+
+class Module(NamedTuple):
+    code: MachineCode
+    notes: Any  # what its caller must know of it, as JSON values
+
+
+class _Compiler:
+    """LLVM is used by one thread at a time. A fork waits for that thread, or the child would inherit LLVM's locks."""
+
+    lock = threading.RLock()
+
+    @classmethod
+    def renew(cls) -> None:
+        cls.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _Compiler.lock.acquire(),
+        after_in_parent=lambda: _Compiler.lock.release(),
+        after_in_child=_Compiler.renew,
+    )
+
+
+def compiler_is_loaded() -> bool:
+    return "llvmlite.binding" in sys.modules
+
+
+def stored_module(key: str) -> Module | None:
+    if (contents := store.read(_origin() + key)) is None:
+        return None
+    notes, _, code = contents.partition(b"\n")
+    return Module(_loaded(code), json.loads(notes))
+
+
+def compiled_module(key: str | None, write: Callable[[], tuple[str, "Effort", Any]]) -> Module:
+    """`write` gives the assembly, the effort that it deserves, and the notes. Without a key, the disk is left alone."""
+    with holding(_Compiler.lock):
+        if key is not None and (module := stored_module(key)):  # while this thread waited, another may have made it
+            return module
+        from optimizer._codegen import llvm
+
+        text, effort, notes = write()
+        code = llvm.object_code(text, effort)
+        if key is not None:
+            store.write(_origin() + key, json.dumps(notes).encode() + b"\n" + code)
+        return Module(_loaded(code), notes)
+
+
+def _loaded(code: bytes) -> MachineCode:
+    if (loaded := linked(code)) is not None:
+        return loaded
+    with holding(_Compiler.lock):
+        from optimizer._codegen import llvm
+
+        return llvm.linked(code)
+
+
+@cache
+def _origin() -> str:
+    """All that machine code depends on beside its key: the processor, the compiler's version, and our own source."""
+    import llvmlite
+
+    digest = hashlib.blake2b(f"{sys.platform} {llvmlite.__version__}".encode() + _processor())
+    for package in _SOURCES:
+        with os.scandir(os.path.join(os.path.dirname(os.path.dirname(__file__)), package)) as listing:
+            for path in sorted([entry.path for entry in listing if entry.is_file()]):
+                with open(path, "rb", buffering=0) as file:
+                    digest.update(file.read())
+    return digest.hexdigest()
+
+
+def _processor() -> bytes:
+    """Asking LLVM would mean importing it."""
+    with suppress(OSError), open("/proc/cpuinfo", "rb", buffering=0) as file:
+        first = file.read(4096).partition(b"\n\n")[0]
+        if b"\nflags" in first or b"\nFeatures" in first:
+            return b"".join([line for line in first.splitlines() if line.startswith(_PROCESSOR_FIELDS)])
+    with holding(_Compiler.lock):
+        from optimizer._codegen import llvm
+
+        return llvm.processor().encode()

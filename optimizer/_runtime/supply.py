@@ -1,0 +1,74 @@
+"""Where a step's kernel comes from, and whether a call waits for it."""
+
+from functools import partial
+from time import perf_counter
+from typing import NamedTuple
+
+from optimizer._cache import Cache
+from optimizer._codegen.compiler import KERNELS, Kernel, compile_kernel, stored_kernel
+from optimizer._codegen.modules import compiler_is_loaded
+from optimizer._codegen.spec import Spec
+from optimizer._plan.schedule import Estimate
+from optimizer._runtime.background import is_ordered, order, orders_held
+from optimizer._runtime.task import Recorder, Settings
+from optimizer._runtime.threads import interruptibly
+
+# In seconds, as measured: importing LLVM, with the extra time of a process's first compile; and looking on the disk.
+_LOADING_SECONDS = 0.04
+_LOOKING_SECONDS = 0.3e-3
+# A kernel that would spare one run this many seconds is compiled in the background, for later calls and processes.
+_WORTH_KEEPING = 3e-3
+# A step that has come round again is likely to keep coming, so each repeat counts this many times.
+_REPEAT_WEIGHT = 100
+# The runs that went without a kernel, by the kernel and the sizes of its loops, and then by the tensors that they read.
+# Another step that would share the kernel is no repeat, and counts once.
+_DECLINED: Cache[dict[tuple[int, ...], float]] = Cache(1024)
+
+
+class Demand(NamedTuple):
+    """One run of a step."""
+
+    estimate: Estimate
+    entries: int  # of its sparse inputs
+    sizes: tuple[int, ...]  # of its loops
+    tensors: tuple[int, ...]
+    share: float  # of the step, if it runs block by block
+
+
+def waiting_seconds(estimate: Estimate) -> float:
+    return estimate.compile_seconds + _LOADING_SECONDS * (not compiler_is_loaded())
+
+
+def kernel_for(spec: Spec, demand: Demand, settings: Settings, recorder: Recorder | None) -> Kernel | None:
+    """None if this run is quicker without."""
+    if settings.cache and (kernel := KERNELS.get(spec)):
+        return kernel
+    started, kernel = perf_counter(), None
+    # A plan made for other statistics may badly underrate these operands.
+    spared = max(demand.estimate.reference_seconds - demand.estimate.seconds, demand.entries * 1e-8)
+    waits = settings.backend == "compiled" or spared > waiting_seconds(demand.estimate)
+    runs = _runs(spec, demand) if settings.cache and not waits else 1
+    if settings.cache and (waits or spared * runs > _LOOKING_SECONDS) and not is_ordered(spec):
+        kernel = stored_kernel(spec)
+    if kernel is None and waits:
+        # An interrupt inside llvmlite can leave its lock held, or a module with two owners.
+        with orders_held():
+            kernel = interruptibly(lambda _: compile_kernel(spec, settings.cache))
+    elif kernel is None and settings.cache and _repays_later(demand.estimate, spared, runs):
+        order(spec, partial(compile_kernel, spec, True))
+    if recorder and kernel:
+        recorder.phases["compilation"] += perf_counter() - started
+    return kernel
+
+
+def _repays_later(estimate: Estimate, spared: float, runs: float) -> bool:
+    return spared > _WORTH_KEEPING or max(spared, estimate.reference_seconds) * runs > estimate.compile_seconds
+
+
+def _runs(spec: Spec, demand: Demand) -> float:
+    """How many the kernel may be expected to serve. This one is put on record."""
+    key = spec, demand.sizes
+    declined = _DECLINED.get(key) or _DECLINED.put(key, {demand.tensors: 0.0})
+    earlier = declined.get(demand.tensors, 0.0)
+    declined[demand.tensors] = earlier + demand.share
+    return _REPEAT_WEIGHT * int(earlier + 1e-6) + len(declined)
