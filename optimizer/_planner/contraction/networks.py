@@ -1,70 +1,71 @@
-"""Contraction orders for queries too large to search: cotengra's trees, and networkx's tree decompositions."""
+"""Contraction orders for networks too large to search in full, with an effort that the predicted run time repays."""
 
-import itertools
 import math
+import random
+
+import cotengrust
+import numpy as np
 
 from optimizer._logical.query import Query
+from optimizer._plan.nest import MOST_LOOPS
+from optimizer._planner.contraction.annealing import anneal
+from optimizer._planner.contraction.min_fill import graph_of, min_fill
+from optimizer._planner.contraction.simplification import Simplifier
+from optimizer._planner.contraction.trees import COST_PER_MICROSECOND, Network, Tree, tree_of_order, tree_of_pairs
 
 _MOST_FOR_OPTIMAL = 9
-# cotengra's own recipe: random-greedy trials, then optimal reordering of subtrees of this size.
-_SUBTREE = 8
-# Rough prices, which only scale the effort to the predicted run time.
-_SECONDS_PER_FLOP = 5e-11
-_SECONDS_PER_TRIAL_OPERAND = 1e-5
-# No tree of 10 to this power flops will ever run, and refining one can overflow cotengra's floats.
-_HOPELESS_LOG_FLOPS = 100
+# A step on a tensor of this many cells takes less time than the driver spends on any step.
+_SMALL_CELLS = 1024
+# No tree of this cost will ever run, nor any that a search could make of it.
+_HOPELESS = 10**100
+_MOST_WORK = 2_000_000  # microseconds
 
 
 def dense_tree(query: Query, thorough: bool) -> list[tuple[int, ...]]:
-    """Steps that minimise the multiply-adds if every tensor is dense."""
-    import cotengrust
-
-    # cotengrust takes one character for each index.
-    names = [chr(0xE000 + index) for index in range(len(query.sizes))]
-    inputs = [[names[index] for index in axes] for axes in query.inputs]
-    output = [names[index] for index in query.output]
-    sizes = {name: max(size, 1) for name, size in zip(names, query.sizes, strict=True)}
-    if thorough and len(inputs) <= _MOST_FOR_OPTIMAL and math.prod(sizes.values()) < 1e30:
-        return _groups(cotengrust.optimize_optimal(inputs, output, sizes, use_ssa=True), len(inputs))
-
-    def sample(trials: int, seed: int) -> tuple[list[list[int]], float]:
-        return cotengrust.optimize_random_greedy_track_flops(inputs, output, sizes, trials, seed=seed, use_ssa=True)
-
-    path, log_flops = sample(4 if thorough else 1, 0)
-    affordable = 10 ** min(log_flops, 30) * _SECONDS_PER_FLOP / (len(inputs) * _SECONDS_PER_TRIAL_OPERAND)
-    if not thorough or affordable < 2 or len(inputs) > 2000 or not log_flops < _HOPELESS_LOG_FLOPS:
-        return _groups(path, len(inputs))
-
-    import cotengra
-
-    # Reconfiguration gains more on some starting trees than on others, so costly networks get several.
-    starts = 1 if affordable < 32 else max(1, min(6, 500 // len(inputs)))
-    trees = []
-    for seed in range(starts):
-        path, _ = sample(min(128, 50_000 // len(inputs)), seed)
-        tree = cotengra.ContractionTree.from_path(inputs, output, sizes, ssa_path=path)
-        trees.append(tree.subtree_reconfigure_(subtree_size=_SUBTREE, minimize="flops", seed=seed))
-    return _groups(min(trees, key=lambda tree: tree.total_flops()).get_ssa_path(), len(inputs))
-
-
-def _groups(path: list[list[int]], operands: int) -> list[tuple[int, ...]]:
-    groups = [tuple(group) for group in path]
-    unused = set(range(operands + len(groups))).difference(*groups)
-    return [*groups, tuple(sorted(unused))] if len(unused) > 1 or not groups else groups
+    """Steps that minimise the run time if every tensor is dense. Each names operands or, after them, earlier steps."""
+    simplifier = Simplifier(query)
+    simplifier.absorb(0 if thorough and len(query.inputs) <= _MOST_FOR_OPTIMAL else _SMALL_CELLS)
+    groups = simplifier.groups
+    network, numbers = simplifier.rest()
+    for left, right in _search(network, thorough).pairs if len(numbers) > 1 else ():
+        groups.append((numbers[left], numbers[right]))
+        numbers.append(len(query.inputs) + len(groups) - 1)
+    return groups or [(0,)]
 
 
 def elimination_order(query: Query) -> list[int]:
-    """The summed indices, from the leaves of a tree decomposition to the bag that holds the output."""
-    import networkx
-    from networkx.algorithms.approximation import treewidth_min_degree, treewidth_min_fill_in
+    """The summed indices, in an order that keeps the number of indices in a step low."""
+    graph = graph_of([*query.inputs, query.output])
+    return min_fill(graph, set(query.output), [0] * len(query.sizes), 1e-3)[0]
 
-    graph = networkx.empty_graph(len(query.sizes))
-    for axes in (*query.inputs, query.output):
-        graph.add_edges_from(itertools.combinations(set(axes), 2))
-    _, tree = (treewidth_min_fill_in if len(graph) <= 100 else treewidth_min_degree)(graph)
-    root = next(bag for bag in tree if bag.issuperset(query.output))
-    parents = networkx.dfs_predecessors(tree, root)
-    output = frozenset(query.output)
-    return [
-        index for bag in networkx.dfs_postorder_nodes(tree, root) for index in sorted(bag - parents.get(bag, output))
-    ]
+
+def _spell(network: Network) -> tuple[list[list[str]], list[str], dict[str, float]]:
+    """cotengrust takes one character for each index."""
+    names = {index: chr(0xE000 + index) for index in frozenset().union(*network.tensors)}
+    terms = [[names[index] for index in tensor] for tensor in (*network.tensors, network.output)]
+    return terms[:-1], terms[-1], {name: network.sizes[index] for index, name in names.items()}
+
+
+def _search(network: Network, thorough: bool) -> Tree:
+    spelled = _spell(network)
+    count = len(network.tensors)
+    if thorough and count <= _MOST_FOR_OPTIMAL and math.prod(spelled[2].values()) < 1e30:
+        return tree_of_pairs(network, cotengrust.optimize_optimal(*spelled, use_ssa=True))
+    best = tree_of_pairs(network, cotengrust.optimize_greedy(*spelled, use_ssa=True))
+    if not thorough or best.cost < 10 * count * COST_PER_MICROSECOND:
+        return best
+    graph = graph_of([*network.tensors, network.output])
+    if min(map(len, graph.values())) >= MOST_LOOPS:
+        return best
+    draws = random.Random(0)
+    work = seed = 0
+    while work < min(best.cost // COST_PER_MICROSECOND // 8, _MOST_WORK // 8) and seed < 16:
+        order, visits = min_fill(graph, network.output, [draws.random() for _ in network.sizes], 0)
+        path, _ = cotengrust.optimize_random_greedy_track_flops(*spelled, 4, seed=seed, use_ssa=True)
+        best = min(best, tree_of_order(network, order), tree_of_pairs(network, path), key=lambda tree: tree.cost)
+        work, seed = work + visits + 40 * count, seed + 1
+    sweeps = 16
+    while best.cost < _HOPELESS and work + sweeps * count < min(best.cost // COST_PER_MICROSECOND // 2, _MOST_WORK):
+        best = min(best, anneal(best, np.linspace(0.3, 0.02, sweeps).tolist(), sweeps), key=lambda tree: tree.cost)
+        work, sweeps = work + sweeps * count, 2 * sweeps
+    return best
