@@ -59,6 +59,29 @@ class Patterns(_Table):
     last: NonNegativeInt = 1
     vertices: Annotated[int, Field(ge=2, le=52)] = 4
     masks: Literal["sparse", "dense"] = "sparse"
+    max_seconds: PositiveFloat | None = None  # for one of a peer's queries, in the suite `first-answer`
+
+
+class Model(_Table):
+    """A graphical model in the UAI format. Without its file, a grid of `side` by `side` variables stands in."""
+
+    file: LocalPath | None = None
+    data: Path | None = None
+    side: Annotated[int, Field(ge=2, le=20)] = 10
+
+
+class Command(_Table):
+    """The arguments of `einplan`, with `{}` for the operands' files, against a Python script or a line of code."""
+
+    arguments: tuple[str, ...]
+    script: LocalPath | None = None
+    code: str = ""
+
+    @model_validator(mode="after")
+    def _has_one_peer(self) -> "Command":
+        if bool(self.script) == bool(self.code):
+            raise ValueError("give exactly one of script and code")
+        return self
 
 
 class Network(_Table):
@@ -84,6 +107,8 @@ class Case(_Table):
     patterns: Patterns | None = None
     network: Network | None = None
     program: Program | None = None
+    model: Model | None = None
+    command: Command | None = None
     options: dict[Literal["semiring", "output", "estimator", "backend", "threads"], str | int] = {}
     workers: PositiveInt | None = None
     baselines: tuple[Literal["default", "greedy", "reference"], ...] = ("default", "reference")
@@ -96,8 +121,8 @@ class Case(_Table):
 
     @model_validator(mode="after")
     def _has_one_query(self) -> "Case":
-        if bool(self.einsum) + bool(self.patterns) + bool(self.network) + bool(self.program) != 1:
-            raise ValueError("give exactly one of einsum, patterns, network and program")
+        if sum(map(bool, (self.einsum, self.patterns, self.network, self.program, self.model, self.command))) != 1:
+            raise ValueError("give exactly one of einsum, patterns, network, program, model and command")
         return self
 
 

@@ -23,6 +23,11 @@ class LabelledGraph(NamedTuple):
         return (half + half.T).tocsr()
 
 
+class Factor(NamedTuple):
+    variables: tuple[int, ...]
+    table: np.ndarray
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
@@ -59,10 +64,37 @@ def _labelled(text: str) -> LabelledGraph:
     return LabelledGraph(labels, edges)
 
 
+def _text(path: Path) -> str:
+    content = path.read_bytes()
+    return (gzip.decompress(content) if path.suffix == ".gz" else content).decode()
+
+
 def read_labelled_graph(path: Path) -> LabelledGraph:
     with _reading(path):
-        content = path.read_bytes()
-        return _labelled((gzip.decompress(content) if path.suffix == ".gz" else content).decode())
+        return _labelled(_text(path))
+
+
+def read_model(path: Path) -> list[Factor]:
+    """A UAI model's factors, sliced at the evidence of the `.uai.evid` file beside it, if there is one."""
+    beside = path.with_name(path.name.replace(".uai", ".uai.evid"))
+    with _reading(beside):
+        pairs = list(map(int, _text(beside).split()[1:])) if beside != path and beside.exists() else []
+        evidence = dict(zip(pairs[::2], pairs[1::2], strict=True))
+    with _reading(path):
+        words = _text(path).split()[:0:-1]  # reversed, and without the kind of model
+
+        def counted(kind: type) -> list[Any]:
+            return [kind(words.pop()) for _ in range(int(words.pop()))]
+
+        sizes = counted(int)
+        scopes = [counted(int) for _ in range(int(words.pop()))]
+        factors = []
+        for scope in scopes:
+            table = np.reshape(counted(float), [sizes[variable] for variable in scope])
+            sliced = np.array(table[tuple(evidence.get(variable, slice(None)) for variable in scope)])
+            factors.append(Factor(tuple(variable for variable in scope if variable not in evidence), sliced))
+        unused = set(range(len(sizes))).difference(evidence, *scopes)
+        return factors + [Factor((variable,), np.ones(sizes[variable])) for variable in sorted(unused)]
 
 
 def read_patterns(path: Path, names: list[str]) -> list[LabelledGraph]:

@@ -24,8 +24,8 @@ def fingerprint(result: Any) -> Fingerprint:
     listed = result.tocoo() if sp.issparse(result) else None
     values = np.asarray(result) if listed is None else listed.data
     precision = float(np.finfo(values.dtype).eps if values.dtype.kind in "fc" else np.finfo(float).eps)
-    if not (finite := np.isfinite(values)).all():
-        values = np.where(finite, values, -1)
+    if not np.isfinite(values).all():
+        values = np.nan_to_num(values, posinf=-1, neginf=-2, nan=-3)
     shape = np.shape(result)
     projections = []
     for seed in range(_PROJECTIONS):

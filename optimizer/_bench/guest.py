@@ -80,6 +80,9 @@ class Guest:
     def warm(self, budget: float) -> float:
         return _neighbour("timing", "warm")(self._call, budget)
 
+    def result(self) -> Any:
+        return self._call()
+
     def answer(self) -> Any:
         result = self._call()
         import numpy as np

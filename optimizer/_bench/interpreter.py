@@ -47,14 +47,23 @@ class Once(NamedTuple):
     growth_bytes: int | None  # of the resident set at its peak; None except on Linux
 
 
+def environment_with(cache: Path) -> dict[str, str]:
+    environment = os.environ | {"EINPLAN_CACHE_DIR": str(cache)}
+    # An installed library has its bytecode. Without it, a first call would also compile the modules it imports.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    return environment
+
+
 class Interpreter:
-    """Starts with an empty cache folder when a call is prepared, and again if a cap has ended it.
+    """Starts when a call is prepared, and again if a cap has ended it. Its cache folder is `cache`, or an empty one.
 
     A request that gives no result raises `Stopped`.
     """
 
-    def __init__(self, max_seconds: float, max_bytes: float, checkout: Path = THIS_CHECKOUT) -> None:
-        self._max_seconds, self._max_bytes, self._checkout = max_seconds, max_bytes, checkout
+    def __init__(
+        self, max_seconds: float, max_bytes: float, checkout: Path = THIS_CHECKOUT, cache: Path | None = None
+    ) -> None:
+        self._max_seconds, self._max_bytes, self._checkout, self._cache = max_seconds, max_bytes, checkout, cache
         self._process: Any = None
 
     def prepare(self, recipe: Recipe) -> None:
@@ -68,6 +77,10 @@ class Interpreter:
     def warm(self, budget: float) -> float:
         return self._ask(self._max_seconds + 20 * budget, "warm", budget)
 
+    def result(self) -> Any:
+        """Of one more call, as it is."""
+        return self._ask(self._max_seconds, "result")
+
     def answer(self) -> np.ndarray:
         """Of one more call, as a dense array."""
         return self._ask(self._max_seconds, "answer")
@@ -76,11 +89,15 @@ class Interpreter:
         """Of each array that one more call returns."""
         return [Fingerprint(*fields) for fields in self._ask(self._max_seconds, "fingerprints")]
 
+    def exit(self) -> None:
+        """Lets the process end as a script does, with its exit handlers. `close` kills it."""
+        self._process.stdin.close()
+        if code := self.close(grace_seconds=_PREPARING_SECONDS):
+            raise Stopped(f"the process ended with exit code {code}")
+
     def _start(self) -> None:
-        self._cache = tempfile.TemporaryDirectory(prefix="einplan-cache-")
-        environment = os.environ | {"EINPLAN_CACHE_DIR": self._cache.name}
-        # An installed library has its bytecode. Without it, a first call would also compile the modules it imports.
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        self._empty = tempfile.TemporaryDirectory(prefix="einplan-cache-")
+        environment = environment_with(self._cache or Path(self._empty.name))
         command = [sys.executable, "-P", str(Path(__file__).with_name("guest.py")), str(self._checkout)]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         self._courier = ThreadPoolExecutor(1)
@@ -122,7 +139,7 @@ class Interpreter:
         process.stdout.close()
         with suppress(OSError):
             process.stdin.close()
-        self._cache.cleanup()
+        self._empty.cleanup()
         self._process = None
         return process.returncode
 

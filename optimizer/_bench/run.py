@@ -55,8 +55,10 @@ class Run:
     def worker(self, fresh: bool = False) -> Worker:
         return Worker(self.config.max_memory_gb * 1e9, fresh)
 
-    def interpreter(self, case: Case | None = None, checkout: Path = THIS_CHECKOUT) -> Interpreter:
-        return Interpreter(self.cap(case), self.config.max_memory_gb * 1e9, checkout)
+    def interpreter(
+        self, case: Case | None = None, checkout: Path = THIS_CHECKOUT, cache: Path | None = None
+    ) -> Interpreter:
+        return Interpreter(self.cap(case), self.config.max_memory_gb * 1e9, checkout, cache)
 
     def cap(self, case: Case | None) -> float:
         return (case and case.max_seconds) or self.config.max_seconds or _CASE_SECONDS

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from optimizer._api.tensor import Tensor
 from optimizer._bench import datasets, synthetic
-from optimizer._bench.config import Case, Patterns, TensorSpec
+from optimizer._bench.config import Case, Model, Patterns, TensorSpec
 from optimizer._errors import OptionError, SubscriptError
 from optimizer._files import load
 from optimizer._frontend.subscripts import ELLIPSIS, build_query, expand, parse
@@ -70,6 +70,8 @@ class Store:
         """One, or one for each pattern. A tensor with no shape of its own takes it from the indices' sizes."""
         if case.patterns:
             return self._patterns(case.patterns, specs[case.patterns.graph])
+        if case.model:
+            return [self._model(case.name, case.model)]
         parsed = parse(case.einsum)
         if not case.einsum or any(ELLIPSIS in term for term in parsed.inputs):
             raise SubscriptError(f"case {case.name!r} needs an einsum that names every axis")
@@ -136,6 +138,15 @@ class Store:
         if spec.shape is None:
             raise OptionError(f"the labelled graph {name!r} needs a file or a shape")
         return synthetic.random_labelled_graph(spec, spec.shape, _seeded(name))
+
+    def _model(self, name: str, model: Model) -> Einsum:
+        """The sum of the product of all its factors."""
+        path = self.locate(model)
+        factors = datasets.read_model(path) if path else synthetic.random_model(model.side, _seeded(name))
+        spec = TensorSpec(file=model.file, data=model.data)
+        terms = ("".join(chr(0x4E00 + variable) for variable in variables) for variables, _ in factors)
+        # Nothing else shares a factor, so each is kept under a key of its own.
+        return Einsum(",".join(terms) + "->", tuple(self._keep(object(), table, spec) for _, table in factors))
 
     def _patterns(self, patterns: Patterns, spec: TensorSpec) -> list[Einsum]:
         """One adjacency matrix for each edge, and one label mask for each vertex."""

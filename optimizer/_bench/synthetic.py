@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from optimizer._bench.config import TensorSpec
-from optimizer._bench.datasets import LabelledGraph
+from optimizer._bench.datasets import Factor, LabelledGraph
 from optimizer._errors import ShapeError
 from optimizer._machine import require_bytes
 
@@ -51,6 +51,14 @@ def _graph(shape: tuple[int, ...], nnz: int, skew: float, rng: np.random.Generat
 def random_labelled_graph(spec: TensorSpec, shape: tuple[int, ...], rng: np.random.Generator) -> LabelledGraph:
     adjacency = _graph(shape, spec.nnz or 8 * shape[0], spec.skew, rng)
     return LabelledGraph(_skewed(spec.labels, shape[0], spec.skew, rng), np.transpose(sp.triu(adjacency).nonzero()))
+
+
+def random_model(side: int, rng: np.random.Generator) -> list[Factor]:
+    """Binary variables on a square grid, with a factor on each variable and on each pair of neighbours."""
+    scopes: list[tuple[int, ...]] = [(variable,) for variable in range(side**2)]
+    scopes += [(variable, variable + 1) for variable in range(side**2) if (variable + 1) % side]
+    scopes += [(variable, variable + side) for variable in range(side**2 - side)]
+    return [Factor(scope, rng.uniform(0.5, 1.5, [2] * len(scope))) for scope in scopes]
 
 
 def random_pattern(graph: LabelledGraph, vertices: int, rng: np.random.Generator) -> LabelledGraph:

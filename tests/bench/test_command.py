@@ -11,6 +11,7 @@ from optimizer._bench.saved import Baseline
 SAMPLE = Path(__file__).parents[1] / "samples" / "bench-v1.json"
 TENSORS = """
 timing_seconds = 0.001
+processes = 1
 baseline_max_seconds = 60
 [tensors]
 G = { data = "g.txt", simple_graph = true, shape = [60, 60], nnz = 400, skew = 0.4 }
@@ -88,7 +89,7 @@ def test_only_a_ratio_past_the_tolerance_is_a_regression():
         ("planning", TRIANGLES, "up to 4 operands, slowest"),
         ("networks", '[[case]]\nname = "n"\nnetwork = { operands = 8 }', "longest planning"),
         ("overhead", TRIANGLES, "raw operands, slowest"),
-        ("first-call", TRIANGLES, "first call less warm, worst"),
+        ("first-call", TRIANGLES, "triangles, empty cache"),
         ("threads", TRIANGLES, "triangles"),
         ("scaling", PRODUCTS, "wide, time growth over work growth"),
         ("layouts", PRODUCTS[: PRODUCTS.rindex("[[")], "narrow, worst layout over converting first"),

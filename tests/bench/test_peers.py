@@ -36,6 +36,9 @@ CASES = {
     "numpy": DENSE,
     "opt_einsum": DENSE,
     "pytblis": DENSE,
+    "cotengra": DENSE,
+    "sesum-dense": DENSE,
+    "sesum-sparse": DENSE,
     "fused-loop": MTTKRP[:1],
 }
 

@@ -1,8 +1,12 @@
-"""The dense einsums: NumPy, opt_einsum and TBLIS, each with its path found beforehand."""
+"""The dense einsums: NumPy, opt_einsum, TBLIS, cotengra and sesum. Each finds its path as it prepares."""
+
+from typing import Any
 
 import numpy as np
 
 from optimizer._bench.peers.task import Prepared, Task
+
+_COTENGRA_TRIALS = 32
 
 
 def prepare_numpy(task: Task) -> Prepared | None:
@@ -20,6 +24,32 @@ def prepare_opt_einsum(task: Task) -> Prepared | None:
     shapes = [array.shape for array in task.arrays]
     expression = opt_einsum.contract_expression(task.subscripts, *shapes, optimize=task.path or "auto")
     return Prepared(lambda: expression(*task.arrays))
+
+
+def load_cotengra() -> None:
+    """It imports its compiled search, if that is installed, only when it first searches."""
+    import cotengra
+
+    cotengra.RandomGreedyOptimizer(parallel=False)
+
+
+def prepare_cotengra(task: Task) -> Prepared | None:
+    if not task.is_dense:
+        return None
+    import cotengra
+
+    search = cotengra.RandomGreedyOptimizer(max_repeats=_COTENGRA_TRIALS, seed=0, parallel=False)
+    tree = search.search(list(map(tuple, task.terms)), tuple(task.output), task.sizes)
+    return Prepared(lambda: tree.contract(task.arrays))
+
+
+def prepare_sesum(task: Task, backend: str, **search: Any) -> Prepared | None:
+    if not task.is_dense:
+        return None
+    from sesum import sr
+
+    path = sr.compute_path(task.subscripts, *task.arrays, **search)[0]
+    return Prepared(lambda: sr.sesum(task.subscripts, *task.arrays, path=path, backend=backend))
 
 
 def prepare_tblis(task: Task) -> Prepared | None:

@@ -12,16 +12,27 @@ from optimizer._bench.peers.task import Prepared, Task, is_all_ones
 def prepare(task: Task) -> Prepared | None:
     match recognise(task):
         case Chain(factors) if task.output:
-            converted = list(map(_convert, factors))
+            converted = _convert_each(factors)
             return Prepared(lambda: multiply_chain(converted, task.path, _product), _export)
-        case Cycle([first, second], [mask]):
-            masked = _masked(Masked(mask, first, second.T.tocsr()))
+        case Cycle(masked=Masked() as idiom):
+            masked = _masked(idiom)
             return Prepared(lambda: masked.call().reduce_scalar().new().get(0))
         case Cycle(left, right):
-            return _trace(list(map(_convert, left)), right and list(map(_convert, right)))
+            return _trace(_convert_each(left), right and _convert_each(right))
         case Masked() as idiom:
             return _masked(idiom)
     return None
+
+
+def load() -> None:
+    """The package starts the C library, and builds its operators, only when they are first named."""
+    import graphblas as gb
+
+    _ = gb.Matrix, gb.Vector, gb.semiring.plus_times, gb.monoid.plus, gb.binary.times
+
+
+def _convert_each(arrays: list[Any]) -> list[Any]:
+    return Task("", arrays).converted(_convert)
 
 
 def _convert(array: Any) -> Any:
@@ -54,7 +65,7 @@ def _trace(left: list[Any], right: list[Any] | None) -> Prepared:
 
 def _masked(idiom: Masked) -> Prepared:
     weighted = not is_all_ones(idiom.mask)
-    mask, left, right = map(_convert, (idiom.mask, idiom.left, idiom.right))
+    mask, left, right = _convert_each([idiom.mask, idiom.left, idiom.right])
     values = None if idiom.values is None else _convert(idiom.values)
 
     def call() -> Any:

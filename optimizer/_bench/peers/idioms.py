@@ -21,6 +21,7 @@ class Cycle(NamedTuple):
 
     left: list[Any]
     right: list[Any] | None
+    masked: "Masked | None" = None  # for three matrices, the masked product that has the same sum
 
 
 class Masked(NamedTuple):
@@ -40,6 +41,8 @@ class Mttkrp(NamedTuple):
 
 
 def recognise(task: Task) -> Chain | Cycle | Masked | Mttkrp | None:
+    if task.idiom is not None:
+        return task.idiom
     if task.is_dense or len(task.terms) < 2 or any(len(set(term)) < len(term) or not term for term in task.terms):
         return None
     if any(len(term) > 2 for term in task.terms):
@@ -63,6 +66,12 @@ def _row_major(array: Any) -> Any:
     if sp.issparse(array):
         return array.tocsr() if array.ndim == 2 else array.toarray()
     return np.ascontiguousarray(array)
+
+
+def _transposed(matrix: Any) -> Any:
+    """A symmetric matrix stays the same object, since a user who knows that would convert it only once."""
+    turned = matrix.T.tocsr()
+    return matrix if turned.shape == matrix.shape and not (turned != matrix).nnz else turned
 
 
 def _walk(task: Task, start: str) -> tuple[list[Any], str] | None:
@@ -92,11 +101,12 @@ def _cycle(task: Task) -> Cycle | None:
     if not (walk := _walk(task, start)) or walk[1] != start:
         return None
     half = (len(walk[0]) + 1) // 2
-    left, right = walk[0][:half], [factor.T.tocsr() for factor in reversed(walk[0][half:])]
+    left, right = walk[0][:half], list(map(_transposed, reversed(walk[0][half:])))
     equal = len(left) == len(right) and all(
         a.shape == b.shape and not (a != b).nnz for a, b in zip(left, right, strict=True)
     )
-    return Cycle(left, None if equal else right)
+    masked = Masked(right[0], left[0], _transposed(left[1])) if len(walk[0]) == 3 else None
+    return Cycle(left, None if equal else right, masked)
 
 
 def _masked(task: Task) -> Masked | None:

@@ -13,6 +13,7 @@ class Task(NamedTuple):
     subscripts: str
     arrays: list[Any]
     path: Path | None = None  # an expert's order, in opt_einsum's form
+    idiom: Any = None  # if it has been recognised beforehand, to keep that off the clock
 
     @property
     def terms(self) -> list[str]:
@@ -23,9 +24,12 @@ class Task(NamedTuple):
         return self.subscripts.split("->")[1]
 
     @property
+    def sizes(self) -> dict[str, int]:
+        return {x: n for t, a in zip(self.terms, self.arrays, strict=True) for x, n in zip(t, a.shape, strict=True)}
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        sizes = {x: n for t, a in zip(self.terms, self.arrays, strict=True) for x, n in zip(t, a.shape, strict=True)}
-        return tuple(sizes[index] for index in self.output)
+        return tuple(map(self.sizes.__getitem__, self.output))
 
     @property
     def is_dense(self) -> bool:
@@ -42,6 +46,7 @@ class Prepared(NamedTuple):
 
     call: Callable[[], Any]
     export: Callable[[Any], Any] = lambda result: result
+    interrupt: Callable[[], None] | None = None  # makes `call` raise, from another thread
 
 
 def is_all_ones(array: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from optimizer._bench.suites import (
     estimates,
-    first_call,
+    first_answer,
     layouts,
     networks,
     overhead,
@@ -23,7 +23,8 @@ SUITES = {
     "networks": networks.measure,
     "planning": planning.measure,
     "overhead": overhead.measure,
-    "first-call": first_call.measure,
+    "first-answer": first_answer.measure,
+    "first-call": first_answer.measure,  # its earlier name
     "threads": threads.measure,
     "scaling": scaling.measure,
     "programs": programs.measure,

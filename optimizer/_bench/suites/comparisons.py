@@ -55,7 +55,7 @@ def _read(source: Path) -> Iterator[Comparison]:
     for case in config.case:
         for variant, make in _VARIANTS[config.suite](config, case).items():
             name = "/".join(filter(None, (source.stem, case.name, variant)))
-            yield Comparison(name, make, case.group, config.suite == "first-call")
+            yield Comparison(name, make, case.group, config.suite in ("first-answer", "first-call"))
 
 
 def _import(script: Path) -> Any:
@@ -85,6 +85,10 @@ def _einsums(config: Config, case: Case, held: Held = "all", **options: Any) -> 
 
 def _on_tensors(config: Config, case: Case) -> dict[str, Maker]:
     return {"": _einsums(config, case)}
+
+
+def _first_answer(config: Config, case: Case) -> dict[str, Maker]:
+    return {} if case.command else {"": _einsums(config, case, "raw")}
 
 
 def _overhead(config: Config, case: Case) -> dict[str, Maker]:
@@ -136,6 +140,7 @@ def _networks(config: Config, case: Case) -> dict[str, Maker]:
 # For each suite, the calls to einplan that it times for one case.
 _VARIANTS: dict[str, Callable[[Config, Case], dict[str, Maker]]] = {
     "workloads": _on_tensors,
+    "first-answer": _first_answer,
     "first-call": _on_tensors,
     "regret": _on_tensors,
     "scaling": _on_tensors,
