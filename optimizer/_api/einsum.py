@@ -1,6 +1,7 @@
 """`einsum`, `compute` and `analyze`: plan and run in one call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -16,14 +17,15 @@ from optimizer._planner import constants
 from optimizer._planner.planner import PLANNER
 from optimizer._runtime.call import Call
 from optimizer._runtime.cluster.remote import client_of
+from optimizer._runtime.first_calls import Runnable, quickest_call
 from optimizer._runtime.task import Recorder, Settings
 from optimizer._tensors.operand import Operand
 from optimizer._tensors.summaries import buckets_for, looks_at_zeros, scanning_bytes
 
 # In front of the plan cache, so that a repeated call finds its drivers and kernels with one lookup.
-CALLS: Cache[Call] = Cache(512)
+CALLS: Cache[Any] = Cache(512)
 # The same calls by their subscripts and options as written, which then need not even be parsed.
-_AS_WRITTEN: Cache[tuple[Call, Settings]] = Cache(512)
+_AS_WRITTEN: Cache[tuple[Runnable, Settings]] = Cache(512)
 
 
 def einsum(
@@ -95,7 +97,7 @@ def einsum(
         given._bucket if type(given) is Tensor else tensor.bucket(count_zeros)
         for given, tensor in zip(operands, tensors, strict=True)
     ]
-    key = (subscripts, options, *buckets, *map(tensors.index, tensors))
+    key = (subscripts, options, *buckets, *_twins(tensors))
     try:
         found = _AS_WRITTEN.get(key)
     except TypeError:  # a path given as a list; the plan cache still serves it
@@ -141,7 +143,7 @@ def _run(source: Source, options: Options, destination: Destination, recorder: R
 
 def _prepared(
     source: Source, operands: Sequence[Operand], options: Options, destination: Destination, recorder: Recorder | None
-) -> tuple[Call, Settings]:
+) -> tuple[Any, Settings]:
     options = options._replace(client=client_of(operands, options.client))
     program = source.program([operand.signature for operand in operands], options.meaning, destination.dtype)
     destination.check(program, options)
@@ -154,15 +156,23 @@ def _prepared(
         request = request._replace(scans=False)
     if destination.dtype is not None:
         request = request._replace(output="dense")
+    # A profile, a file, a caller's array and a cluster each need to see the plan.
+    is_private = destination._out is None and destination._order == "K" and recorder is settings.client is None
+    prepare = quickest_call if is_private else partial(Call.prepare, recorder=recorder)
     if recorder or not settings.cache:
-        return Call.prepare(PLANNER, program, operands, request, settings, recorder), settings
+        return prepare(PLANNER, program, operands, request, settings), settings
     key = (
         program,
         request,
         settings.backend,
         constants.current(),
         *buckets_for(program, operands),
-        *map(operands.index, operands),
+        *_twins(operands),
+        is_private,
     )
-    call = CALLS.get(key) or CALLS.put(key, Call.prepare(PLANNER, program, operands, request, settings, None))
-    return call, settings
+    return CALLS.get(key) or CALLS.put(key, prepare(PLANNER, program, operands, request, settings)), settings
+
+
+def _twins(operands: Sequence[Operand]) -> Iterable[int]:
+    """For each, the number of the first that is the same operand."""
+    return map({}.setdefault, operands, range(len(operands)))  # type: ignore[arg-type]

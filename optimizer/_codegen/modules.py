@@ -85,13 +85,13 @@ def _origin() -> str:
     """All that machine code depends on beside its key: the processor, the compiler's version, and our own source."""
     import llvmlite
 
-    digest = hashlib.blake2b(f"{sys.platform} {llvmlite.__version__}".encode() + _processor())
+    root = os.path.dirname(os.path.dirname(__file__))
+    facts: list[object] = [sys.platform, llvmlite.__version__, _processor(), root]
     for package in _SOURCES:
-        with os.scandir(os.path.join(os.path.dirname(os.path.dirname(__file__)), package)) as listing:
-            for path in sorted([entry.path for entry in listing if entry.is_file()]):
-                with open(path, "rb", buffering=0) as file:
-                    digest.update(file.read())
-    return digest.hexdigest()
+        with os.scandir(os.path.join(root, package)) as listing:
+            # These two tell a changed file, as they do for Python's own bytecode.
+            facts += sorted([(x.name, x.stat().st_size, x.stat().st_mtime_ns) for x in listing if x.is_file()])
+    return hashlib.blake2b(repr(facts).encode()).hexdigest()
 
 
 def _processor() -> bytes:

@@ -1,7 +1,7 @@
 """How a contraction of two dense tensors becomes a batched matrix product, copying only what it must."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from optimizer._logical.query import Indices
 # Leaving an operand in place is worth extra batches only if each matrix keeps this many rows.
 _FEWEST_ROWS = 24
 _MOST_TBLIS_INDICES = 52
+
+Sizes = Sequence[int] | Mapping[int, int]  # by index
 
 
 class Side(NamedTuple):
@@ -33,7 +35,7 @@ class Matmul(NamedTuple):
         return (*self.batch, *self.left.rows, *self.right.rows)
 
 
-def as_matmul(left: Indices, right: Indices, kept: Sequence[int], sizes: Sequence[int]) -> Matmul:
+def as_matmul(left: Indices, right: Indices, kept: Sequence[int], sizes: Sizes) -> Matmul:
     """`left` and `right` list each operand's indices from the longest stride to the shortest."""
     larger = max(left, right, key=lambda order: math.prod([sizes[x] for x in order]))
     inner = tuple([x for x in larger if x in left and x in right and x not in kept])
@@ -57,7 +59,7 @@ def _has_tblis() -> bool:
     return find_spec("pytblis") is not None
 
 
-def _side(order: Indices, partner: Indices, inner: Indices, kept: Sequence[int], sizes: Sequence[int]) -> Side:
+def _side(order: Indices, partner: Indices, inner: Indices, kept: Sequence[int], sizes: Sizes) -> Side:
     own = tuple([x for x in order if x not in partner and x in kept])
     presummed = tuple([x for x in order if x not in partner and x not in kept])
     # Axes of size 1 have no say in the memory layout.

@@ -24,7 +24,8 @@ class Request(NamedTuple):
     roomy_bytes: float = ROOMY_BYTES
     # A tensor beyond this many bytes is computed again for each reader, so that each can take it block by block.
     shared_bytes: float = math.inf
-    scans: bool = True  # otherwise the memory limit has no room to gather statistics
+    scans: bool = True  # otherwise there is no room, or no time, to gather statistics
+    hasty: bool = False  # the first fair plan is taken
 
 
 class Holding(NamedTuple):

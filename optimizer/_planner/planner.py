@@ -22,14 +22,16 @@ from optimizer._plan.schedule import Rejected, Result, Schedule, Step
 from optimizer._planner import constants
 from optimizer._planner.assembly import assemble
 from optimizer._planner.cluster_grid import Cutter, Grid
+from optimizer._planner.contraction.networks import dense_tree
 from optimizer._planner.contraction.planner import estimator_name
 from optimizer._planner.contraction.problem import Contraction
 from optimizer._planner.costs import Chosen, Costs, Fragment
 from optimizer._planner.fitting import fit, patience_seconds
 from optimizer._planner.footprint import Footprint
+from optimizer._planner.haste import search_seconds, will_do
 from optimizer._planner.rewrites import chosen_outputs
 from optimizer._planner.streaming import streamed
-from optimizer._stats.summary import Summary
+from optimizer._stats.summary import Summary, without_scans
 
 SCHEDULERS = ("cost", "greedy", "default")
 _MOST_FUSED_LOOPS = 16
@@ -87,6 +89,14 @@ class Planner:
             return schedule
         return replace(schedule, program=program, labels=program.query.labels)
 
+    def glance(
+        self, program: Program, summaries: Sequence[Summary], request: Request, cache: bool
+    ) -> tuple[Schedule | None, Request, float]:
+        """A hasty plan, if one will do, with its request and the seconds that a full search would take."""
+        searching, request = search_seconds(summaries), request._replace(scans=False, hasty=True)
+        schedule = self.plan(program, without_scans(summaries), request, cache, False)
+        return schedule if will_do(schedule, searching) else None, request, searching
+
     def plan_within(
         self,
         program: Program,
@@ -118,6 +128,10 @@ class Planner:
         """Where the program comes down to one of these einsums, it takes that plan's steps."""
         chosen: Chosen = {(contraction_of(x), tuple([o.sparse for o in x.operands])): x.steps for x in einsums}
         return _scheduled(program, summaries, request, decided(program, Costs(summaries, request, chosen)), True, True)
+
+    def tree(self, query: Query) -> Sequence[tuple[int, ...]]:
+        """The tensors that each step of a dense network takes, from its shapes alone."""
+        return dense_tree(query, True)
 
     def rivals(self, program: Program, summaries: Sequence[Summary], request: Request) -> list[Schedule]:
         """The best plans of an einsum that lost."""

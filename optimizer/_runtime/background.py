@@ -44,6 +44,10 @@ def is_ordered(key: Hashable) -> bool:
     return key in _desk.orders
 
 
+def has_orders() -> bool:
+    return bool(_desk.orders)
+
+
 @always_exits
 def orders_held() -> Generator[None, None, None]:
     """No order is begun meanwhile. Compiling takes a core, and part of it takes the GIL."""

@@ -104,7 +104,7 @@ class Call:
             runner
             and self._small
             and recorder is None
-            and settings.limit is settings.progress is None
+            and settings.limit is settings.progress is settings.gauge is None
             and not self._inspected
         ):
             try:

@@ -49,14 +49,25 @@ class _Recipe(NamedTuple):
     right: _Folding
     shape: tuple[int, ...]  # of the product
     folded_shape: tuple[int, ...]
-    axes: tuple[int, ...]  # of the product, in the order of the step's output
+    order: Indices  # of the product's axes
     tally: Tally
 
 
-def run_matmul(step: Step, storages: Sequence[Storage], sizes: Sequence[int], threads: int) -> tuple[Storage, Tally]:
-    left, left_order = _in_memory_order(storages[0].values, step.inputs[0].order)
-    right, right_order = _in_memory_order(storages[1].values, step.inputs[1].order)
-    recipe = _recipe(left_order, right_order, step.output, tuple(sizes))
+def run_matmul(step: Step, storages: Sequence[Storage], threads: int) -> tuple[Storage, Tally]:
+    out, order, tally = contract(
+        storages[0].values, step.inputs[0].order, storages[1].values, step.inputs[1].order, step.output, threads
+    )
+    out = out if order == step.output else out.transpose([order.index(index) for index in step.output])
+    return Storage(out.shape, (), out), tally
+
+
+def contract(
+    left: Array, left_order: Indices, right: Array, right_order: Indices, kept: Indices, threads: int
+) -> tuple[Array, Indices, Tally]:
+    """Gives the product with the index on each of its axes, in whichever order took no copy."""
+    left, left_order = _in_memory_order(left, left_order)
+    right, right_order = _in_memory_order(right, right_order)
+    recipe = _recipe(left_order, right_order, kept, left.shape + right.shape)
     products = recipe.tally.matches
     with np.errstate(all="ignore"):
         left, right = _fold(left, recipe.left, threads), _fold(right, recipe.right, threads).swapaxes(-1, -2)
@@ -68,12 +79,12 @@ def run_matmul(step: Step, storages: Sequence[Storage], sizes: Sequence[int], th
         else:
             work = products + 8 * (left.size + right.size)
             _multiply_in_slices(left, right, out, min(threads, math.isqrt(work // _WORTH_A_THREAD) or 1))
-    out = out.reshape(recipe.shape).transpose(recipe.axes)
-    return Storage(out.shape, (), out), recipe.tally
+    return out.reshape(recipe.shape), recipe.order, recipe.tally
 
 
 @lru_cache(maxsize=4096)
-def _recipe(left: Indices, right: Indices, output: Indices, sizes: tuple[int, ...]) -> _Recipe:
+def _recipe(left: Indices, right: Indices, output: Indices, shapes: tuple[int, ...]) -> _Recipe:
+    sizes = dict(zip(left + right, shapes, strict=True))
     form = as_matmul(left, right, output, sizes)
 
     def cells(indices: Indices) -> int:
@@ -96,7 +107,7 @@ def _recipe(left: Indices, right: Indices, output: Indices, sizes: tuple[int, ..
         folding(right, form.right),
         tuple([sizes[index] for index in form.output]),
         (*[sizes[index] for index in form.batch], cells(form.left.rows), cells(form.right.rows)),
-        tuple(map(form.output.index, output)),
+        form.output,
         Tally(presumming + products * (2 if form.inner else 1), products, products),
     )
 

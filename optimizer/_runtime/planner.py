@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from optimizer._logical.program import Program
+from optimizer._logical.query import Query
 from optimizer._plan.request import Cargo, Holding, Machines, Request
 from optimizer._plan.schedule import Schedule
 from optimizer._stats.summary import Summary
@@ -22,6 +23,10 @@ class Planner(Protocol):
         phases: Phases = None,
     ) -> Schedule: ...
 
+    def glance(
+        self, program: Program, summaries: Sequence[Summary], request: Request, cache: bool
+    ) -> tuple[Schedule | None, Request, float]: ...
+
     def plan_within(
         self,
         program: Program,
@@ -33,6 +38,8 @@ class Planner(Protocol):
         exact: bool,
         phases: Phases = None,
     ) -> Schedule: ...
+
+    def tree(self, query: Query) -> Sequence[tuple[int, ...]]: ...
 
     def fit(self, schedule: Schedule, holdings: Sequence[Holding], limit: float, threads: int) -> Schedule: ...
 

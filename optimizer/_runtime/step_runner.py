@@ -65,7 +65,7 @@ class StepRunner:
         if step.kernel != "loops":
             if self.on_tblis and settings.backend != "reference":
                 return *run_tblis(step, storages, sizes, settings.threads), "tblis"
-            return *run_matmul(step, storages, sizes, settings.threads), "blas"
+            return *run_matmul(step, storages, settings.threads), "blas"
         patience = math.inf
         if self._compilable and settings.backend != "reference":
             loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in step.loops]

@@ -47,7 +47,7 @@ def kernel_for(spec: Spec, demand: Demand, settings: Settings, recorder: Recorde
     # A plan made for other statistics may badly underrate these operands.
     spared = max(demand.estimate.reference_seconds - demand.estimate.seconds, demand.entries * 1e-8)
     waits = settings.backend == "compiled" or spared > waiting_seconds(demand.estimate)
-    runs = _runs(spec, demand) if settings.cache and not waits else 1
+    runs = _runs(spec, demand) + _REPEAT_WEIGHT * settings.repeated if settings.cache and not waits else 1
     if settings.cache and (waits or spared * runs > _LOOKING_SECONDS) and not is_ordered(spec):
         kernel = stored_kernel(spec)
     if kernel is None and waits:

@@ -1,6 +1,6 @@
 """All that the planner may know of one operand. What costs a scan is gathered when first asked for."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -156,6 +156,12 @@ class Summary:
         depth = "live" if self.source is not None else self.degrees is not None
         counts = self.nnz.bit_length(), *(largest.bit_length() // 2 for largest in skew)
         return self.dtype, self.order, self.levels, self.listed, self.kept, self.ones, self.zero, depth, counts
+
+
+def without_scans(summaries: Sequence[Summary]) -> list[Summary]:
+    """Of the sparse ones, only the shapes and counts are then known. Those that were one object stay so."""
+    unscanned = {summary: summary.unscanned() for summary in set(summaries) if summary.sparse}
+    return [unscanned.get(summary, summary) for summary in summaries]
 
 
 def _tally(column: Array, size: int) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from optimizer._logical.listing import Listing, outputs_of
 from optimizer._logical.nodes import Input, Map, Use, in_order, semiring_of
 from optimizer._logical.operators import CAST
 from optimizer._logical.program import Program
-from optimizer._stats.summary import FILTER_DENSITY, Summary
+from optimizer._stats.summary import FILTER_DENSITY, Summary, without_scans
 from optimizer._tensors.operand import Operand
 
 # A frontier changes size on every iteration, so a sparse vector keeps its plan over a factor of two to this power.
@@ -42,9 +42,7 @@ def scanning_bytes(operands: Sequence[Operand]) -> float:
 def summaries_for(program: Program, operands: Sequence[Operand], scans: bool = True) -> list[Summary]:
     """Without `scans`, only the shapes and counts of sparse operands are known."""
     if not scans:
-        found = summaries_for(program, operands)
-        unscanned = {summary: summary.unscanned() if summary.sparse else summary for summary in found}
-        return [unscanned[summary] for summary in found]
+        return without_scans(summaries_for(program, operands))
     if program.query is not None:
         count_zeros = looks_at_zeros(operands)
         return [operand.summary(count_zeros) for operand in operands]

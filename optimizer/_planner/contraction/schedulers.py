@@ -13,6 +13,7 @@ from optimizer._planner.contraction.problem import Problem
 _MOST_DENSE_OPERANDS = 5
 _MOST_INDICES = 24
 _MOST_OPERANDS = 150
+_MOST_SEARCHED_IN_HASTE = 4
 # Budgets are in units of work, about 5 µs each. Up to 4 operands get the first; more get the second for each.
 _SMALL_QUERY_WORK = 380
 _WORK_PER_OPERAND = 330
@@ -32,14 +33,16 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
     query, request = problem.query, problem.request
     thorough = request.scheduler == "cost"
     operands = len(query.inputs)
+    sparse_operands = sum([bool(node.depth) for node in problem.leaves])
     large = len(query.sizes) > _MOST_INDICES or operands > _MOST_OPERANDS
+    large |= request.hasty and operands > _MOST_SEARCHED_IN_HASTE and sparse_operands == operands
+    thorough &= not request.hasty or operands <= _MOST_SEARCHED_IN_HASTE
     chooser = Chooser(problem, orders=1, beam=1) if large else Chooser(problem)
     width = 1 if large or not thorough else 3
     if request.groups is not None:
         return realise(chooser, _steps(request.groups, operands), 1 if large else 6)
     if operands == 2 and not (problem.leaves[0].mask ^ problem.leaves[1].mask) & ~problem.output_mask:
         return realise(chooser, [problem.all_leaves], width)  # neither can be summed first, so there is one order
-    sparse_operands = sum([bool(node.depth) for node in problem.leaves])
     if operands > _MOST_DENSE_OPERANDS and not sparse_operands:
         return realise(chooser, _steps(networks.dense_tree(query, thorough), operands), width)[:1]
 
@@ -61,7 +64,7 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
     ordering = max(budget(greedy.seconds) / 2, _SMALL_QUERY_WORK * reusing)
     orders = _by_promise(eliminator.best(8 * greedy.seconds, ordering), greedy)
     plans = realise(chooser, orders[0].steps, width)
-    rivals = orders[1:]
+    rivals = [] if request.hasty and plans[0].seconds < _MISJUDGED * orders[0].seconds else orders[1:]
     if plans[0].seconds > _MISJUDGED * orders[0].seconds:
         # The rough cost does not see what an intermediate's layout costs, so orders with fewer of them go first.
         rivals.sort(key=lambda order: order.seconds * _MISJUDGED ** len(order.steps))

@@ -1,0 +1,102 @@
+"""An einsum's first calls. They follow a plan that was made at a glance, until they have paid for a full search."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any, Protocol
+
+from optimizer._errors import MemoryLimitError
+from optimizer._logical.program import Program
+from optimizer._machine import forget
+from optimizer._plan.request import Request
+from optimizer._runtime.background import has_orders, orders_held
+from optimizer._runtime.call import Call
+from optimizer._runtime.network.call import NetworkCall, is_network
+from optimizer._runtime.planner import Planner
+from optimizer._runtime.progress import Meter
+from optimizer._runtime.supply import waiting_seconds
+from optimizer._runtime.task import Settings
+from optimizer._runtime.threads import within
+from optimizer._stats.summary import SKEWLESS_ENTRIES
+from optimizer._tensors.operand import Operand
+from optimizer._tensors.summaries import summaries_for
+
+Run = Callable[[Sequence[Operand], Settings], Any]
+
+# A hasty plan is given up once it has run for this many times what starting anew would cost.
+_PATIENCE = 2
+
+
+class Runnable(Protocol):
+    def run(self, operands: Sequence[Operand], settings: Settings, recorder: None = None) -> Any: ...
+
+
+def quickest_call(
+    planner: Planner, program: Program, operands: Sequence[Operand], request: Request, settings: Settings
+) -> Runnable:
+    """The call that should be first to an answer, where nobody will look at its plan."""
+    is_open = (request.scheduler, request.estimator, request.groups, settings.backend) == ("cost", "auto", None, "auto")
+    search = partial(Call.prepare, planner, program, request=request, recorder=None)
+    if is_open and is_network(program, operands, request, settings):
+        return NetworkCall(planner, program, request)
+    if is_open and program.query is not None and any([operand.sparse for operand in operands]):
+        schedule, hasty, searching = planner.glance(program, summaries_for(program, operands), request, settings.cache)
+        if schedule is not None:
+            return HastyCall(Call(planner, schedule, hasty), search, searching)
+    return search(operands, settings=settings)
+
+
+class HastyCall:
+    """The search is made once the calls have taken as long as it will, so they take at most twice what foresight would
+    have allowed: the rule for renting skis (Karlin, Manasse, Rudolph and Sleator, 1988).
+    """
+
+    def __init__(self, call: Call, search: Callable[..., Call], searching: float) -> None:
+        self._run: Run = self._first
+        self._call, self._search, self._searching = call, search, searching
+        self._spent = 0.0
+
+    def run(self, operands: Sequence[Operand], settings: Settings, recorder: None = None) -> Any:
+        return self._run(operands, settings)
+
+    def _first(self, operands: Sequence[Operand], settings: Settings) -> Any:
+        """Without statistics, a join of skewed tensors can be far slower than predicted. So the run has a deadline."""
+        meter = Meter(settings.progress) if settings.progress else None
+        settings = settings._replace(progress=None, gauge=meter) if meter else settings
+        run, steps = partial(self._call.run, operands, settings), self._call.schedule.steps
+        joined = [len(operand.storage.values) for operand in operands if operand.sparse]
+        patience = _PATIENCE * (self._searching + max([waiting_seconds(step.estimate) for step in steps]))
+        try:
+            with orders_held():
+                result = within(patience, run) if len(joined) > 1 and sum(joined) > SKEWLESS_ENTRIES else run()
+            self._run = self._again
+        except (TimeoutError, MemoryLimitError) as error:
+            forget(error)
+            if meter:
+                meter.restart()
+            self._run = self._search(operands, settings=settings).run
+            result = self._run(operands, settings)
+        if meter:
+            meter.finish()
+        return result
+
+    def _again(self, operands: Sequence[Operand], settings: Settings) -> Any:
+        started = perf_counter()
+        if self._spent < self._searching:
+            try:
+                result = self._call.run(operands, settings)
+                self._spent += 0.0 if has_orders() else perf_counter() - started
+                return result
+            except MemoryLimitError as error:
+                forget(error)
+                self._call = self._search(operands, settings=settings)
+        better = self._search(operands, settings=settings)
+        self._run = partial(self._changing_over, better)
+        return better.run(operands, settings._replace(repeated=True))
+
+    def _changing_over(self, better: Call, operands: Sequence[Operand], settings: Settings) -> Any:
+        """The old plan has its kernels, so it serves while the new one's are compiled."""
+        if has_orders():
+            return self._call.run(operands, settings)
+        self._run = better.run
+        return better.run(operands, settings)
