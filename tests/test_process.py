@@ -26,6 +26,39 @@ print([name for name in ("fastapi", "dask", "llvmlite", "networkx", "pandas") if
     assert run_python(code).strip() == "[]"
 
 
+def test_importing_loads_the_engine_and_nothing_else():
+    loaded = run_python("import sys, optimizer; print(*sys.modules)").split()
+    assert {"optimizer._api.einsum", "optimizer._planner.planner", "optimizer._codegen.lowering"} <= {*loaded}
+    unused = ["scipy.sparse", "pandas", "lark", "typer", "rich", "pydantic", "opt_einsum", "llvmlite"]
+    unused += ["optimizer._files", "optimizer._api.compare", "optimizer._runtime.cluster.running"]
+    assert not {*unused} & {*loaded}
+
+
+def test_a_first_call_imports_no_more_of_the_engine():
+    code = """
+import sys, numpy, optimizer
+before, dense = set(sys.modules), numpy.ones((9, 9))
+optimizer.einsum("ij,jk,kl->il", dense, dense, dense)
+assert "scipy.sparse" not in sys.modules
+import scipy.sparse
+matrix = scipy.sparse.eye_array(50, format="csr")
+optimizer.einsum("ij,jk,ki->", matrix, matrix, matrix), optimizer.einsum("ij,jk->ik", matrix, matrix.tocoo())
+print([name for name in sys.modules.keys() - before if name.startswith("optimizer")])
+"""
+    assert run_python(code).strip() == "[]"
+
+
+def test_names_that_are_imported_on_first_use_are_like_the_others():
+    code = """
+import optimizer
+assert set(optimizer.__all__) == {name for name in dir(optimizer) if not name.startswith("_")}
+assert not hasattr(optimizer, "absent")
+from optimizer import *
+print([name for name in optimizer.__all__ if globals()[name].__name__ != name])
+"""
+    assert run_python(code).strip() == "[]"
+
+
 def test_calls_from_many_threads():
     graph = skewed_graph(1500, 30_000)
     tensor, dense = optimizer.Tensor(graph), np.random.default_rng(0).random((1500, 200))

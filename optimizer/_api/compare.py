@@ -8,7 +8,6 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from optimizer._api.options import Options, parse_options
 from optimizer._api.plan import Plan, plan_of
@@ -17,6 +16,7 @@ from optimizer._api.sources import Source, source_of
 from optimizer._api.stopwatch import Overrun, Stopwatch, untouched
 from optimizer._errors import MemoryLimitError, OptionError, PlanError
 from optimizer._formats.fibres import pack
+from optimizer._formats.scipy_arrays import is_scipy_sparse
 from optimizer._machine import format_bytes
 from optimizer._names.labelled import unlabelled
 from optimizer._plan.explain import format_count, format_seconds
@@ -195,7 +195,7 @@ def results_agree(first: Any, second: Any) -> bool:
 
 def _aligned_values(first: Any, second: Any) -> tuple[np.ndarray, np.ndarray]:
     """Both results' values over the union of their entries."""
-    listed = [result.tocoo() if scipy.sparse.issparse(result) else result for result in (first, second)]
+    listed = [result.tocoo() if is_scipy_sparse(result) else result for result in (first, second)]
     columns = [np.concatenate(pair) for pair in zip(listed[0].coords, listed[1].coords, strict=True)]
     slots = np.unique(pack(columns, first.shape), return_inverse=True)[1]
     values = np.zeros((2, int(slots.max(initial=-1)) + 1), first.dtype)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,31 +13,30 @@ from optimizer._api.alignment import Alignment
 from optimizer._api.options import Options
 from optimizer._api.tensor import tensor_of
 from optimizer._errors import DTypeError, OptionError, ShapeError, choice
-from optimizer._files.blockwise import save_blocks
-from optimizer._files.saving import save_to
-from optimizer._files.target import Target
 from optimizer._logical.program import Program
 from optimizer._logical.semirings import numeric_dtype
 from optimizer._names.labelled import Labelled, names_of
 from optimizer._names.numbering import Numbering
 from optimizer._runtime.blockwise import Block, blocks_of, fill, laid_out
 from optimizer._runtime.call import Call
-from optimizer._runtime.cluster.running import ClusterRun
 from optimizer._runtime.cluster.workers import is_client
 from optimizer._runtime.task import Recorder, Settings
 from optimizer._tensors.operand import Operand
+
+# Most calls use neither files nor a cluster, so those are imported where they are used.
+if TYPE_CHECKING:
+    from optimizer._files.target import Target
+    from optimizer._runtime.cluster.running import ClusterRun
 
 
 class Destination:
     def __init__(self, out: Any, order: Any = "K", casting: Any = "safe") -> None:
         self._out, self._casting = out, casting
-        self._target = Target(out) if isinstance(out, str | os.PathLike) else out if isinstance(out, Target) else None
+        self._target = None if out is None or isinstance(out, np.ndarray) or is_client(out) else _target_of(out)
         self._order = choice("order", order.upper() if isinstance(order, str) else order or "K", ("C", "F", "A", "K"))
         self.dtype = numeric_dtype(out.dtype, "the type of out") if isinstance(out, np.ndarray) else None
         if self._target is not None:
             self._target.check()
-        elif not (out is None or isinstance(out, np.ndarray) or is_client(out)):
-            raise DTypeError(f"out must be a path, a NumPy array or a Dask client, not {type(out)}")
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> "Destination":
@@ -78,6 +77,8 @@ class Destination:
         if alignment and recorder:
             recorder.relabellings = alignment.relabellings
         if self._target is not None:
+            from optimizer._files.saving import save_to
+
             names = names_of(alignment.results[0] if alignment else [None] * len(call.forms[0].shape))
             if not names or 0 in call.schedule.sizes:
                 save_to(self._target, Labelled(_arrays(call, operands, settings, recorder), names))
@@ -100,21 +101,37 @@ class Destination:
             return laid_out(_arrays, call, operands, settings, recorder, "F" if fortran else "C")
         if is_client(out):
             kept = tuple(
-                map(tensor_of, call.attempt(lambda *run: ClusterRun(*run).kept(), operands, settings, recorder))
+                map(tensor_of, call.attempt(lambda *run: _on_cluster(*run).kept(), operands, settings, recorder))
             )
             return kept if call.several else kept[0]
         fill(out, _arrays, call, operands, settings, recorder)
         return out
 
 
+def _target_of(out: Any) -> "Target":
+    from optimizer._files.target import Target
+
+    if not isinstance(out, str | os.PathLike | Target):
+        raise DTypeError(f"out must be a path, a NumPy array or a Dask client, not {type(out)}")
+    return out if isinstance(out, Target) else Target(out)
+
+
+def _on_cluster(call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> "ClusterRun":
+    from optimizer._runtime.cluster.running import ClusterRun
+
+    return ClusterRun(call, operands, settings, recorder)
+
+
 def _write(
-    target: Target,
+    target: "Target",
     names: Sequence[Numbering | None],
     call: Call,
     operands: Sequence[Operand],
     settings: Settings,
     recorder: Recorder | None,
 ) -> None:
+    from optimizer._files.blockwise import save_blocks
+
     (form,) = call.forms
     target.check_fits(form.shape, names)
     sparse = form.sparse and target.kind != "npy"
@@ -124,11 +141,11 @@ def _write(
     if settings.client is None:
         blocks = blocks_of(call, operands, settings, recorder, sparse)
     else:
-        blocks = ClusterRun(call, operands, settings, recorder).blocks(sparse)
+        blocks = _on_cluster(call, operands, settings, recorder).blocks(sparse)
     save_blocks(replace(target, zeros=form.zero != 0), form.shape, names, blocks)
 
 
 def _arrays(call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Any:
     if settings.client is None:
         return call.run(operands, settings, recorder)
-    return call.attempt(lambda *run: ClusterRun(*run).arrays(), operands, settings, recorder)
+    return call.attempt(lambda *run: _on_cluster(*run).arrays(), operands, settings, recorder)

@@ -1,56 +1,63 @@
-"""The `einplan` command."""
+"""The `einplan` command. A small job is mostly imports, so each is made only where it is needed."""
 
+import errno
+import os
+import sys
 import warnings
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from optimizer._cli import bench, calibrate, queries, serve
+from optimizer._cli.printing import echo
 from optimizer._errors import EinplanError
 
-app = typer.Typer(
-    help="Plan and run einsums over sparse and dense tensors.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-)
-for command in (
-    queries.plan,
-    queries.run,
-    queries.compare,
-    queries.stats,
-    bench.bench,
-    calibrate.calibrate,
-    serve.serve,
-    serve.check,
-):
-    app.command()(command)
 
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from optimizer._cli.commands import typer_app
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"einplan {version('einplan')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
-) -> None:
-    pass
+    return typer_app()
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    typer.echo(f"note: {message}", err=True)
+    echo(f"note: {message}", stderr=True)
 
 
 def main() -> None:
     warnings.showwarning = _show_warning
     try:
-        app(prog_name="einplan")
+        _dispatch(sys.argv[1:])
     except (EinplanError, MemoryError) as error:
-        typer.echo(f"error: {str(error) or 'the machine ran out of memory'}", err=True)
+        echo(f"error: {str(error) or 'the machine ran out of memory'}", stderr=True)
         raise SystemExit(2) from None
+    raise SystemExit(0)
+
+
+def _dispatch(words: list[str]) -> None:
+    from optimizer._cli.commands import QUERIES, function_of, typer_app, version_line
+
+    if words == ["--version"]:
+        echo(version_line())
+        return
+    if words and words[0] in QUERIES:
+        from optimizer._cli.binding import bind
+        from optimizer._cli.startup import import_engine
+
+        if (arguments := bind(command := function_of(words[0]), words[1:])) is not None:
+            import_engine()
+            _call(command, arguments)
+            return
+    typer_app(*words[:1])(prog_name="einplan")
+
+
+def _call(command: Any, arguments: dict[str, Any]) -> None:
+    """It ends as it would under Typer."""
+    try:
+        command(**arguments)
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    except OSError as error:
+        if error.errno != errno.EPIPE:
+            raise
+        # Or the last flush would fail as well.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(1) from None

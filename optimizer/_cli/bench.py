@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from optimizer._cli.declaring import Argument, Option
 
 
 def bench(
@@ -26,4 +26,4 @@ def bench(
 
     cases, names = ([word.strip() for word in text.split(",") if word.strip()] for text in (only, contenders))
     if not run_configs(configs, Choices(data, out, cases, names, not no_cache, baseline, tolerance, cluster)):
-        raise Exit(1)
+        raise SystemExit(1)

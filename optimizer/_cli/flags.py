@@ -2,8 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
+from optimizer._cli.declaring import Argument, Option
 from optimizer._errors import OptionError
 
 _PLANNING, _FILES = "Planning and running", "Reading files"

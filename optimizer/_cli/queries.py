@@ -1,27 +1,15 @@
 """The commands that take an einsum or a tensor: plan, run, compare and stats."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-from rich.console import Console
-from typer import Argument, Context, Option
-
 import optimizer
 from optimizer._cli import flags
-from optimizer._cli.inputs import files_of, is_statistics, read_json, read_one, read_operands
-from optimizer._cli.results import check_results, deliver, note_names, target_of
-from optimizer._cli.watching import progress_bar
-from optimizer._errors import OptionError
-from optimizer._frontend.indices import indices_of
-from optimizer._logical.semirings import SEMIRINGS
-from optimizer._names.labelled import labels_of, names_of
-from optimizer._runtime.cluster.workers import connect
+from optimizer._cli.declaring import Argument, Option
+from optimizer._cli.printing import echo, show
 
 
 def plan(
-    context: Context,
     subscripts: flags.Subscripts,
     files: flags.Files,
     json: flags.Json = False,
@@ -43,16 +31,15 @@ def plan(
     columns: flags.Columns = None,
 ) -> None:
     """Show the plan for an einsum, without running it."""
-    operands = read_operands(subscripts, files_of(subscripts, files), flags.file_options(context.params))
-    chosen = optimizer.plan(subscripts, *operands, **flags.query_options(context.params))
+    operands = _operands(parameters := dict(locals()))
+    chosen = optimizer.plan(subscripts, *operands, **flags.query_options(parameters))
     if json:
-        typer.echo(chosen.to_json())
+        echo(chosen.to_json())
     else:
-        _show(chosen.explain(loops=loops))
+        show(chosen.explain(loops=loops))
 
 
 def run(
-    context: Context,
     subscripts: flags.Subscripts,
     files: flags.Files,
     out: Annotated[
@@ -81,48 +68,13 @@ def run(
     columns: flags.Columns = None,
 ) -> None:
     """Run an einsum on files. A scalar result is printed alone on stdout."""
-    given_files = files_of(subscripts, files)
-    if described := next(filter(is_statistics, given_files), None):
-        raise OptionError(f"{described} holds statistics, which are enough to plan but not to run; give a tensor file")
-    target, options = target_of(out, labels), flags.query_options(context.params)
-    given = None if plan is None else read_json(plan, optimizer.Plan.from_json)
-    operands = read_operands(subscripts, given_files, flags.file_options(context.params))
-    if given is not None:
-        _check_plan(given, subscripts, operands, options)
-    terms = indices_of(subscripts, [len(operand.shape) for operand in operands]).results
-    check_results(target, terms)
-    # One result that has axes is written block by block.
-    streamed = target if len(terms) == 1 and all(terms.values()) else None
-    if streamed:
-        options["out"] = streamed
-        if streamed.path is None and not labels and any([any(names_of(labels_of(x, 0))) for x in operands]):
-            typer.echo("note: the result holds positions; --labels writes the names in their place", err=True)
-    outcome: Any
-    with nullcontext() if cluster is None else connect(cluster) as client, progress_bar() as progress:
-        options |= {"client": client, "progress": progress}
-        if given is not None:
-            outcome = given.analyze(*operands, **options) if analyze else given(*operands, **options)
-        else:
-            outcome = (optimizer.analyze if analyze else optimizer.einsum)(subscripts, *operands, **options)
-    if analyze:
-        _show(outcome.explain(), stderr=True)
-        outcome = outcome.result
-    if streamed:
-        note_names(streamed)
-    else:
-        chosen = given._bound.program.semiring if given else semiring or "plus_times"
-        deliver(outcome, target, terms, SEMIRINGS[chosen].zero != 0)
+    parameters = dict(locals())
+    from optimizer._cli.running import run_query
 
-
-def _check_plan(given: optimizer.Plan, subscripts: str, operands: list[Any], options: dict[str, Any]) -> None:
-    if fixed := options.keys() - {"backend", "threads", "memory_limit_bytes"}:
-        raise OptionError(f"--plan already fixes {', '.join(sorted(fixed - {'casting'}))}")
-    if not given.computes(subscripts, *operands):
-        raise OptionError(f"the plan does not compute {subscripts!r} on these shapes: it is {given!r}")
+    run_query(subscripts, files, out, labels, plan, analyze, cluster, parameters)
 
 
 def compare(
-    context: Context,
     subscripts: flags.Subscripts,
     files: flags.Files,
     json: flags.Json = False,
@@ -144,18 +96,15 @@ def compare(
     columns: flags.Columns = None,
 ) -> None:
     """Set the schedulers side by side: predicted from statistics, and timed on tensors."""
-    operands = read_operands(subscripts, files_of(subscripts, files), flags.file_options(context.params))
-    comparison = optimizer.compare(
-        subscripts, *operands, max_seconds=max_seconds, **flags.query_options(context.params)
-    )
+    operands = _operands(parameters := dict(locals()))
+    comparison = optimizer.compare(subscripts, *operands, max_seconds=max_seconds, **flags.query_options(parameters))
     if json:
-        typer.echo(comparison.to_json())
+        echo(comparison.to_json())
     else:
-        _show(str(comparison))
+        show(str(comparison))
 
 
 def stats(
-    context: Context,
     file: Annotated[str, Argument(help="A tensor file.", show_default=False)],
     simple_graph: flags.SimpleGraph = False,
     format: flags.Format = None,
@@ -167,12 +116,14 @@ def stats(
     columns: flags.Columns = None,
 ) -> None:
     """Print a tensor's statistics as JSON, which `plan` and the server take in its place."""
-    typer.echo(optimizer.stats(read_one(file, flags.file_options(context.params))).to_json())
+    parameters = dict(locals())
+    from optimizer._cli.inputs import read_one
+
+    echo(optimizer.stats(read_one(file, flags.file_options(parameters))).to_json())
 
 
-def _show(text: str, stderr: bool = False) -> None:
-    console = Console(stderr=stderr, highlight=False, soft_wrap=True)
-    styled = console.render_str(text, markup=False, emoji=False)
-    styled.highlight_regex(r"(?m)^(step \d+|scheduler .*|default|greedy|cost|rejected|phases)\b", "bold")
-    styled.highlight_regex(r"(?m)^  actual .*", "green")
-    console.print(styled)
+def _operands(parameters: dict[str, Any]) -> list[Any]:
+    from optimizer._cli.inputs import files_of, read_operands
+
+    subscripts = parameters["subscripts"]
+    return read_operands(subscripts, files_of(subscripts, parameters["files"]), flags.file_options(parameters))

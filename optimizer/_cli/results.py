@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
-import typer
 
 from optimizer._cli.inputs import STANDARD
+from optimizer._cli.printing import echo
 from optimizer._errors import OptionError
 from optimizer._files import names_file
 from optimizer._files.entries import chunks_of
 from optimizer._files.saving import save_to
 from optimizer._files.target import Target
+from optimizer._formats.scipy_arrays import is_scipy_sparse
 from optimizer._names.labelled import labels_of, names_of, unlabelled
 
 _MOST_SHOWN = 20
@@ -50,14 +50,14 @@ def deliver(outcome: Any, target: Target | None, terms: dict[str, Sequence[str]]
         own = target
         if target and target.path and several:
             own = dataclasses.replace(target, where=_file_for(name, target.path))
-            typer.echo(f"note: {name} goes to {own}", err=True)
+            echo(f"note: {name} goes to {own}", stderr=True)
         if own and (own.path or term or (own.kind in ("npy", "npz") and not several)):
             save_to(dataclasses.replace(own, zeros=zeros), result)
             note_names(own)
             if term or own.path is None:
                 continue
         if several:
-            typer.echo(f"{name}:" if term else f"{name} = ", nl=bool(term))
+            echo(f"{name}:\n" if term else f"{name} = ", end="")
         _print(result, zeros)
 
 
@@ -69,27 +69,25 @@ def _file_for(name: str, out: Path) -> Path:
 
 def note_names(target: Target) -> None:
     if target.path and (file := names_file.beside(target.path)).is_file():
-        typer.echo(f"note: the names of each axis's coordinates are in {file}", err=True)
+        echo(f"note: the names of each axis's coordinates are in {file}", stderr=True)
 
 
 def _print(labelled: Any, zeros: bool) -> None:
     result = unlabelled(labelled)
     names = names_of(labels_of(labelled, np.ndim(result)))
-    if not scipy.sparse.issparse(result) and not any(names):
-        typer.echo(str(result))
+    if not is_scipy_sparse(result) and not any(names):
+        echo(str(result))
         shortened = np.size(result) > np.get_printoptions()["threshold"]
     else:
-        with_zeros = zeros or scipy.sparse.issparse(result)
+        with_zeros = zeros or is_scipy_sparse(result)
         entries = result.size if with_zeros else int(np.count_nonzero(result))
         chunks = chunks_of([((0,) * result.ndim, result)], zeros=with_zeros)
         rows = (row for ids, values in chunks for row in zip(*ids, values, strict=True))
         for _, (*coordinates, value) in zip(range(_MOST_SHOWN), rows, strict=False):
             cells = [own[at] if own and at < len(own) else str(at) for own, at in zip(names, coordinates, strict=True)]
-            typer.echo("\t".join([*[cell.translate(_CONTROLS) for cell in cells], str(value)]))
+            echo("\t".join([*[cell.translate(_CONTROLS) for cell in cells], str(value)]))
         hidden = f" and {result.size - entries:,} zeros that are not shown" if entries < result.size else ""
-        typer.echo(f"shape {result.shape}, {entries:,} entries{hidden}, {result.dtype}", err=True)
+        echo(f"shape {result.shape}, {entries:,} entries{hidden}, {result.dtype}", stderr=True)
         shortened = entries > _MOST_SHOWN
     if shortened:
-        typer.echo(
-            "note: only part of the result is shown; save all of it with -o FILE, or print it with -o -", err=True
-        )
+        echo("note: only part of the result is shown; save all of it with -o FILE, or print it with -o -", stderr=True)

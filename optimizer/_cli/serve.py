@@ -5,8 +5,8 @@ import pkgutil
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-from typer import Argument, Option
+from optimizer._cli.declaring import Argument, Option
+from optimizer._cli.printing import echo
 
 
 def _setting(variable: str, help: str, *flags: str, **checks: Any) -> Any:
@@ -49,5 +49,5 @@ def check(
     rebuild: Annotated[bool, Option("--rebuild", help="Make the catalog name every tensor that is there.")] = False,
 ) -> None:
     """Check every tensor in the data folder of a server that is not running. Nothing is deleted."""
-    if not pkgutil.resolve_name("server._check:check")(data_dir, rebuild, typer.echo):
-        raise typer.Exit(1)
+    if not pkgutil.resolve_name("server._check:check")(data_dir, rebuild, echo):
+        raise SystemExit(1)

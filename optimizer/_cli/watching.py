@@ -4,9 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
+from typing import Any
 
 _QUIET_SECONDS = 0.5
 
@@ -17,16 +15,30 @@ def progress_bar() -> Iterator[Callable[[float], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
-    task, due = bar.add_task("", total=1.0), time.monotonic() + _QUIET_SECONDS
+    started = time.monotonic()
+    bar: Any = None
 
     def show(fraction: float) -> None:
-        bar.update(task, completed=fraction)
-        if time.monotonic() > due:
+        nonlocal bar
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=fraction)
+        elif time.monotonic() > started + _QUIET_SECONDS:
+            bar = _bar(started, fraction)
             bar.start()
 
     try:
         yield show
     finally:
-        bar.stop()
+        if bar is not None:
+            bar.stop()
+
+
+def _bar(started: float, fraction: float) -> Any:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
+
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+    bar.update(bar.add_task("", total=1.0), completed=fraction)
+    bar.tasks[0].start_time = started
+    return bar

@@ -11,7 +11,7 @@ import numpy as np
 from optimizer._files.options import MAX_SIZE
 from optimizer._files.threads import spread, threads_for
 from optimizer._formats.export import Style, suits_csr
-from optimizer._formats.fibres import index_type
+from optimizer._formats.fibres import changes, index_type
 from optimizer._machine import require_bytes
 
 _IN_CACHE = 1 << 16  # entries
@@ -109,7 +109,7 @@ def simple_graph(rows: np.ndarray, columns: np.ndarray, nodes: int, file: object
     """The symmetric 0/1 adjacency matrix, without loops."""
     edge = rows != columns
     if not edge.all():
-        loops = len(np.unique(rows[~edge]))
+        loops = int(changes(np.sort(rows[~edge])).sum())
         warnings.warn(f"{file}: dropped {loops} self-loop{'s' * (loops > 1)}", stacklevel=2)
         rows, columns = rows[edge], columns[edge]
     both_ways = np.concatenate([rows, columns]), np.concatenate([columns, rows])

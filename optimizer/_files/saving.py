@@ -4,7 +4,6 @@ import os
 from typing import Any, BinaryIO
 
 import numpy as np
-import scipy
 
 from optimizer._errors import DTypeError, OptionError
 from optimizer._files import named_table
@@ -37,8 +36,10 @@ def save_to(target: Target, array: Any) -> None:
             chunks = chunks_of([((0,) * plain.ndim, plain)], zeros=True)
             named_table.write(stream, plain.shape, names, chunks, target.delimiter)
         elif target.lists_zeros and isinstance(plain, np.ndarray):
+            from scipy import sparse
+
             cells = tuple(np.indices(plain.shape).reshape(plain.ndim, -1))
-            target.chosen.write(stream, scipy.sparse.coo_array((widened(plain.ravel()), cells), shape=plain.shape))
+            target.chosen.write(stream, sparse.coo_array((widened(plain.ravel()), cells), shape=plain.shape))
         else:
             target.chosen.write(stream, plain)
 

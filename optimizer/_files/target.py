@@ -3,7 +3,6 @@
 import gzip
 import io
 import os
-import secrets
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -132,7 +131,7 @@ def forward_only(stream: Any) -> BinaryIO:
 @contextmanager
 def _drafted(path: Path) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))  # write through a link, not over it
-    draft = target.with_name(f".einplan-{secrets.token_hex(8)}")
+    draft = target.with_name(f".einplan-{os.urandom(8).hex()}")
     try:
         with draft.open("xb") as file:
             yield file

@@ -1,4 +1,4 @@
-"""Lines and fields of a text file. Python looks at the first few lines, and pandas parses the rest."""
+"""Lines and fields of a text file. Python looks at the first few lines, and pandas usually parses the rest."""
 
 import codecs
 import csv
@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from optimizer._errors import FileFormatError
+from optimizer._files import plain_numbers
 from optimizer._files.source import Source
 
 BLANKS = " "  # as a delimiter: any run of spaces and tabs
@@ -137,12 +138,16 @@ class Table:
         sample = [line.fields(self.delimiter) for line in lines]
         whole = [all(field.lstrip("+-").isdigit() for field in column) for column in zip(*sample, strict=False)]
         types = {n: np.int64 if is_whole else np.float64 for n, is_whole in enumerate(whole)}
-        if _is_old_pandas():
-            self.text.require_text(len(self.text.data))
         separator = self._separator
         if self.delimiter == BLANKS:  # pandas splits faster at one character
             exact = (blank for blank in " \t" if [line.text.split(blank) for line in lines] == sample)
             separator = next(exact, separator)
+        if len(separator) == 1 and plain_numbers.is_worthwhile(len(self.text.data) - start.offset):
+            body = self.text.data[start.offset :]
+            if columns := plain_numbers.parse(body, separator.encode(), list(types.values())):
+                return columns
+        if _is_old_pandas():
+            self.text.require_text(len(self.text.data))
         # Given a path, pandas parses on all cores. It counts the lines to skip as we do if they end in LF.
         preamble = self.text.data[: start.offset]
         by_path = isinstance(self.text.data, mmap.mmap) and preamble.count(b"\r") == preamble.count(b"\r\n")

@@ -1,7 +1,6 @@
 """Spreading passes over long arrays, which NumPy and SciPy make without the GIL, over the cores."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from optimizer._machine import cores
@@ -19,5 +18,7 @@ def threads_for(entries: int) -> int:
 def spread(work: Callable[[_Item], _Result], items: Iterable[_Item], entries: int) -> list[_Result]:
     if (threads := threads_for(entries)) == 1:
         return list(map(work, items))
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, items))

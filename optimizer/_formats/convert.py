@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.fibres import Array, Level, changes, coordinates_of, index_type, unroll
@@ -100,7 +99,7 @@ def _is_symmetric(rows: Level, values: Array) -> bool:
     return True
 
 
-def as_csr(storage: Storage, values: Array) -> scipy.sparse.csr_array:
+def as_csr(storage: Storage, values: Array) -> Any:
     """A SciPy view of a two-level tree."""
     root, rows = storage.tree
     assert rows is not None
@@ -109,22 +108,25 @@ def as_csr(storage: Storage, values: Array) -> scipy.sparse.csr_array:
         pos = filled((storage.shape[0] + 1,), pos.dtype, 0, "an array of row pointers")
         pos[root.crd + 1] = rows.pos[1:]
         np.maximum.accumulate(pos, out=pos)
-    blank = _blank_csr(storage.ordered)
+    csr_array, blank = _blank_csr(storage.ordered)
     if pos.dtype == rows.crd.dtype and "_shape" in blank and max(storage.shape) < 2**31:
         # SciPy's constructor checks the arrays again, which takes longer than a whole small einsum.
-        matrix = object.__new__(scipy.sparse.csr_array)
+        matrix = object.__new__(csr_array)
         vars(matrix).update(blank, _shape=storage.shape, data=values, indices=rows.crd, indptr=pos)
         return matrix
-    matrix = scipy.sparse.csr_array((values, rows.crd, pos), shape=storage.shape)
+    matrix = csr_array((values, rows.crd, pos), shape=storage.shape)
     matrix.has_sorted_indices = matrix.has_canonical_format = storage.ordered
     return matrix
 
 
 @lru_cache(maxsize=2)
-def _blank_csr(ordered: bool) -> dict[str, Any]:
+def _blank_csr(ordered: bool) -> tuple[Any, dict[str, Any]]:
+    """SciPy's class, and the attributes of an empty matrix."""
+    import scipy.sparse
+
     blank = scipy.sparse.csr_array((1, 1))
     blank.has_sorted_indices = blank.has_canonical_format = ordered
-    return vars(blank)
+    return type(blank), vars(blank)
 
 
 def listed(storage: Storage) -> list[Array]:
@@ -140,6 +142,8 @@ def sort_fibres(storage: Storage) -> Storage:
     assert last is not None
     if storage.values.ndim > 1 or storage.values.dtype == np.float16 or last.pos.dtype != last.crd.dtype:
         return from_coordinates(storage.shape, listed(storage), storage.values)
+    import scipy.sparse
+
     require_bytes(storage.values.nbytes + last.crd.nbytes, "sorting a sparse tensor's fibres")
     fibres = scipy.sparse.csr_array((storage.values, last.crd, last.pos), (len(last.pos) - 1, last.size), copy=True)
     fibres.sort_indices()

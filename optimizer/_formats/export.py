@@ -3,7 +3,6 @@
 from typing import Any, Literal
 
 import numpy as np
-import scipy.sparse
 
 from optimizer._formats import convert
 from optimizer._formats.fibres import index_type
@@ -46,6 +45,8 @@ def export_sparse(storage: Storage, placement: tuple[int, ...], zero: float, sty
             sorted=True,
             fill_value=storage.values.dtype.type(zero),
         )
+    import scipy.sparse
+
     result = scipy.sparse.coo_array((storage.values, coordinates), shape=shape)
     result.has_canonical_format = storage.ordered and list(placement) == sorted(placement)
     return result

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import scipy.sparse
 
 from optimizer._formats.fibres import Array, Level, index_type
 from optimizer._formats.levels import is_addressable
@@ -137,6 +136,8 @@ class _Fibres:
 
 def sort_in_place(size: int, pos: Array, crd: Array, values: Array, what: str) -> tuple[Array, Array, Array]:
     """Sort each fibre of a level and add up its duplicates, overwriting the arrays."""
+    import scipy.sparse
+
     longest = max([int(np.diff(pos[s.start : s.stop + 1]).max()) for s in spans(len(pos) - 1)], default=0)
     # SciPy sorts one fibre at a time, as pairs of a coordinate and a value.
     require_bytes(2 * longest * max(values.itemsize, crd.itemsize), what)

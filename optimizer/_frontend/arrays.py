@@ -4,9 +4,9 @@ import sys
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from optimizer._errors import OperandError
+from optimizer._formats.scipy_arrays import is_scipy_sparse
 from optimizer._logical.semirings import numeric_dtype
 
 
@@ -26,4 +26,4 @@ def signature_of(array: Any) -> tuple[tuple[int, ...], np.dtype, bool]:
 
 
 def _is_sparse(array: Any) -> bool:
-    return scipy.sparse.issparse(array) or isinstance(array, getattr(sys.modules.get("sparse"), "SparseArray", ()))
+    return is_scipy_sparse(array) or isinstance(array, getattr(sys.modules.get("sparse"), "SparseArray", ()))

@@ -51,9 +51,8 @@ def indices_of(written: str | Subscripts | Query, orders: Sequence[int]) -> Indi
 
 @lru_cache(maxsize=128)
 def _of_text(text: str) -> Indices:
-    from scipy.cluster.hierarchy import DisjointSet
-
-    parsed, axes = parse_program(text), DisjointSet()
+    parsed = parse_program(text)
+    groups: dict[Hashable, list[Hashable]] = {}  # each axis's list of those that it meets, which they all share
     orders: dict[str, int] = {}
     first_uses: dict[str, Hashable] = {}
 
@@ -61,8 +60,12 @@ def _of_text(text: str) -> Indices:
         if orders.setdefault(name, len(labels)) != len(labels):
             raise SubscriptError(f"{name} is used with {orders[name]} indices, and with {len(labels)}")
         for position, label in enumerate(labels):
-            axes.add((name, position))
-            axes.merge(scope.setdefault(label, (name, position)), (name, position))
+            own = groups.setdefault((name, position), [(name, position)])
+            other = groups[scope.setdefault(label, (name, position))]
+            if own is not other:
+                smaller, larger = sorted((own, other), key=len)
+                larger += smaller
+                groups.update(dict.fromkeys(smaller, larger))
             first_uses.setdefault(label, (name, position))
 
     def visit(tree: Any, scope: dict[str, Hashable]) -> None:
@@ -83,12 +86,13 @@ def _of_text(text: str) -> Indices:
         visit(tree, scope)
         join(*target, scope)
 
+    axes = {axis: group[0] for axis, group in groups.items()}
     # Keeping the program's own labels, where they are letters, lets errors name them.
     letters: dict[Hashable, str] = {}
     for label, axis in first_uses.items():
         if len(label) == 1 and label.isalpha():
             letters.setdefault(axes[axis], label)
-    spare = [char for char in map(letter, range(axes.n_subsets + 52)) if char not in letters.values()]
+    spare = [char for char in map(letter, range(len(set(axes.values())) + 52)) if char not in letters.values()]
     for axis in axes:
         if axes[axis] not in letters:
             letters[axes[axis]] = spare.pop(0)

@@ -8,10 +8,10 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.mapping import release_pages
+from optimizer._formats.scipy_arrays import is_scipy_sparse
 from optimizer._machine import SLIGHT_BYTES, Allowance, resident_bytes, spare_bytes, trim_heap
 from optimizer._plan.schedule import Result, Schedule
 from optimizer._plan.sections import Section, on_block, section, stages, whole_output
@@ -69,7 +69,7 @@ def fill(
     if not form.sparse:
         np.copyto(out, result, casting="unsafe")
         return
-    entries = result.tocoo() if scipy.sparse.issparse(result) else result
+    entries = result.tocoo() if is_scipy_sparse(result) else result
     out[...] = form.zero
     out[tuple(entries.coords)] = entries.data
 

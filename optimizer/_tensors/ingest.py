@@ -4,7 +4,6 @@ import sys
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from optimizer._cache import Cache
 from optimizer._errors import DTypeError, OperandError
@@ -12,6 +11,7 @@ from optimizer._formats.fibres import Array, Level, index_type
 from optimizer._formats.levels import is_addressable
 from optimizer._formats.mapping import read_only_mapping
 from optimizer._formats.runs import from_runs, sort_in_place, spans
+from optimizer._formats.scipy_arrays import is_scipy_sparse
 from optimizer._formats.storage import Storage, filled, from_coordinates, with_ones_noted
 from optimizer._machine import ALLOWANCE, require_bytes
 from optimizer._stats.summary import SKEWLESS_ENTRIES
@@ -38,7 +38,7 @@ def ingest(array: Any, name: str) -> Operand:
     """The operand may share memory with the array."""
     if type(array) is np.ndarray:
         return _dense(array, name)
-    if scipy.sparse.issparse(array):
+    if is_scipy_sparse(array):
         operand = _scipy(array, name)
     elif (pydata := sys.modules.get("sparse")) and isinstance(array, getattr(pydata, "SparseArray", ())):
         operand = _pydata(array, name)
@@ -172,6 +172,8 @@ def _listed(shape: tuple[int, ...], coordinates: Any, values: Array, name: str) 
         and values.dtype != np.float16
     ):
         require_bytes(len(values) * (values.itemsize + 8) + columns[0].itemsize * shape[0], f"sorting {name}")
+        import scipy.sparse
+
         # SciPy's counting sort beats a comparison sort.
         rows = scipy.sparse.coo_array((values, tuple(columns)), shape=shape).tocsr()
         return Storage(shape, (None, Level(shape[1], rows.indptr, rows.indices)), rows.data)

@@ -7,11 +7,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
-import scipy.sparse
 
 from optimizer._errors import OperandError, OptionError
+from optimizer._formats.scipy_arrays import is_scipy_sparse
 from optimizer._logical.semirings import numeric_dtype
-from optimizer._runtime.cluster.tiles import count_entries
 from optimizer._runtime.cluster.workers import Workers
 from optimizer._runtime.ranges import Box, Range, balanced_ranges, even_ranges
 from optimizer._stats.summary import Summary
@@ -116,6 +115,8 @@ def from_dask(array: Any, client: Any, name: str) -> RemoteOperand:
     """The chunks are computed on the cluster, and become the tiles."""
     from distributed import futures_of
 
+    from optimizer._runtime.cluster.tiles import count_entries
+
     if any(math.isnan(size) for size in array.shape):
         raise OperandError(f"{name} is a Dask array with chunks of unknown size; call its compute_chunk_sizes() first")
     dtype, chunk = numeric_dtype(array.dtype, f"the type of {name}"), array._meta
@@ -124,7 +125,7 @@ def from_dask(array: Any, client: Any, name: str) -> RemoteOperand:
         raise OperandError(f"{name} has the fill value {chunk.fill_value}, but unstored entries must be zero")
     tiles = {tuple(future.key[1:]): future for future in futures_of(client.persist(array))}
     nnz = None
-    if array.ndim and (pydata or scipy.sparse.issparse(chunk)):
+    if array.ndim and (pydata or is_scipy_sparse(chunk)):
         nnz = sum(client.gather(client.map(count_entries, list(tiles.values()))))
     spans = [list(itertools.pairwise([0, *itertools.accumulate(sizes)])) for sizes in array.chunks]
     return RemoteOperand(client, TensorStats(array.shape, nnz, dtype), spans, tiles, pydata)

@@ -1,8 +1,8 @@
 """A Dask client's workers, as far as placing pieces and tasks on them needs."""
 
 import math
+import os
 import sys
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -97,7 +97,7 @@ class Workers:
     def submit(self, name: str, task: Callable[..., Any], inputs: list[Any], owner: str | None = None) -> Any:
         """Dask may move the task from its owner, and does if the owner dies."""
         where = {} if owner is None else {"workers": [owner], "allow_other_workers": True}
-        future = self.client.submit(task, *inputs, key=f"einplan_{name}-{uuid.uuid4().hex}", **where)
+        future = self.client.submit(task, *inputs, key=f"einplan_{name}-{os.urandom(16).hex()}", **where)
         self._made.add(future)
         return future
 
