@@ -56,7 +56,7 @@ def bind(command: Callable[..., None], words: Sequence[str]) -> dict[str, Any] |
 
 def _parameters(command: Callable[..., None]) -> tuple[dict[str, Any], dict[str, _Flag]]:
     """The type of each argument, and the flags that ask for no checks, by their spellings."""
-    positional, flags = {}, {}
+    positional, flags = {}, dict[str, _Flag]()
     for parameter, kind, declaration in declared(command):
         name, spellings = parameter.name, declaration.spellings
         if not isinstance(declaration, Option):
