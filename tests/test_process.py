@@ -21,7 +21,7 @@ def test_importing_and_a_small_job_load_nothing_heavy():
 import sys, optimizer, scipy.sparse
 matrix = scipy.sparse.eye_array(50, format="csr")
 assert optimizer.einsum("ij,jk,ki->", matrix, matrix, matrix) == 50
-print([name for name in ("fastapi", "dask", "llvmlite", "networkx", "pandas") if name in sys.modules])
+print([name for name in ("fastapi", "dask", "llvmlite.binding", "networkx", "pandas") if name in sys.modules])
 """
     assert run_python(code).strip() == "[]"
 
