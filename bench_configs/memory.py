@@ -15,6 +15,7 @@ import numpy as np
 
 import optimizer
 from optimizer._bench import timing
+from optimizer._bench.caches import private_cache
 from optimizer._bench.calls import hold
 from optimizer._bench.config import TensorSpec
 from optimizer._bench.interpreter import Recipe, RecipeMaker
@@ -101,7 +102,7 @@ def _run(case: Case, limit: float | None, data: Path | None, budget: float) -> t
         result = call()
         seconds, growth = perf_counter() - started, _status("VmHWM") - before
         if budget:
-            seconds = timing.warm(call, budget)
+            seconds = timing.settled(call, budget)
         return growth, seconds, float((optimizer.load(out) if out else result).sum())
 
 
@@ -110,7 +111,7 @@ def run_afresh(case: Case, limit: float | None, data: Path | None, budget: float
 
     With no `budget` for warm calls, the compiler is loaded beforehand, which leaves the whole limit to the tensors.
     """
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with private_cache(), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_run, case, limit, data, budget).result()
 
 

@@ -1,5 +1,6 @@
 """The sizes and operands on which the example programs are timed, by their own configs and by release.toml."""
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -11,8 +12,9 @@ import scipy.sparse
 from examples import example
 
 import optimizer
+from optimizer._bench.caches import empty_cache
 from optimizer._bench.datasets import read_triples
-from optimizer._bench.interpreter import Recipe, RecipeMaker
+from optimizer._bench.interpreter import Interpreter, Recipe, RecipeMaker
 
 LOSS_SIZE, LOSS_ENTRIES, LOSS_RANKS = 200_000, 1_000_000, (8, 32)
 CP_SHAPE, CP_ENTRIES, CP_RANKS, CP_SWEEPS = (14541, 237, 14541), 310_116, (16, 32), 10
@@ -21,6 +23,8 @@ MTTKRP_SIZES_AND_RANKS = (30, 16), (60, 32)
 STAR_JOINS = (1_000_000, [2000, 500, 100], 20), (500_000, [20_000, 1000], 50)
 GRID = 200
 GRAPHS = "grid", "email-Enron", "ca-CondMat"
+_CALLS = Path(__file__).with_name("example_calls.py")
+_FIRST_CALL_CAP_SECONDS = 120.0
 
 
 def cp_tensor(data: Path | None) -> Any:
@@ -60,11 +64,18 @@ def hub_of(graph: Any) -> int:
     return int(np.diff(graph.indptr).argmax())
 
 
+def first_call(call: str, *arguments: Any) -> float:
+    """The seconds of one of example_calls.py, in a new process that finds no kernel on disk."""
+    with empty_cache() as cache, Interpreter(_FIRST_CALL_CAP_SECONDS, math.inf, cache=cache) as process:
+        process.prepare(Recipe(call, arguments, _CALLS))
+        return process.once().seconds
+
+
 def comparisons() -> dict[str, RecipeMaker]:
     found = {}
 
     def add(name: str, call: str, arguments: Callable[[Path | None], tuple[Any, ...]]) -> None:
-        found[name] = lambda data, _: Recipe(call, arguments(data), Path(__file__).with_name("example_calls.py"))
+        found[name] = lambda data, _: Recipe(call, arguments(data), _CALLS)
 
     for rank in LOSS_RANKS:
         add(f"low-rank-loss/rank={rank}", "low_rank_loss", partial(_loss, rank))

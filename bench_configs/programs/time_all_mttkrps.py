@@ -8,7 +8,7 @@ from examples import SECONDS, example
 
 import optimizer
 from optimizer._bench.report import Row
-from optimizer._bench.timing import warm
+from optimizer._bench.timing import settled
 
 four = example("all_mttkrps")
 
@@ -29,6 +29,6 @@ def row(size: int, rank: int) -> Row:
         "flops together": together.flops,
         "flops apart": apart,
         "share of flops": together.flops / apart,
-        "together, ms": warm(lambda: optimizer.compute(expressions), SECONDS) * 1e3,
-        "apart, ms": warm(lambda: four.mttkrps(X, factors), SECONDS) * 1e3,
+        "together, ms": settled(lambda: optimizer.compute(expressions), SECONDS) * 1e3,
+        "apart, ms": settled(lambda: four.mttkrps(X, factors), SECONDS) * 1e3,
     }

@@ -1,18 +1,18 @@
 """Without the data folder, a seeded random tensor of FB15k-237's shape and count stands in."""
 
+from functools import partial
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 import pyttb
-from example_cases import CP_RANKS, cp_start, cp_tensor
+from example_cases import CP_RANKS, cp_start, cp_tensor, first_call
 from example_cases import CP_SWEEPS as SWEEPS
 from examples import SECONDS, example
 
 import optimizer
 from optimizer._bench.report import Row
-from optimizer._bench.timing import once, warm
+from optimizer._bench.timing import settled
 
 cp_als = example("cp_als").cp_als
 
@@ -25,14 +25,13 @@ def measure(data: Path | None) -> list[Row]:
 def row(entries: Any, rank: int) -> Row:
     start = cp_start(entries.shape, rank)
     tensor = optimizer.Tensor(entries)
-    first = once(lambda: cp_als(tensor, start, SWEEPS))
-    ours = warm(lambda: cp_als(tensor, start, SWEEPS), SECONDS)
+    first = first_call("cp_als", entries, start, SWEEPS)
+    ours = settled(lambda: cp_als(tensor, start, SWEEPS), SECONDS)
 
     theirs = pyttb.sptensor(np.transpose(entries.coords), entries.data[:, None], entries.shape)
     model = pyttb.ktensor([np.asfortranarray(factor) for factor in start])
-    started = perf_counter()
-    report = pyttb.cp_als(theirs, rank, maxiters=SWEEPS, stoptol=0, init=model, printitn=0)[2]
-    peer = perf_counter() - started
+    decompose = partial(pyttb.cp_als, theirs, rank, maxiters=SWEEPS, stoptol=0, init=model, printitn=0)
+    report, peer = decompose()[2], settled(decompose, SECONDS)
     fit = float(cp_als(tensor, start, SWEEPS)[1])
     np.testing.assert_allclose(fit, report["fit"], rtol=1e-6, atol=1e-9)
     return {

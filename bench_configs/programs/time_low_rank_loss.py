@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import numpy as np
-from example_cases import LOSS_ENTRIES, LOSS_RANKS, LOSS_SIZE
+from example_cases import LOSS_ENTRIES, LOSS_RANKS, LOSS_SIZE, first_call
 from examples import SECONDS, example
 
 import optimizer
 from optimizer._bench.report import Row
-from optimizer._bench.timing import once, warm
+from optimizer._bench.timing import settled
 
 loss = example("low_rank_loss")
 
@@ -19,10 +19,10 @@ def measure(data: Path | None) -> list[Row]:
 
 def row(rank: int) -> Row:
     arrays = loss.problem(LOSS_SIZE, LOSS_ENTRIES, rank)
-    first = once(lambda: optimizer.compute(loss.squared_error(*arrays)))
+    first = first_call("low_rank_loss", *arrays)
     np.testing.assert_allclose(optimizer.compute(loss.squared_error(*arrays)), loss.expanded_by_hand(*arrays))
-    ours = warm(lambda: optimizer.compute(loss.squared_error(*arrays)), SECONDS)
-    by_hand = warm(lambda: loss.expanded_by_hand(*arrays), SECONDS)
+    ours = settled(lambda: optimizer.compute(loss.squared_error(*arrays)), SECONDS)
+    by_hand = settled(lambda: loss.expanded_by_hand(*arrays), SECONDS)
     return {
         "rank": rank,
         "first call, ms": first * 1e3,

@@ -6,13 +6,13 @@ from typing import Any
 
 import graphblas as gb
 import numpy as np
-from example_cases import GRAPHS, GRID, graph_named, hub_of, with_lengths
+from example_cases import GRAPHS, GRID, first_call, graph_named, hub_of, with_lengths
 from examples import SECONDS, example
 from scipy.sparse import csgraph
 
 import optimizer
 from optimizer._bench.report import Row
-from optimizer._bench.timing import once, warm
+from optimizer._bench.timing import settled
 from optimizer._codegen.compiler import KERNELS
 from optimizer._planner.planner import DECISIONS
 
@@ -34,17 +34,17 @@ def row(ours: Callable[[Any, int], np.ndarray], peer: Callable[[Any, int], Any],
     tensor, matrix = optimizer.Tensor(graph), gb.io.from_scipy_sparse(graph)
     DECISIONS.clear()
     KERNELS.clear()
-    first = once(lambda: ours(tensor, source))
+    first = first_call("search", ours.__name__, graph, source)
     expected = csgraph.dijkstra(graph, indices=source)
     np.testing.assert_allclose(ours(tensor, source), expected)
     np.testing.assert_allclose(peer(matrix, source).to_dense(fill_value=np.inf, dtype=float), expected)
     return {
         "search": ours.__name__,
         "first run, ms": first * 1e3,
-        "einplan, ms": warm(lambda: ours(tensor, source), SECONDS) * 1e3,
-        "GraphBLAS, ms": warm(lambda: peer(matrix, source), SECONDS) * 1e3,
+        "einplan, ms": settled(lambda: ours(tensor, source), SECONDS) * 1e3,
+        "GraphBLAS, ms": settled(lambda: peer(matrix, source), SECONDS) * 1e3,
         "plans made": len(DECISIONS),
-        "kernels compiled": len(KERNELS),
+        "kernels": len(KERNELS),
     }
 
 

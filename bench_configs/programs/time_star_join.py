@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import numpy as np
-from example_cases import STAR_JOINS
+from example_cases import STAR_JOINS, first_call
 from examples import SECONDS, example
 
 import optimizer
 from optimizer._bench.report import Row
-from optimizer._bench.timing import once, warm
+from optimizer._bench.timing import settled
 
 star = example("star_join")
 
@@ -32,16 +32,16 @@ def row(rows: int, table_rows: list[int], features: int) -> Row:
     def from_scipy() -> tuple[np.ndarray, np.ndarray]:
         return optimizer.compute(star.predictions_and_gram(keys, tables, weights))
 
-    first = once(unformed)
+    first = first_call("star_join", keys, tables, weights, True)
     for found, expected in zip(unformed(), formed(), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
-    ours, peer = warm(unformed, SECONDS), warm(formed, SECONDS)
+    ours, peer = settled(unformed, SECONDS), settled(formed, SECONDS)
     return {
         "rows": rows,
         "tables": " + ".join(f"{size:,} x {features}" for size in table_rows),
         "first call, ms": first * 1e3,
         "einplan, ms": ours * 1e3,
-        "from SciPy arrays, ms": warm(from_scipy, SECONDS) * 1e3,
+        "from SciPy arrays, ms": settled(from_scipy, SECONDS) * 1e3,
         "forming it, ms": peer * 1e3,
         "speed over forming it": peer / ours,
     }

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from optimizer._bench.caches import private_cache
 from optimizer._bench.config import Config, read_config
 from optimizer._bench.display import draw_chart, print_report
 from optimizer._bench.report import Report
@@ -55,7 +56,7 @@ def run_configs(paths: list[Path], choices: Choices) -> bool:
     except OSError as error:
         raise FileAccessError(f"{choices.out}: {error.strerror}") from None
     passed = True
-    with tempfile.TemporaryDirectory(prefix="einplan-bench-") as folder:
+    with private_cache(), tempfile.TemporaryDirectory(prefix="einplan-bench-") as folder:
         store = Store(Path(folder), choices.data and choices.data.resolve())
         for path, config in configs.items():
             report = _measure(config, store, choices)

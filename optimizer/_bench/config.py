@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -17,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from optimizer._bench.timing import WARMUP_SECONDS
 from optimizer._errors import FileAccessError, FileFormatError
 
 FORMAT_VERSION: Literal[1] = 1
@@ -119,6 +121,10 @@ class Case(_Table):
     allowance_us: Annotated[float, Field(ge=0)] = 0.0
     max_seconds: PositiveFloat | None = None
 
+    @property
+    def einsum_count(self) -> int:
+        return self.patterns.last - self.patterns.first + 1 if self.patterns else 1
+
     @model_validator(mode="after")
     def _has_one_query(self) -> "Case":
         if sum(map(bool, (self.einsum, self.patterns, self.network, self.program, self.model, self.command))) != 1:
@@ -138,6 +144,7 @@ class Config(_Table):
     baseline_max_seconds: PositiveFloat = 3.0
     max_memory_gb: PositiveFloat = 8.0
     timing_seconds: PositiveFloat = 0.3
+    warmup_seconds: NonNegativeFloat = WARMUP_SECONDS
     rounds: PositiveInt = 5
     processes: PositiveInt = 5
     headroom_mb: PositiveFloat = 150.0

@@ -17,8 +17,7 @@ from pathlib import Path
 from typing import Any
 
 # The idle threads of BLAS and OpenMP spin for up to about 0.2 s, on cores that the next contender needs.
-_MOST_SETTLING_SECONDS = 0.3
-_SETTLING_STEP_SECONDS = 0.005
+_MOST_SPINNING_SECONDS = 0.3
 
 
 @cache
@@ -33,15 +32,6 @@ def _neighbour(module: str, name: str) -> Any:
 def _status_bytes(field: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
-
-
-def _settle() -> None:
-    deadline = time.monotonic() + _MOST_SETTLING_SECONDS
-    while time.monotonic() < deadline:
-        before = time.process_time()
-        time.sleep(_SETTLING_STEP_SECONDS)
-        if time.process_time() - before < _SETTLING_STEP_SECONDS / 10:
-            return
 
 
 def _arrays_in(result: Any) -> Iterator[Any]:
@@ -77,6 +67,9 @@ class Guest:
         self._has_values = any(True for _ in _arrays_in(result))
         return seconds, None if before is None else _status_bytes("VmHWM") - before
 
+    def warm_up(self, least_seconds: float) -> float:
+        return _neighbour("timing", "warm_up")(self._call, least_seconds)
+
     def warm(self, budget: float) -> float:
         return _neighbour("timing", "warm")(self._call, budget)
 
@@ -108,7 +101,7 @@ def main() -> None:
                 reply = None, getattr(guest, request)(*arguments)
             except Exception as error:
                 reply = f"{type(error).__name__}: {error}"[:300], None
-            _settle()
+            _neighbour("timing", "wait_until_idle")(_MOST_SPINNING_SECONDS)
             pickle.dump(reply, replies, protocol=5)
             replies.flush()
             del reply, arguments

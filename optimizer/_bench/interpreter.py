@@ -18,7 +18,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
+from optimizer._bench.caches import CACHE_VARIABLE
 from optimizer._bench.fingerprint import Fingerprint
+from optimizer._bench.timing import LONGEST_WARMUP_SECONDS
 from optimizer._bench.worker import Stopped
 from optimizer._machine import format_bytes
 
@@ -48,7 +50,7 @@ class Once(NamedTuple):
 
 
 def environment_with(cache: Path) -> dict[str, str]:
-    environment = os.environ | {"EINPLAN_CACHE_DIR": str(cache)}
+    environment = os.environ | {CACHE_VARIABLE: str(cache)}
     # An installed library has its bytecode. Without it, a first call would also compile the modules it imports.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     return environment
@@ -73,6 +75,9 @@ class Interpreter:
 
     def once(self) -> Once:
         return Once(*self._ask(self._max_seconds, "once"))
+
+    def warm_up(self, least_seconds: float) -> None:
+        self._ask(2 * self._max_seconds + least_seconds + LONGEST_WARMUP_SECONDS, "warm_up", least_seconds)
 
     def warm(self, budget: float) -> float:
         return self._ask(self._max_seconds + 20 * budget, "warm", budget)

@@ -86,6 +86,10 @@ def _peak_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
+def settled(budget: float, warmup_seconds: float, first_seconds: float) -> float:
+    return timing.settled(_call(), budget, warmup_seconds, first_seconds)
+
+
 def warm(budget: float) -> float:
     return timing.warm(_call(), budget)
 

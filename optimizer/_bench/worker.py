@@ -5,13 +5,14 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from time import monotonic
 from typing import Any, TypeVar
 
 import psutil
 
+from optimizer._bench.caches import CACHE_VARIABLE, empty_cache
 from optimizer._machine import format_bytes
 
 Result = TypeVar("Result")
@@ -30,12 +31,16 @@ class Stopped(Exception):
 
 
 class Worker:
-    """Starts on its first call, and again after a cap has ended it. A `fresh` one is a new interpreter."""
+    """Starts on its first call, and again after a cap has ended it, each time with an `empty_cache`.
+
+    A `fresh` one is a new interpreter.
+    """
 
     def __init__(self, max_bytes: float, fresh: bool = False) -> None:
         self._max_bytes = max_bytes
         self._context: Any = multiprocessing.get_context("spawn" if fresh or os.name == "nt" else "forkserver")
         self._process: Any = None
+        self._cache = ExitStack()
 
     def call(self, seconds: float, function: Callable[..., Result], *arguments: Any) -> Result:
         try:
@@ -64,7 +69,7 @@ class Worker:
     def _start(self) -> None:
         self._context.set_forkserver_preload(_PRELOADED)
         self._pipe, theirs = self._context.Pipe()
-        process = self._context.Process(target=_serve, args=(theirs,))
+        process = self._context.Process(target=_serve, args=(theirs, str(self._cache.enter_context(empty_cache()))))
         process.start()
         theirs.close()
         self._process, self._family, self._polls = process, [psutil.Process(process.pid)], 0
@@ -96,6 +101,7 @@ class Worker:
                     member.kill()
             self._process.join()
             self._process = None
+        self._cache.close()
 
     def __enter__(self) -> "Worker":
         return self
@@ -104,7 +110,8 @@ class Worker:
         self.close(grace_seconds=1.0)
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Connection, cache: str) -> None:
+    os.environ[CACHE_VARIABLE] = cache
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, by ending this process
     sys.stdout = sys.stderr  # standard output is for the tables
     pipe.send(None)

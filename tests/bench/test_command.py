@@ -11,6 +11,7 @@ from optimizer._bench.saved import Baseline
 SAMPLE = Path(__file__).parents[1] / "samples" / "bench-v1.json"
 TENSORS = """
 timing_seconds = 0.001
+warmup_seconds = 0
 processes = 1
 baseline_max_seconds = 60
 [tensors]

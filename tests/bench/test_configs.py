@@ -26,7 +26,7 @@ def test_a_shipped_config_names_only_what_exists(path):
 @SHIPPED
 def test_a_shipped_config_finds_its_data(path):
     config = read_config(path)
-    sources = [*config.tensors.values(), *(case.patterns or case.network for case in config.case)]
+    sources = [*config.tensors.values(), *(case.patterns or case.network or case.model for case in config.case)]
     assert [source.data for source in sources if source and source.data and not (DATA / source.data).is_file()] == []
 
 

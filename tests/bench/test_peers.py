@@ -39,6 +39,8 @@ CASES = {
     "cotengra": DENSE,
     "sesum-dense": DENSE,
     "sesum-sparse": DENSE,
+    "sesum-dense-quick": DENSE,
+    "sesum-sparse-quick": DENSE,
     "fused-loop": MTTKRP[:1],
 }
 

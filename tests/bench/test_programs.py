@@ -11,7 +11,7 @@ from optimizer._bench.config import read_config
 
 FOLDER = Path(__file__).parents[2] / "bench_configs"
 CASES = {case.program.name: case for case in read_config(FOLDER / "programs.toml").case}
-QUICK = "timing_seconds = 0.001\nrounds = 1\nprocesses = 1\n"
+QUICK = "timing_seconds = 0.001\nwarmup_seconds = 0\nrounds = 1\nprocesses = 1\n"
 
 
 def graph():

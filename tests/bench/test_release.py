@@ -15,6 +15,7 @@ name = "square"
 einsum = "ij,jk->ik"
 operands = ["A", "A"]
 """
+QUICK = "timing_seconds = 0.001\nwarmup_seconds = 0\nrounds = 2\nprocesses = 1\n"
 # A checkout that has two public names, and nothing else.
 STUB = "def Tensor(array): return array\ndef einsum(subscripts, A, B): return {}\n"
 
@@ -26,7 +27,7 @@ def release(bench, tmp_path, monkeypatch):
         for suite in suites:
             (tmp_path / f"{suite}.toml").write_text(f'suite = "{suite}"\n{CASE}')
         compared = [f"{suite}.toml" for suite in suites]
-        config = f'suite = "release"\ncompare = {compared}\ntiming_seconds = 0.001\nrounds = 2\nprocesses = 1\n'
+        config = f'suite = "release"\ncompare = {compared}\n{QUICK}'
         return bench(config + targets, *flags, exit_code=exit_code)
 
     return run

@@ -1,5 +1,6 @@
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -23,6 +24,16 @@ def test_a_call_past_the_time_cap_ends_its_process_and_the_next_call_gets_anothe
     assert len({first, second, os.getpid()}) == 3
     assert not psutil.pid_exists(first)
     assert not psutil.pid_exists(second)
+
+
+def test_its_cache_folder_has_the_users_calibration_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setenv("EINPLAN_CACHE_DIR", str(tmp_path))
+    for name in ("calibration.json", "kernel"):
+        (tmp_path / name).touch()
+    with Worker(1e10) as worker:
+        folder = Path(worker.call(60, os.getenv, "EINPLAN_CACHE_DIR"))
+        assert os.listdir(folder) == ["calibration.json"]
+    assert not folder.exists()
 
 
 def test_a_call_past_the_memory_cap_is_stopped():

@@ -45,5 +45,7 @@ PEERS = {
     "cotengra": Peer("cotengra", dense.prepare_cotengra, by_default=False, initialise=dense.load_cotengra),
     "sesum-dense": _sesum("dense"),
     "sesum-sparse": _sesum("sparse"),
+    "sesum-dense-quick": _sesum("dense", max_repeats=1),
+    "sesum-sparse-quick": _sesum("sparse", max_repeats=1),
     "fused-loop": Peer("numba", fused_loop.prepare, compiles=True, by_default=False),
 }

@@ -7,6 +7,7 @@ import numpy as np
 from optimizer._bench.peers.task import Prepared, Task
 
 _COTENGRA_TRIALS = 32
+_MOST_LOG2_CELLS = 28  # 2 GB of float64. Beyond that, a user would search again.
 
 
 def prepare_numpy(task: Task) -> Prepared | None:
@@ -48,7 +49,9 @@ def prepare_sesum(task: Task, backend: str, **search: Any) -> Prepared | None:
         return None
     from sesum import sr
 
-    path = sr.compute_path(task.subscripts, *task.arrays, **search)[0]
+    path, _, log2_cells = sr.compute_path(task.subscripts, *task.arrays, **search)
+    if log2_cells > _MOST_LOG2_CELLS:
+        raise MemoryError(f"its path makes a tensor of 2^{log2_cells:.0f} cells")
     return Prepared(lambda: sr.sesum(task.subscripts, *task.arrays, path=path, backend=backend))
 
 

@@ -25,6 +25,7 @@ class Comparison(NamedTuple):
     make: Maker
     group: str = ""
     first_call: bool = False
+    einsum_count: int = 1  # that one call runs, each of which needs its warm-up
 
     @property
     def source(self) -> str:
@@ -55,7 +56,8 @@ def _read(source: Path) -> Iterator[Comparison]:
     for case in config.case:
         for variant, make in _VARIANTS[config.suite](config, case).items():
             name = "/".join(filter(None, (source.stem, case.name, variant)))
-            yield Comparison(name, make, case.group, config.suite in ("first-answer", "first-call"))
+            count = 1 if config.suite == "planning" else case.einsum_count
+            yield Comparison(name, make, case.group, config.suite in ("first-answer", "first-call"), count)
 
 
 def _import(script: Path) -> Any:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -17,25 +18,29 @@ from optimizer._bench.worker import Stopped
 from optimizer._errors import OptionError
 
 _OURS = {EMPTY: "empty cache", FILLED: "filled cache"}
-# A peer gets no more processes once its best time is this many times another's worst. It cannot be the fastest.
-_FAR_BEHIND = 3
+# A peer gets no more processes once its best time is this many times another's worst: after one, and after more.
+_FAR_BEHIND = 3.0, 1.5
 
 
 @dataclass(slots=True)
 class _Entrant:
     samples: list[Sample] = field(default_factory=list)
-    agrees: bool | None = None
+    compared: bool = False  # with another contender
+    differs_from: str = ""
     note: str = ""  # why it dropped out
 
     @property
     def counts(self) -> bool:
-        return bool(self.samples) and not self.note and self.agrees is not False
+        return bool(self.samples) and not self.note and not self.differs_from
 
     @property
     def interrupted(self) -> set[int]:
         """The numbers of the calls that any process had to interrupt."""
-        passes = (answers for sample in self.samples for answers in sample.answers)
-        return {number for answers in passes for number, answer in enumerate(answers) if answer is None}
+        return {number for number, answer in self.answers() if answer is None}
+
+    def answers(self) -> Iterator[tuple[int, Fingerprint | None]]:
+        """Each with the number of its call in a pass."""
+        return (pair for sample in self.samples for answers in sample.answers for pair in enumerate(answers))
 
     def milliseconds(self, number: int = 0, without: set[int] | None = None) -> list[float]:
         """Of that pass in each process, less some of its calls."""
@@ -54,7 +59,7 @@ def measure(run: Run) -> None:
     for case in run.cases():
         with tempfile.TemporaryDirectory(prefix="einplan-case-") as scratch:
             entrants = _take_turns(run, case, Path(scratch))
-        _check(run, case, entrants)
+        run.report.failures += [f"{case.name}: {failure}" for failure in _failures(entrants)]
         details += [{"case": case.name, "contender": name} | _times(entrant) for name, entrant in entrants.items()]
         summary.append(row := _summarise(case, entrants))
         for state in filter(lambda state: row.get(f"ratio, {state}"), _OURS.values()):
@@ -94,6 +99,7 @@ def _take_turns(run: Run, case: Case, scratch: Path) -> dict[str, _Entrant]:
                     entrants[name].samples.append(starts[name](cache))
                 except Stopped as stop:
                     entrants[name].note = str(stop)
+                _check(entrants)
     return entrants
 
 
@@ -103,24 +109,26 @@ def _peers(entrants: dict[str, _Entrant]) -> dict[str, _Entrant]:
 
 def _is_far_behind(name: str, entrants: dict[str, _Entrant]) -> bool:
     times = {peer: entrant.milliseconds() for peer, entrant in _peers(entrants).items()}
-    return name in times and min(times[name]) > _FAR_BEHIND * min(map(max, times.values()))
+    return name in times and min(times[name]) > _FAR_BEHIND[len(times[name]) > 1] * min(map(max, times.values()))
 
 
-def _check(run: Run, case: Case, entrants: dict[str, _Entrant]) -> None:
+def _check(entrants: dict[str, _Entrant]) -> None:
     """Every answer is compared with the first one given to its einsum, and the peers are listed first."""
     expected: dict[int, tuple[str, Fingerprint]] = {}
     for name, entrant in entrants.items():
-        passes = (answers for sample in entrant.samples for answers in sample.answers)
-        for number, answer in (pair for answers in passes for pair in enumerate(answers)):
-            if answer is not None and entrant.agrees is not False:
+        for number, answer in entrant.answers():
+            if answer is not None and not entrant.differs_from:
                 source, standard = expected.setdefault(number, (name, answer))
-                if not answer.agrees(standard):
-                    entrant.agrees = False
-                    run.report.failures.append(f"{case.name}: the answer of {name} differs from that of {source}")
-                elif source != name:
-                    entrant.agrees = True
+                entrant.compared |= source != name
+                entrant.differs_from = "" if answer.agrees(standard) else source
+
+
+def _failures(entrants: dict[str, _Entrant]) -> Iterator[str]:
+    for name, entrant in entrants.items():
+        if entrant.differs_from:
+            yield f"the answer of {name} differs from that of {entrant.differs_from}"
         if entrant.note and name in _OURS:
-            run.report.failures.append(f"{case.name}: {name}: {entrant.note}")
+            yield f"{name}: {entrant.note}"
 
 
 def _times(entrant: _Entrant) -> Row:
@@ -132,7 +140,8 @@ def _times(entrant: _Entrant) -> Row:
         row.update(zip(("second ms", "third ms"), map(median, repeats), strict=False))
         if len(repeats) == CALLS - 1:
             row[later] = median(map(max, *repeats))
-    return row | {"processes": len(first), "agrees": entrant.agrees, "note": entrant.note[:60]}
+    agrees = False if entrant.differs_from else entrant.compared or None
+    return row | {"processes": len(first), "agrees": agrees, "note": entrant.note[:60]}
 
 
 def _summarise(case: Case, entrants: dict[str, _Entrant]) -> Row:

@@ -15,7 +15,7 @@ from optimizer._bench.report import Row
 from optimizer._bench.run import Run
 from optimizer._bench.store import Einsum
 from optimizer._bench.suites.workloads import contend
-from optimizer._bench.timing import in_turns
+from optimizer._bench.timing import in_turns, warm_up
 from optimizer._errors import OptionError
 
 _SPARSE = [f"{form} {index}" for form in ("csr", "csc", "coo") for index in ("int32", "int64")]
@@ -31,7 +31,9 @@ def measure(run: Run) -> None:
         peer = contend(run, case, [case.peers[0]], [einsum]).get(case.peers[0])
         run.announce(f"{name}: every layout")
         with run.worker() as worker:
-            found = run.attempt(worker, case, _time, einsum, case.options, run.config.timing_seconds)
+            found = run.attempt(
+                worker, case, _time, einsum, case.options, run.config.timing_seconds, run.config.warmup_seconds
+            )
         if found is None:
             continue
         rows, results = found
@@ -78,15 +80,20 @@ def _converting(call: Callable[..., Any], arrays: list[Any], layouts: tuple[str,
     return call(*map(_laid_out, arrays, layouts))
 
 
-def _time(einsum: Einsum, options: dict[str, Any], budget: float) -> tuple[list[Row], list[Fingerprint]]:
+def _time(
+    einsum: Einsum, options: dict[str, Any], budget: float, warmup_seconds: float
+) -> tuple[list[Row], list[Fingerprint]]:
     call = partial(optimizer.einsum, einsum.subscripts, **options)
     forms = [{n: _laid_out(a, n) for n in (_SPARSE if sp.issparse(a) else "CF")} for a in einsum.arrays()]
     inputs = {names: [form[n] for form, n in zip(forms, names, strict=True)] for names in itertools.product(*forms)}
+    for arrays in inputs.values():
+        warm_up(partial(call, *arrays), warmup_seconds)
     _, best = min(zip(in_turns([partial(call, *arrays) for arrays in inputs.values()], budget), inputs, strict=True))
     rows = []
     for names, arrays in inputs.items():
         tensors = map(optimizer.Tensor, arrays)
         ways = partial(call, *tensors), partial(call, *arrays), partial(_converting, call, arrays, best)
+        warm_up(ways[0], warmup_seconds)
         held, raw, converting = in_turns(ways, budget)
         times = {"Tensor ms": 1e3 * held, "raw ms": 1e3 * raw, "converting ms": 1e3 * converting}
         rows.append({"layouts": ", ".join(names)} | times | {"raw/converting": raw / converting})

@@ -161,7 +161,7 @@ def _time_repeats(run: Run, job: _Job, entrants: dict[str, _Entrant], expected: 
             with entrant.attempt():
                 process.prepare(entrant.recipe)
                 check(entrant, process.answer())
-                process.once()  # a second call may compile what the first did not
+                process.warm_up(run.config.warmup_seconds)
         for number in range(run.config.rounds):
             for entrant, process in turns(f"round {number + 1}"):
                 with entrant.attempt():

@@ -25,8 +25,6 @@ _MOST_RETRIES = 2
 # Once a case has had this many rounds, it gets no more after this many seconds of calls. They bound a run's length.
 _LEAST_ROUNDS = 3
 _ENOUGH_SECONDS = 3.0
-_MOST_WARMING_SECONDS = 10.0
-_STILL_GAINING = 0.7
 
 
 @dataclass(slots=True)
@@ -87,7 +85,7 @@ def _compare(run: Run, comparison: Comparison, checkouts: tuple[Path, Path], pro
             if comparison.first_call:
                 _time_first_calls(run, recipe, sides)
             else:
-                _time_repeats(run, recipe, sides, processes)
+                _time_repeats(run, recipe, comparison.einsum_count, sides, processes)
 
         take_turns(processes)
         # A process can be slow for its whole life, so a miss has to show in new ones too.
@@ -129,18 +127,14 @@ def _turns(sides: list[_Side], rounds: int) -> Iterator[int]:
         yield from (turn for turn in (number % 2, 1 - number % 2) if not sides[turn].note)
 
 
-def _warm_up(process: Interpreter) -> None:
-    """A small step is compiled only after some repeats, so calls go on until two in a row have gained little."""
-    times = [process.once().seconds]
-    while sum(times) < _MOST_WARMING_SECONDS and (len(times) < 3 or times[-1] < _STILL_GAINING * times[-3]):
-        times.append(process.once().seconds)
-
-
-def _time_repeats(run: Run, recipe: Recipe, sides: list[_Side], processes: list[Interpreter]) -> None:
+def _time_repeats(
+    run: Run, recipe: Recipe, einsum_count: int, sides: list[_Side], processes: list[Interpreter]
+) -> None:
     for side, process in zip(sides, processes, strict=True):
         with side.attempt():
             process.prepare(recipe)
-            _warm_up(process)
+            process.once()
+            process.warm_up(run.config.warmup_seconds * einsum_count)
     for turn in _turns(sides, run.config.rounds):
         with sides[turn].attempt():
             sides[turn].times.append(processes[turn].warm(run.config.timing_seconds / run.config.rounds))

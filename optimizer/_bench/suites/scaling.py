@@ -8,7 +8,7 @@ import optimizer
 from optimizer._bench.report import Row
 from optimizer._bench.run import Run
 from optimizer._bench.store import Einsum
-from optimizer._bench.timing import warm
+from optimizer._bench.timing import settled
 from optimizer._runtime.kernels.binding import ScratchLayout
 
 # Below this, a peak is bookkeeping and its growth means nothing.
@@ -20,7 +20,9 @@ def measure(run: Run) -> None:
     previous: dict[str, Row] = {}
     for case, name, einsum in run.queries():
         with run.worker() as worker:
-            row = run.attempt(worker, case, _time, einsum, case.options, run.config.timing_seconds)
+            row = run.attempt(
+                worker, case, _time, einsum, case.options, run.config.timing_seconds, run.config.warmup_seconds
+            )
         if row is None:
             continue
         if before := previous.get(case.group):
@@ -34,13 +36,13 @@ def measure(run: Run) -> None:
         rows.append({"case": name} | row)
 
 
-def _time(einsum: Einsum, options: dict[str, Any], budget: float) -> Row:
+def _time(einsum: Einsum, options: dict[str, Any], budget: float, warmup_seconds: float) -> Row:
     arguments = einsum.subscripts, *einsum.tensors()
     profile = optimizer.analyze(*arguments, **options)
     counts = {"work": float(profile.flops + profile.iterations), "output": float(profile.steps[-1].nnz)}
     del profile
     call = partial(optimizer.einsum, *arguments, **options)
-    seconds = warm(call, budget)
+    seconds = settled(call, budget, warmup_seconds)
     # Every array that a kernel uses is NumPy's, and NumPy reports its allocations to tracemalloc.
     ScratchLayout.drop_latest()
     tracemalloc.start()

@@ -11,7 +11,7 @@ from optimizer._bench.peers import PEERS
 from optimizer._bench.report import Figure, Row
 from optimizer._bench.run import Run
 from optimizer._bench.store import Einsum, origin_of
-from optimizer._bench.timing import ROUNDS
+from optimizer._bench.timing import LONGEST_WARMUP_SECONDS, ROUNDS
 from optimizer._bench.trial import OURS
 from optimizer._bench.worker import Stopped, Worker
 from optimizer._errors import OptionError
@@ -128,15 +128,14 @@ def _time(run: Run, case: Case, name: str, einsums: list[Einsum], worker: Worker
     allowed = cap + (_COMPILING_SECONDS if name == "cost" or (name in PEERS and PEERS[name].compiles) else 0)
     outcome.first, outcome.peak_bytes, outcome.results = worker.call(allowed, trial.first)
     repeating = 6 * cap + 20 * budget
+    warmup = run.config.warmup_seconds * case.einsum_count
     try:
-        if name == "cost":
-            # The second call compiles the steps that the first ran on the reference executor.
-            worker.call(repeating, trial.results)
-        outcome.seconds = worker.call(repeating, trial.warm, _round_seconds(run))
+        limit = repeating + warmup + LONGEST_WARMUP_SECONDS
+        outcome.seconds = worker.call(limit, trial.settled, _round_seconds(run), warmup, outcome.first)
     except Stopped as stop:
         raise Stopped(f"while repeating: {stop}", capped=stop.capped) from None
     if name == "cost":
-        # A small first call runs on the reference executor, so the code that was timed is checked as well.
+        # A first call may run other code than the calls that were timed, so those are checked as well.
         repeated = worker.call(repeating, trial.results)
         outcome.wrong = not all(map(Fingerprint.agrees, outcome.results, repeated))
     if name in OURS and not (case.workers or run.cluster) and (name == "cost" or outcome.seconds < _QUICK_SECONDS):
