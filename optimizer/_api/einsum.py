@@ -17,7 +17,7 @@ from optimizer._planner import constants
 from optimizer._planner.planner import PLANNER
 from optimizer._runtime.call import Call
 from optimizer._runtime.cluster.remote import client_of
-from optimizer._runtime.first_calls import Runnable, quickest_call
+from optimizer._runtime.first_calls import quickest_call
 from optimizer._runtime.task import Recorder, Settings
 from optimizer._tensors.operand import Operand
 from optimizer._tensors.summaries import buckets_for, looks_at_zeros, scanning_bytes
@@ -25,7 +25,7 @@ from optimizer._tensors.summaries import buckets_for, looks_at_zeros, scanning_b
 # In front of the plan cache, so that a repeated call finds its drivers and kernels with one lookup.
 CALLS: Cache[Any] = Cache(512)
 # The same calls by their subscripts and options as written, which then need not even be parsed.
-_AS_WRITTEN: Cache[tuple[Runnable, Settings]] = Cache(512)
+_AS_WRITTEN: Cache[tuple[Any, Settings]] = Cache(512)
 
 
 def einsum(

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from optimizer._codegen import store
@@ -82,13 +83,13 @@ def _loaded(code: bytes) -> MachineCode:
 
 @cache
 def _origin() -> str:
-    """All that machine code depends on beside its key: the processor, the compiler's version, and our own source."""
-    import llvmlite
-
-    root = os.path.dirname(os.path.dirname(__file__))
-    facts: list[object] = [sys.platform, llvmlite.__version__, _processor(), root]
-    for package in _SOURCES:
-        with os.scandir(os.path.join(root, package)) as listing:
+    """All that machine code depends on beside its key: the processor, and the installed einplan and llvmlite."""
+    root, compiler = os.path.dirname(os.path.dirname(__file__)), find_spec("llvmlite")
+    folders = [os.path.join(root, package) for package in _SOURCES]
+    folders += (compiler and compiler.submodule_search_locations) or []
+    facts: list[object] = [sys.platform, _processor(), folders]
+    for folder in folders:
+        with os.scandir(folder) as listing:
             # These two tell a changed file, as they do for Python's own bytecode.
             facts += sorted([(x.name, x.stat().st_size, x.stat().st_mtime_ns) for x in listing if x.is_file()])
     return hashlib.blake2b(repr(facts).encode()).hexdigest()

@@ -36,12 +36,11 @@ from optimizer._runtime.limits import (
     refusal,
 )
 from optimizer._runtime.planner import Planner
-from optimizer._runtime.progress import Meter
 from optimizer._runtime.repair import repair_seconds
 from optimizer._runtime.replanning import Replanner
 from optimizer._runtime.results import ResultForm, style_for
 from optimizer._runtime.steps import held_bytes
-from optimizer._runtime.task import Recorder, Replan, Settings, too_dear_as_written
+from optimizer._runtime.task import Recorder, Replan, Settings, metered, too_dear_as_written
 from optimizer._tensors.operand import Operand, converted_bytes
 from optimizer._tensors.summaries import summaries_for
 
@@ -123,15 +122,13 @@ class Call:
 
     def attempt(self, work: Work, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Any:
         """Does the work with this plan or, where the operands' values rule that out, with one that they allow."""
-        meter = Meter(settings.progress) if settings.progress else None
-        if meter:
-            meter.advance(0.0)
-            settings = settings._replace(progress=None, gauge=meter)
+        return metered(partial(self._attempt, work, operands, recorder), settings)
+
+    def _attempt(self, work: Work, operands: Sequence[Operand], recorder: Recorder | None, settings: Settings) -> Any:
         call, recorded = self, len(recorder.plans) if recorder else 0
         while True:
             try:
-                result = work(call, operands, settings, recorder)
-                break
+                return work(call, operands, settings, recorder)
             except Replan as reason:
                 if self.schedule.program is None:
                     raise
@@ -142,9 +139,6 @@ class Call:
             if settings.gauge:
                 settings.gauge.restart()
             call = call._replanned(note, changes, operands, settings, recorder)
-        if meter:
-            meter.finish()
-        return result
 
     def _replanned(
         self,

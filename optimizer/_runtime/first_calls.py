@@ -13,9 +13,8 @@ from optimizer._runtime.background import has_orders, orders_held
 from optimizer._runtime.call import Call
 from optimizer._runtime.network.call import NetworkCall, is_network
 from optimizer._runtime.planner import Planner
-from optimizer._runtime.progress import Meter
 from optimizer._runtime.supply import waiting_seconds
-from optimizer._runtime.task import Settings
+from optimizer._runtime.task import Settings, metered
 from optimizer._runtime.threads import within
 from optimizer._stats.summary import SKEWLESS_ENTRIES
 from optimizer._tensors.operand import Operand
@@ -60,9 +59,10 @@ class HastyCall:
         return self._run(operands, settings)
 
     def _first(self, operands: Sequence[Operand], settings: Settings) -> Any:
+        return metered(partial(self._tried, operands), settings)
+
+    def _tried(self, operands: Sequence[Operand], settings: Settings) -> Any:
         """Without statistics, a join of skewed tensors can be far slower than predicted. So the run has a deadline."""
-        meter = Meter(settings.progress) if settings.progress else None
-        settings = settings._replace(progress=None, gauge=meter) if meter else settings
         run, steps = partial(self._call.run, operands, settings), self._call.schedule.steps
         joined = [len(operand.storage.values) for operand in operands if operand.sparse]
         patience = _PATIENCE * (self._searching + max([waiting_seconds(step.estimate) for step in steps]))
@@ -70,15 +70,13 @@ class HastyCall:
             with orders_held():
                 result = within(patience, run) if len(joined) > 1 and sum(joined) > SKEWLESS_ENTRIES else run()
             self._run = self._again
+            return result
         except (TimeoutError, MemoryLimitError) as error:
             forget(error)
-            if meter:
-                meter.restart()
-            self._run = self._search(operands, settings=settings).run
-            result = self._run(operands, settings)
-        if meter:
-            meter.finish()
-        return result
+        if settings.gauge:
+            settings.gauge.restart()
+        self._run = self._search(operands, settings=settings).run
+        return self._run(operands, settings)
 
     def _again(self, operands: Sequence[Operand], settings: Settings) -> Any:
         started = perf_counter()

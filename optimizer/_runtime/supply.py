@@ -44,17 +44,20 @@ def kernel_for(spec: Spec, demand: Demand, settings: Settings, recorder: Recorde
     if settings.cache and (kernel := KERNELS.get(spec)):
         return kernel
     started, kernel = perf_counter(), None
+    estimate = demand.estimate
     # A plan made for other statistics may badly underrate these operands.
-    spared = max(demand.estimate.reference_seconds - demand.estimate.seconds, demand.entries * 1e-8)
-    waits = settings.backend == "compiled" or spared > waiting_seconds(demand.estimate)
-    runs = _runs(spec, demand) + _REPEAT_WEIGHT * settings.repeated if settings.cache and not waits else 1
+    spared = max(estimate.reference_seconds - estimate.seconds, demand.entries * 1e-8)
+    repeats, sharers = _noted(spec, demand) if settings.cache else (0, 1)
+    runs = sharers + _REPEAT_WEIGHT * (repeats + settings.repeated)
+    # A busy caller leaves the background little of the GIL. So it waits once repeats have cost what a compile does.
+    waits = settings.backend == "compiled" or spared * max(repeats, 1) > waiting_seconds(estimate)
     if settings.cache and (waits or spared * runs > _LOOKING_SECONDS) and not is_ordered(spec):
         kernel = stored_kernel(spec)
     if kernel is None and waits:
         # An interrupt inside llvmlite can leave its lock held, or a module with two owners.
         with orders_held():
             kernel = interruptibly(lambda _: compile_kernel(spec, settings.cache))
-    elif kernel is None and settings.cache and _repays_later(demand.estimate, spared, runs):
+    elif kernel is None and settings.cache and _repays_later(estimate, spared, runs):
         order(spec, partial(compile_kernel, spec, True))
     if recorder and kernel:
         recorder.phases["compilation"] += perf_counter() - started
@@ -65,10 +68,10 @@ def _repays_later(estimate: Estimate, spared: float, runs: float) -> bool:
     return spared > _WORTH_KEEPING or max(spared, estimate.reference_seconds) * runs > estimate.compile_seconds
 
 
-def _runs(spec: Spec, demand: Demand) -> float:
-    """How many the kernel may be expected to serve. This one is put on record."""
+def _noted(spec: Spec, demand: Demand) -> tuple[int, int]:
+    """Puts the run on record. Gives the step's earlier runs, and the number of steps that would share the kernel."""
     key = spec, demand.sizes
     declined = _DECLINED.get(key) or _DECLINED.put(key, {demand.tensors: 0.0})
     earlier = declined.get(demand.tensors, 0.0)
     declined[demand.tensors] = earlier + demand.share
-    return _REPEAT_WEIGHT * int(earlier + 1e-6) + len(declined)
+    return int(earlier + 1e-6), len(declined)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from optimizer._plan.schedule import Relabelling, Schedule
-from optimizer._runtime.progress import Gauge
+from optimizer._runtime.progress import Gauge, Meter
 
 BACKENDS = ("auto", "reference", "compiled")
 PHASES = ("statistics", "planning", "compilation", "conversion", "execution")
@@ -21,6 +21,17 @@ class Settings(NamedTuple):
     gauge: Gauge | None = None  # where the work at hand reports, once a run has started
     repeated: bool = False  # the call is known to keep coming, though this plan is new
     lean: bool = False  # a matrix with far more rows than entries is returned as a list of them
+
+
+def metered(work: Callable[[Settings], Any], settings: Settings) -> Any:
+    """The caller's `progress` hears 0, then whatever the work reports to its gauge, then 1."""
+    if settings.progress is None:
+        return work(settings)
+    meter = Meter(settings.progress)
+    meter.advance(0.0)
+    result = work(settings._replace(progress=None, gauge=meter))
+    meter.finish()
+    return result
 
 
 class Replan(Exception):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,7 @@ from optimizer._runtime.call import Call
 from optimizer._runtime.network.pairs import Dense
 from optimizer._runtime.network.walk import Walk, moves_of
 from optimizer._runtime.planner import Planner
-from optimizer._runtime.progress import Meter
-from optimizer._runtime.task import Settings
+from optimizer._runtime.task import Settings, metered
 from optimizer._tensors.operand import Operand, View
 
 _FEWEST_OPERANDS = 6
@@ -53,16 +53,12 @@ class NetworkCall:
         self._calls: dict[str, Call] = {}
 
     def run(self, operands: Sequence[Operand], settings: Settings, recorder: None = None) -> Any:
-        meter = Meter(settings.progress) if settings.progress else None
-        if meter:
-            meter.advance(0.0)
-            settings = settings._replace(progress=None, gauge=meter)
-        result = self._walked(operands, settings)
-        if result is None:
-            result = self._planned("whole", lambda: (self._program, self._request), operands, settings)
-        if meter:
-            meter.finish()
-        return result
+        return metered(partial(self._run, operands), settings)
+
+    def _run(self, operands: Sequence[Operand], settings: Settings) -> Any:
+        if (result := self._walked(operands, settings)) is not None:
+            return result
+        return self._planned("whole", lambda: (self._program, self._request), operands, settings)
 
     def _walked(self, operands: Sequence[Operand], settings: Settings) -> Any:
         """None if only a plan of the whole gives the right answer, or the right refusal."""

@@ -68,7 +68,7 @@ class Walk:
 
     def run(self, moves: Sequence[Move], settings: Settings, uses_zeros: bool) -> list[int]:
         """Returns the numbers of the moves that are left to a plan. One that `uses_zeros` leaves none."""
-        tensors, left, allowance = self.tensors, [], ALLOWANCE.get()
+        tensors, left, allowance = self.tensors, list[int](), ALLOWANCE.get()
         total = sum([move.seconds for move in moves]) if settings.gauge else 0.0
         for number, move in enumerate(moves):
             inputs, kept, seconds, tiny = move

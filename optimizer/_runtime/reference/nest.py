@@ -10,7 +10,7 @@ from time import perf_counter
 import numpy as np
 
 from optimizer._formats import convert
-from optimizer._formats.fibres import Array, Level, sort_rows
+from optimizer._formats.fibres import Array, Level, Tree, sort_rows
 from optimizer._formats.storage import Storage, empty, filled, from_coordinates, merge_duplicates
 from optimizer._logical.semirings import PLUS_TIMES, Arithmetic
 from optimizer._machine import ALLOWANCE, require_bytes
@@ -105,11 +105,12 @@ class Nest:
     def run(self, threads: int, gauge: Gauge | None) -> tuple[Storage, Tally]:
         step, walk, (semiring, dtype) = self._step, self._walk, self._arithmetic
         shape = tuple([self._sizes[index] for index in step.output])
-        whole, target, tree = None, None, ()
+        whole = target = None
+        tree: Tree = ()
         if self._mask is not None:
             mask = self._storages[self._mask]
             tree, cells = mask.tree, (len(mask.values), *shape[len(mask.tree) :])
-            whole = target = filled(cells, dtype, semiring.zero, "a sparse result")  # type: ignore[assignment]
+            whole = target = filled(cells, dtype, semiring.zero, "a sparse result")
         elif not step.sparse_part:
             whole = filled(shape, dtype, semiring.zero, "a dense result")
             target = whole.transpose([step.output.index(index) for index in self._scattered + self._kept])
