@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from optimizer._formats.convert import indexable
+
 # An ndarray or a SciPy sparse array, after the coordinates of its first cell.
 Block = tuple[tuple[int, ...], Any]
 Chunk = tuple[list[np.ndarray], np.ndarray]  # coordinates and values
@@ -51,7 +53,8 @@ def listing(array: Any) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
     """The coordinates and values to write as text, in types whose digits read back as the same numbers."""
     if isinstance(array, np.ndarray):
         coords = np.nonzero(array)
-        values = array[coords]
+        view, places = indexable(array, coords)
+        values = view[places]
     else:
         coo = array.tocoo()
         coords, values = coo.coords, coo.data
@@ -86,7 +89,7 @@ def _chunks_of_one(block: Any, zeros: bool) -> Iterator[tuple[Iterable[np.ndarra
     for start in range(0, block.size, CHUNK):
         window = slice(start, start + CHUNK)
         if isinstance(block, np.ndarray):
-            values = block.flat[window]
+            values = block.squeeze().flat[window]  # `flat` takes at most 32 axes
             kept = np.arange(len(values)) if zeros else np.flatnonzero(values)
             yield np.unravel_index(start + kept, block.shape), values[kept]
         elif is_csr:

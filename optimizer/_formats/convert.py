@@ -16,6 +16,7 @@ from optimizer._machine import require_bytes
 _TILE = 64
 # Coordinates compared at a time when slicing an inner level, so that the scan needs no memory to speak of.
 _SCAN = 1 << 16
+_MOST_INDEX_ARRAYS = 63
 _MIRRORED = 1 << 14  # entries compared with their mirror images at a time
 
 
@@ -185,11 +186,22 @@ def copy_tiled(target: Array, source: Array) -> None:
         target[..., start : start + _TILE] = source[..., start : start + _TILE]
 
 
+def indexable(array: Array, coordinates: Sequence[Array]) -> tuple[Array, tuple[Array, ...]]:
+    """NumPy allows 64 axes but only 63 arrays of indices, so an array with all 64 is viewed without its shortest."""
+    if len(coordinates) <= _MOST_INDEX_ARRAYS:
+        return array, tuple(coordinates)
+    axis = array.shape.index(min(array.shape))
+    # Memory has no room for two cells along every axis, so that one has a single cell or the array has none.
+    view = array.squeeze(axis) if array.size else np.empty((0,) * _MOST_INDEX_ARRAYS, array.dtype)
+    return view, (*coordinates[:axis], *coordinates[axis + 1 :])
+
+
 def densify(storage: Storage, zero: float) -> Array:
     if not storage.tree:
         return storage.values
     dense = filled(storage.shape, storage.values.dtype, zero, "the dense result")
-    dense[tuple(listed(storage))] = storage.values
+    view, places = indexable(dense, listed(storage))
+    view[places] = storage.values
     return dense
 
 
