@@ -95,7 +95,7 @@ def damaged(**arrays):
 @pytest.mark.parametrize(
     ("arguments", "options", "builtin", "message"),
     [
-        (("i1", A), {}, ValueError, "invalid character '1'"),
+        (("i%", A), {}, ValueError, "invalid character '%'"),
         (("ij->i->j", A), {}, ValueError, "invalid character '-'"),
         (("ij,jk", A), {}, ValueError, "name 2 operand"),
         (("ijk", A), {}, ValueError, "operand 0 has 2 axes"),

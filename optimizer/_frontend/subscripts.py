@@ -11,6 +11,7 @@ from optimizer._errors import ShapeError, SubscriptError
 from optimizer._logical.query import Query, spell
 
 ELLIPSIS = "..."
+_ASCII_LABELS = frozenset(string.ascii_letters + string.digits)
 Term = tuple[str, ...]
 
 
@@ -38,14 +39,20 @@ def _parse_term(term: str, text: str) -> Term:
             labels.append(ELLIPSIS)
         for char in piece:
             # opt_einsum and cotengra continue past the 52 letters with any character from U+00C0 on.
-            if char in string.ascii_letters or (char >= "\xc0" and not char.isspace()):
+            if char in _ASCII_LABELS or (char >= "\xc0" and (not char.isspace() or _is_generated(text))):
                 labels.append(char)
             elif not char.isspace():
                 raise SubscriptError(
                     f"invalid character {char!r} in the subscripts {text!r}: "
-                    "write letters, with ',' between operands, '...' for the other axes and one '->'"
+                    "write letters or digits, with ',' between operands, '...' for the other axes and one '->'"
                 )
     return tuple(labels)
+
+
+@lru_cache(maxsize=1)
+def _is_generated(text: str) -> bool:
+    """opt_einsum's symbols reach Unicode's spaces after some 5,600. Nobody types the one before the first space."""
+    return "\u167f" in text
 
 
 def split_arguments(first: Any, rest: tuple[Any, ...]) -> tuple[Subscripts, tuple[Any, ...]]:

@@ -24,15 +24,17 @@ class Query:
         return tuple([self.sizes[index] for index in indices])
 
     def spell(self, indices: Iterable[int]) -> str:
-        return spell([self.labels[index] for index in indices])
+        return spell([self.labels[index] for index in indices], among=self.labels)
 
     def __str__(self) -> str:
         return ",".join(map(self.spell, self.inputs)) + "->" + self.spell(self.output)
 
 
-def spell(term: Sequence[str]) -> str:
-    letters = all(label == "..." or (len(label) == 1 and not label.isdigit()) for label in term)
-    return ("" if letters else " ").join(term)
+def spell(term: Sequence[str], among: Sequence[str] = ()) -> str:
+    """Spaces set off the integers of an interleaved call. Digits `among` letters cannot be those."""
+    short = all(label == "..." or len(label) == 1 for label in term)
+    integers = any(map(str.isdigit, term)) and all(label[0] == "." or label[0].isdigit() for label in among or term)
+    return ("" if short and not integers else " ").join(term)
 
 
 def letter(index: int) -> str:

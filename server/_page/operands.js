@@ -145,7 +145,7 @@ export class Operand {
   #typedFigures() {
     // An example's figures may have been left behind by an edit of its einsum.
     const { length } = this.figures.shape;
-    const areStale = !this.typed && length !== this.order && [...this.indices].every((index) => /^\p{L}/u.test(index));
+    const areStale = !this.typed && length !== this.order && [...this.indices].every((index) => /^[\p{L}\d]/u.test(index));
     if (this.order && (!length || areStale)) throw new Error("give it a file, a stored tensor or a shape");
     return this.figures;
   }

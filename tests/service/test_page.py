@@ -92,6 +92,14 @@ def test_a_program_gets_a_row_for_each_operand(page):
     expect(page.locator(".operand code")).to_have_text(["A[i,j]", "x[j]", "alpha[]"])
 
 
+def test_digits_are_labels(page):
+    page.get_by_role("button", name="Triangles").click()
+    page.fill("#einsum", "a1,12,2a->1")
+    page.get_by_role("button", name="Compare plans").click()
+    expect(page.locator("#cost .tree")).to_contain_text("x1[1,2]")
+    expect(page.locator("#hypergraph .index")).to_have_count(3)
+
+
 def test_an_error_is_shown_as_text(page):
     page.fill("#einsum", "<b>ij</b>")
     page.get_by_role("button", name="Compare plans").click()

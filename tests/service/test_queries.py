@@ -34,6 +34,13 @@ def test_a_plan_follows_a_replaced_tensor(server):
     assert server.post("/v1/plan", json=body).json()["flops"] < before
 
 
+def test_digits_are_labels(server):
+    chosen = server.post("/v1/plan", json={"einsum": "a1,1->a", "tensors": ["M", "x"]}).json()
+    for query in ({"plan": chosen}, {"einsum": "01,1"}):
+        answer = server.post("/v1/run", json=query | {"tensors": ["M", "x"]}).json()
+        np.testing.assert_allclose(answer["result"]["value"], A @ X)
+
+
 def test_an_einsum_and_its_posted_plan_give_the_answer(server):
     chosen = server.post("/v1/plan", json={"einsum": "ij,jk,k->i", "tensors": ["M", "M", "x"]}).json()
     for query in ({"plan": chosen}, {"einsum": "ij,jk,k->i"}):
