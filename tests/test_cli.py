@@ -107,3 +107,26 @@ def test_input_errors_exit_2_without_a_traceback(einplan, tmp_path, arguments, m
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_digits_are_labels(einplan):
+    assert einplan("run", "a1,1->", "g.txt", "x.npy").stdout == "6.0\n"
+
+
+def test_a_vast_memory_limit_is_taken_or_refused(einplan):
+    assert einplan("run", "i->", "x.npy", "--memory-limit", 10**400).stdout == "6.0\n"
+    assert einplan("run", "i->", "x.npy", "--memory-limit", "1e400").stderr.startswith("error: --memory-limit")
+
+
+def test_the_kernel_cache_is_shown_and_cleared(einplan, tmp_path, monkeypatch):
+    monkeypatch.setenv("EINPLAN_CACHE_DIR", str(folder := tmp_path / "cache"))
+    assert "entries   0" in einplan("cache", "--clear").stdout
+    einplan("run", "ij,jk,ki->", "g.txt", "--backend", "compiled")
+    (folder / "calibration.json").write_text("{}")
+    facts = json.loads(einplan("cache", "--json").stdout)
+    assert (facts["folder"], facts["unused_because"]) == (str(folder / "kernels"), None)
+    assert 0 < facts["entries"] < facts["bytes"] < facts["cap_bytes"]
+    assert json.loads(einplan("cache", "--clear", "--json").stdout) == facts | {"entries": 0, "bytes": 0}
+    assert (folder / "calibration.json").exists()
+    (folder / "kernels").chmod(0o777)
+    assert "other users can write" in einplan("cache").stdout

@@ -13,6 +13,7 @@ QUERIES = ("plan", "run", "compare", "stats")
 _MODULES = dict.fromkeys(QUERIES, "queries") | {
     "bench": "bench",
     "calibrate": "calibrate",
+    "cache": "cache",
     "serve": "serve",
     "check": "serve",
 }
