@@ -25,6 +25,7 @@ from optimizer._planner.cluster_grid import Cutter, Grid
 from optimizer._planner.contraction.networks import dense_tree
 from optimizer._planner.contraction.planner import estimator_name
 from optimizer._planner.contraction.problem import Contraction
+from optimizer._planner.contraction.width import refuse_if_too_wide
 from optimizer._planner.costs import Chosen, Costs, Fragment
 from optimizer._planner.fitting import fit, patience_seconds
 from optimizer._planner.footprint import Footprint
@@ -131,6 +132,7 @@ class Planner:
 
     def tree(self, query: Query) -> Sequence[tuple[int, ...]]:
         """The tensors that each step of a dense network takes, from its shapes alone."""
+        refuse_if_too_wide(query)
         return dense_tree(query, True)
 
     def rivals(self, program: Program, summaries: Sequence[Summary], request: Request) -> list[Schedule]:

@@ -20,6 +20,8 @@ _LOOKING_SECONDS = 0.3e-3
 _WORTH_KEEPING = 3e-3
 # A step that has come round again is likely to keep coming, so each repeat counts this many times.
 _REPEAT_WEIGHT = 100
+# From so many repeats on, a profile waits for the kernel, so that it shows what further calls will do.
+_PROFILED_REPEATS = 8
 # The runs that went without a kernel, by the kernel and the sizes of its loops, and then by the tensors that they read.
 # Another step that would share the kernel is no repeat, and counts once.
 _DECLINED: Cache[dict[tuple[int, ...], float]] = Cache(1024)
@@ -51,6 +53,7 @@ def kernel_for(spec: Spec, demand: Demand, settings: Settings, recorder: Recorde
     runs = sharers + _REPEAT_WEIGHT * (repeats + settings.repeated)
     # A busy caller leaves the background little of the GIL. So it waits once repeats have cost what a compile does.
     waits = settings.backend == "compiled" or spared * max(repeats, 1) > waiting_seconds(estimate)
+    waits |= recorder is not None and repeats >= _PROFILED_REPEATS and is_ordered(spec)
     if settings.cache and (waits or spared * runs > _LOOKING_SECONDS) and not is_ordered(spec):
         kernel = stored_kernel(spec)
     if kernel is None and waits:

@@ -9,7 +9,6 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from optimizer._logical.query import members
-from optimizer._plan.nest import MOST_LOOPS
 from optimizer._planner.contraction.problem import Node, Problem, lowest_leaf
 from optimizer._planner.contraction.rough_cost import Move, rough_move
 
@@ -62,19 +61,6 @@ class Eliminator:
         while not order.done:
             moves = [self._move(group) for group in self._eliminations(order.nodes) or [_smallest(order.nodes)]]
             order = order.after(min(moves, key=lambda move: move.seconds - move.spared + move.result.stored * emit))
-        return order
-
-    def in_sequence(self, indices: Iterable[int]) -> Order:
-        order = self.start
-        for index in indices:
-            while any([node.mask >> index & 1 for node in order.nodes]):
-                group = _absorbing(order.nodes, index)
-                all_dense = len(group) > 2 and not any(node.depth for node in group)
-                if all_dense or _indices_of(group).bit_count() > MOST_LOOPS:
-                    group = _smallest([node for node in group if node.mask >> index & 1])
-                order = order.after(self._move(group))
-        while not order.done:
-            order = order.after(self._move(_smallest(order.nodes)))
         return order
 
     def best(self, bound: float, budget: float) -> list[Order]:

@@ -277,7 +277,9 @@ class NestCost:
 
     def compile_seconds(self) -> float:
         constants = self.problem.constants
-        return constants.compile + constants.compile_loop * len(self.loops)
+        # Each further sparse input adds an intersection, and LLVM's time grows faster than a function's length.
+        further = max(len(self.candidate.sparse) - len(self.loops), 0)
+        return constants.compile + constants.compile_loop * (len(self.loops) + further / 3 + further**2 / 300)
 
     def reference_seconds(self) -> float:
         constants, candidate = self.problem.constants, self.candidate

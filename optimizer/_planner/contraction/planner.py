@@ -11,6 +11,7 @@ from optimizer._planner.contraction.physical import Partial
 from optimizer._planner.contraction.pricing import Priced, price, steps_of, with_bounds
 from optimizer._planner.contraction.problem import Choice, Contraction, Problem
 from optimizer._planner.contraction.schedulers import search
+from optimizer._planner.contraction.width import refuse_if_too_wide
 from optimizer._stats.estimators import ESTIMATORS, Chain, Norms, Sampled
 from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
 
@@ -21,11 +22,15 @@ _LEAST_SAMPLING = 0.02
 _DEEP_JOIN = 5
 _DEEP_JOIN_SAMPLING = 0.04
 _MISJUDGED = 3
+# Of more tensors than this, none is scanned if they average fewer entries: each scan would outlast a step.
+_MOST_SCANNED = 16
+_SLIGHT_ENTRIES = 30_000
 _WORTH_A_SECOND_OPINION = 1e-3
 
 
 def best_plans(contraction: Contraction, summaries: Sequence[Summary], request: Request) -> list[Priced]:
     """The chosen plan, without bounds, then the best of those that lost."""
+    refuse_if_too_wide(contraction.query)
     name = estimator_name(summaries, request)
     problem = Problem(contraction, summaries, request, ESTIMATORS[name][0], constants.current())
     if request.scheduler == "default":
@@ -84,7 +89,9 @@ def estimator_name(summaries: Sequence[Summary], request: Request) -> str:
         return "sketch" if any(summary.degrees for summary in sparse) else "uniform"
     # A scan would cost more than a query that only passes once over one matrix.
     single_pass = len(sparse) == 1 and len(sparse[0].shape) <= 2 and len(summaries) <= 2
-    return "uniform" if single_pass else "sketch"
+    tensors = [summary.nnz for summary in set(sparse) if len(summary.shape) > 1]
+    is_network = len(tensors) > _MOST_SCANNED and sum(tensors) < _SLIGHT_ENTRIES * len(tensors)
+    return "uniform" if single_pass or is_network else "sketch"
 
 
 def _sampling_seconds(problem: Problem, seconds: float, steps: Sequence[Step]) -> float:

@@ -1,6 +1,7 @@
 """The `greedy` and `cost` schedulers: where orders come from, and how many get the full cost model."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from optimizer._planner.contraction import networks
@@ -8,8 +9,9 @@ from optimizer._planner.contraction.choices import Chooser
 from optimizer._planner.contraction.elimination import Eliminator, Order
 from optimizer._planner.contraction.physical import Partial, realise
 from optimizer._planner.contraction.problem import Problem
+from optimizer._planner.contraction.sequence import MOST_ALIKE, steps_in_sequence
 
-# Beyond these, orders come from libraries instead of our own search.
+# Beyond these, orders come from the shapes alone, which takes near linear time.
 _MOST_DENSE_OPERANDS = 5
 _MOST_INDICES = 24
 _MOST_OPERANDS = 150
@@ -35,6 +37,7 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
     operands = len(query.inputs)
     sparse_operands = sum([bool(node.depth) for node in problem.leaves])
     large = len(query.sizes) > _MOST_INDICES or operands > _MOST_OPERANDS
+    large |= operands > 2 * MOST_ALIKE < max(Counter([node.mask for node in problem.leaves]).values())
     large |= request.hasty and operands > _MOST_SEARCHED_IN_HASTE and sparse_operands == operands
     thorough &= not request.hasty or operands <= _MOST_SEARCHED_IN_HASTE
     chooser = Chooser(problem, orders=1, beam=1) if large else Chooser(problem)
@@ -46,12 +49,12 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
     if operands > _MOST_DENSE_OPERANDS and not sparse_operands:
         return realise(chooser, _steps(networks.dense_tree(query, thorough), operands), width)[:1]
 
-    eliminator = Eliminator(problem)
     if large:
-        given = [eliminator.in_sequence(networks.elimination_order(query)).steps]
+        given = [steps_in_sequence(problem, networks.elimination_order(query))]
         if thorough and operands > 2 * sparse_operands:
             given.append(_steps(networks.dense_tree(query, thorough), operands))
         return sorted([realise(chooser, steps, 1)[0] for steps in given], key=lambda plan: plan.seconds)
+    eliminator = Eliminator(problem)
     greedy = eliminator.greedy()
     if not thorough or operands == 1:
         return realise(chooser, greedy.steps, width)
