@@ -1,7 +1,6 @@
 """Simulated annealing of a contraction tree by rotations (Kalachev, Panteleev and Yung, arXiv 2108.05665)."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,10 +13,14 @@ _ROUNDING = 0.05
 _MOST_BITS = 4096
 # Doublings at which a size is capped, so that sums of sizes fit a float.
 _MOST_DOUBLINGS = 900
+# The temperature falls evenly to 0. Of starts from 0.03 to 1, the hottest did best on circuits and random regular
+# graphs, but a short round cannot recover from it, so it falls by at most this much in a sweep.
+_HOTTEST = 1.0
+_MOST_COOLING = 0.03
 
 
-def anneal(tree: Tree, temperatures: Iterable[float], seed: int) -> Tree:
-    """The cheapest tree seen after any sweep. A sweep, at each temperature, offers every inner node one rotation.
+def anneal(tree: Tree, sweeps: int) -> Tree:
+    """The cheapest tree after any sweep, by the full cost. A sweep offers every inner node one rotation.
 
     A rotation turns ((kept, moved), uncle) into ((kept, uncle), moved), which changes two steps and one tensor. If it
     makes those r times as costly, it is taken with probability r ** (-1 / temperature).
@@ -27,7 +30,9 @@ def anneal(tree: Tree, temperatures: Iterable[float], seed: int) -> Tree:
     masks = [sum([bits[index] for index in indices]) for indices in tree.indices]
     length = max(bits.values()).bit_length()
     size = [2.0 ** min(count * doublings_per_bit, _MOST_DOUBLINGS) for count in range(length + 1)]
-    traffic = [2 * COST_PER_CELL * cells for cells in size]  # an intermediate is written once and read once
+    # An intermediate is written and read, but charged once. On circuits that ends in trees that are as quick by the
+    # full cost, and have a third fewer multiply-adds.
+    traffic = [COST_PER_CELL * cells for cells in size]
     leaves, root = len(network.tensors), len(masks) - 1
     left = [0] * leaves + [pair[0] for pair in tree.pairs]
     right = [0] * leaves + [pair[1] for pair in tree.pairs]
@@ -38,10 +43,10 @@ def anneal(tree: Tree, temperatures: Iterable[float], seed: int) -> Tree:
         products[node] = size[(masks[one] | masks[other]).bit_count()]
         tensors[node] = traffic[masks[node].bit_count()] * (node != root)
 
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(sweeps)
     nodes = range(leaves, root)
-    least, best = sum(products) + sum(tensors), (left[:], right[:])
-    for temperature in temperatures:
+    least, best = sum(products) + 2 * sum(tensors), (left[:], right[:])
+    for temperature in np.linspace(min(_HOTTEST, sweeps * _MOST_COOLING), 0, sweeps).tolist():
         # One draw decides a rotation: its sign picks the child that moves, and its size the tolerated ratio.
         draws = random.uniform(-1, 1, len(nodes))
         for node, tolerance in zip(nodes, np.copysign(np.abs(draws) ** -temperature, draws).tolist(), strict=True):
@@ -65,7 +70,7 @@ def anneal(tree: Tree, temperatures: Iterable[float], seed: int) -> Tree:
                 parent[uncle], parent[moved] = node, above
                 masks[node], tensors[node] = mask, tensor
                 products[node], products[above] = lower, upper
-        if (cost := sum(products) + sum(tensors)) < least:
+        if (cost := sum(products) + 2 * sum(tensors)) < least:
             least, best = cost, (left[:], right[:])
     return tree_of_pairs(network, _pairs(*best, leaves))
 
