@@ -5,6 +5,7 @@ import inspect
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +13,9 @@ from typer.main import get_command
 
 from optimizer._cli import commands
 from optimizer._cli.binding import bind
+from optimizer._files import assembly
+from optimizer._formats import convert
+from optimizer._tensors.ingest import ingest
 
 
 def loaded_by(folder, *arguments):
@@ -54,6 +58,29 @@ def test_a_small_run_loads_only_what_it_uses(tmp_path, arguments, answer):
     done, loaded = loaded_by(tmp_path, "run", *arguments)
     assert done.stdout.strip() == answer
     assert not loaded & {"pandas", "typer", "pydantic", "rich", "scipy.cluster", "numpy.f2py", "numpy.testing"}
+
+
+def test_a_small_matrix_is_read_and_transposed_without_scipy(tmp_path):
+    (tmp_path / "m.txt").write_text("2 0 5\n0 1 2\n2 0 -1\n1 1 0\n0 2 3\n")
+    done, loaded = loaded_by(tmp_path, "run", "ij,ji->", "m.txt", "--backend", "compiled")
+    assert done.stdout == "24\n"
+    assert "scipy.sparse" not in loaded
+
+
+@settings(deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 5), st.integers(-2, 2)), min_size=1), st.booleans())
+def test_numpy_sorts_a_matrix_as_scipy_does(entries, whole):
+    *coords, values = np.array(entries).T
+    values = values if whole else values / 3
+    expected = assembly.assemble(coords, values, (4, 6), "lean")
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (assembly, convert):
+            patch.setattr(module, "sorts_sooner_in_numpy", lambda entries: True)
+        storage = ingest(assembly.assemble(coords, values, (4, 6), "bare"), "it").storage
+        for found, wanted in ((storage, expected), (convert.arrange(storage, (1, 0)), expected.tocsc())):
+            np.testing.assert_array_equal(found.tree[1].pos, wanted.indptr)
+            np.testing.assert_array_equal(found.tree[1].crd, wanted.indices)
+            np.testing.assert_array_equal(found.values, wanted.data, strict=True)
 
 
 def test_the_parts_of_numpy_that_wait_still_work():

@@ -12,6 +12,7 @@ from optimizer._errors import EinplanError, FileAccessError, FileFormatError, Op
 from optimizer._files.loading import load_one, load_together
 from optimizer._files.options import Options
 from optimizer._files.source import Source
+from optimizer._formats.export import Style
 from optimizer._frontend.indices import operand_names
 from optimizer._stats.tensor_stats import TensorStats
 
@@ -36,7 +37,7 @@ def files_of(subscripts: str, arguments: Sequence[str]) -> Sequence[str]:
     return for_each_operand(subscripts, [by_name])
 
 
-def read_operands(subscripts: str, files: Sequence[str], options: dict[str, Any]) -> list[Any]:
+def read_operands(subscripts: str, files: Sequence[str], options: dict[str, Any], style: Style = "lean") -> list[Any]:
     """`files` has one for each operand."""
     columns = _columns(options["columns"], list(zip(operand_names(subscripts), files, strict=True)))
     special = {file: _special(file) for file in dict.fromkeys(files) if not _is_tensor_file(file)}
@@ -44,7 +45,7 @@ def read_operands(subscripts: str, files: Sequence[str], options: dict[str, Any]
         special[file] if file in special else _source(file, options | {"mapped": True, "columns": own})
         for file, own in zip(files, columns, strict=True)
     ]
-    return load_together(subscripts, operands, "lean")[0]
+    return load_together(subscripts, operands, style)[0]
 
 
 def read_one(file: str, options: dict[str, Any]) -> Any:

@@ -34,7 +34,7 @@ def run_query(
         raise OptionError(f"{described} holds statistics, which are enough to plan but not to run; give a tensor file")
     target, options = target_of(out, labels), flags.query_options(parameters)
     given = None if plan is None else read_json(plan, optimizer.Plan.from_json)
-    operands = read_operands(subscripts, given_files, flags.file_options(parameters))
+    operands = read_operands(subscripts, given_files, flags.file_options(parameters), "bare")
     if given is not None:
         _check_plan(given, subscripts, operands, options)
     terms = indices_of(subscripts, [len(operand.shape) for operand in operands]).results

@@ -12,6 +12,8 @@ from optimizer._files.options import MAX_SIZE
 from optimizer._files.threads import spread, threads_for
 from optimizer._formats.export import Style, suits_csr
 from optimizer._formats.fibres import changes, index_type
+from optimizer._formats.scipy_arrays import BareCsr, sorts_sooner_in_numpy
+from optimizer._formats.storage import from_coordinates
 from optimizer._machine import require_bytes
 
 _IN_CACHE = 1 << 16  # entries
@@ -19,15 +21,16 @@ _IN_CACHE = 1 << 16  # entries
 
 def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...], style: Style = "scipy") -> Any:
     """Repeated coordinates are added; stored zeros are kept."""
-    from scipy import sparse
-
     index = index_type(max(*shape, len(values)))
     if values.dtype == np.float16:  # SciPy has none
         values = values.astype(np.float32)
     coords = tuple(ids.astype(index, copy=False) for ids in coords)
     if len(shape) == 2 and suits_csr(shape[0], len(values), style):
         require_bytes(shape[0] * np.dtype(index).itemsize, f"a matrix of {shape[0]} rows")
-        return _compress(coords[0], coords[1], values, shape)
+        bare = _bare(coords, values, shape) if style == "bare" and sorts_sooner_in_numpy(len(values)) else None
+        return bare or _compress(coords[0], coords[1], values, shape)
+    from scipy import sparse
+
     coo = sparse.coo_array((_owned(values), tuple(map(_owned, coords))), shape=shape)
     if _may_repeat(coo.coords, shape):
         coo.sum_duplicates()
@@ -36,6 +39,18 @@ def assemble(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int,
 
 def _owned(array: np.ndarray) -> np.ndarray:
     return np.require(array, requirements=["C", "W"])
+
+
+def _bare(coords: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> BareCsr | None:
+    """None if floats are repeated, since SciPy might add them in another order, or if SciPy would convert the type."""
+    if values.dtype not in (np.int64, np.float64):
+        return None
+    storage = from_coordinates(shape, coords, values)
+    if len(storage.values) < len(values) and values.dtype == np.float64:
+        return None
+    root, rows = storage.tree
+    assert root is None and rows is not None
+    return BareCsr(shape, rows.pos, rows.crd, _owned(storage.values))
 
 
 def _compress(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, ...]) -> Any:

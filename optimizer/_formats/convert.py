@@ -9,8 +9,9 @@ import numpy as np
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.fibres import Array, Level, changes, coordinates_of, index_type, unroll
 from optimizer._formats.levels import is_addressable
+from optimizer._formats.scipy_arrays import sorts_sooner_in_numpy
 from optimizer._formats.storage import Storage, filled, from_coordinates, grow_tree, is_foreign
-from optimizer._machine import require_bytes
+from optimizer._machine import ALLOWANCE, require_bytes
 
 # Rows copied at a time when transposing a dense array, so that the lines being read stay in cache.
 _TILE = 64
@@ -68,15 +69,25 @@ def _transpose_csr(storage: Storage) -> Storage:
         if storage.shape[0] == storage.shape[1] and storage.ordered and _is_symmetric(rows, values):
             return storage
         raise
+    level, moved = _by_columns(storage)
+    if storage.shape[0] == storage.shape[1] and all(
+        map(np.array_equal, (rows.pos, rows.crd, values), (level.pos, level.crd, moved))
+    ):
+        return storage
+    return Storage(storage.shape[::-1], (None, level), moved, ones=storage.ones)
+
+
+def _by_columns(storage: Storage) -> tuple[Level, Array]:
+    values = storage.values
+    # NumPy's sort takes more memory, which a limit may not have.
+    if storage.ordered and ALLOWANCE.get() is None and sorts_sooner_in_numpy(len(values)):
+        transposed = from_coordinates(storage.shape[::-1], listed(storage)[::-1], values)
+        assert transposed.tree[1] is not None
+        return transposed.tree[1], transposed.values.copy() if transposed.values is values else transposed.values
     half = values.dtype == np.float16  # SciPy has no float16, and only moves the values here
     columns = as_csr(storage, values.view(np.uint16) if half else values).tocsc()
     moved = columns.data.view(np.float16) if half else columns.data
-    if storage.shape[0] == storage.shape[1] and all(
-        map(np.array_equal, (rows.pos, rows.crd, values), (columns.indptr, columns.indices, moved))
-    ):
-        return storage
-    level = Level(storage.shape[0], columns.indptr, columns.indices)
-    return Storage(storage.shape[::-1], (None, level), moved, ones=storage.ones)
+    return Level(storage.shape[0], columns.indptr, columns.indices), moved
 
 
 def _is_symmetric(rows: Level, values: Array) -> bool:

@@ -11,11 +11,12 @@ from optimizer._formats.storage import Storage
 from optimizer._machine import require_bytes
 
 # "lean" is SciPy's too, but a matrix with far more rows than entries is a list of them, and not CSR.
-Style = Literal["scipy", "lean", "pydata"]
+# "bare" is "lean" for an operand that only the engine will see, which may be a `BareCsr`.
+Style = Literal["scipy", "lean", "bare", "pydata"]
 
 
 def suits_csr(rows: int, entries: int, style: Style) -> bool:
-    return rows < MOST_CSR_ROWS and (style != "lean" or is_addressable(rows, entries))
+    return rows < MOST_CSR_ROWS and (style not in ("lean", "bare") or is_addressable(rows, entries))
 
 
 def export_dense(storage: Storage, placement: tuple[int, ...], zero: float) -> np.ndarray:

@@ -11,7 +11,7 @@ from optimizer._formats.fibres import Array, Level, index_type
 from optimizer._formats.levels import is_addressable
 from optimizer._formats.mapping import read_only_mapping
 from optimizer._formats.runs import from_runs, sort_in_place, spans
-from optimizer._formats.scipy_arrays import is_scipy_sparse
+from optimizer._formats.scipy_arrays import BareCsr, is_scipy_sparse
 from optimizer._formats.storage import Storage, filled, from_coordinates, with_ones_noted
 from optimizer._machine import ALLOWANCE, require_bytes
 from optimizer._stats.summary import SKEWLESS_ENTRIES
@@ -38,7 +38,7 @@ def ingest(array: Any, name: str) -> Operand:
     """The operand may share memory with the array."""
     if type(array) is np.ndarray:
         return _dense(array, name)
-    if is_scipy_sparse(array):
+    if is_scipy_sparse(array) or type(array) is BareCsr:
         operand = _scipy(array, name)
     elif (pydata := sys.modules.get("sparse")) and isinstance(array, getattr(pydata, "SparseArray", ())):
         operand = _pydata(array, name)
