@@ -10,14 +10,16 @@ import numpy as np
 
 _DIGITS, _MARKS = b"0123456789", b"+-.eE"
 _UNSATURATED = 10**18  # NumPy reads an integer that is too large as the largest that fits
+_SLOWER = 8  # times, measured on short fields, where a sign or a fraction leaves the numbers to Python
 
-# Parsing this much here, and not in pandas, loses at most about half of the time that importing pandas takes.
+# Parsing this many digits here, and not in pandas, loses at most about half of the time that importing pandas takes.
 _bytes_left = 8 << 20
 
 
-def is_worthwhile(length: int) -> bool:
+def is_worthwhile(length: int, digits_only: bool) -> bool:
     """A process that reads file after file comes to pandas in the end."""
     global _bytes_left
+    length *= 1 if digits_only else _SLOWER
     if "pandas" in sys.modules or length > _bytes_left:
         return False
     _bytes_left -= length

@@ -142,7 +142,8 @@ class Table:
         if self.delimiter == BLANKS:  # pandas splits faster at one character
             exact = (blank for blank in " \t" if [line.text.split(blank) for line in lines] == sample)
             separator = next(exact, separator)
-        if len(separator) == 1 and plain_numbers.is_worthwhile(len(self.text.data) - start.offset):
+        digits_only = all(["".join(row).isdigit() for row in sample])
+        if len(separator) == 1 and plain_numbers.is_worthwhile(len(self.text.data) - start.offset, digits_only):
             body = self.text.data[start.offset :]
             if columns := plain_numbers.parse(body, separator.encode(), list(types.values())):
                 return columns

@@ -36,7 +36,7 @@ def tables(draw):
 
 def outcome(file, delimiter, quickly):
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="error"):
-        patch.setattr(plain_numbers, "is_worthwhile", lambda length: quickly)
+        patch.setattr(plain_numbers, "is_worthwhile", lambda *_: quickly)
         try:
             text = Text(Source(file, Options()), rb"#[^\r\n]*")
             columns = Table(text, next(text.lines(), None), delimiter).columns
@@ -60,4 +60,5 @@ def test_it_takes_ordinary_tables():
 def test_large_files_and_many_files_go_to_pandas(monkeypatch):
     monkeypatch.delitem(sys.modules, "pandas", raising=False)
     monkeypatch.setattr(plain_numbers, "_bytes_left", 100)
-    assert [plain_numbers.is_worthwhile(length) for length in (101, 60, 60)] == [False, True, False]
+    assert not plain_numbers.is_worthwhile(60, digits_only=False)
+    assert [plain_numbers.is_worthwhile(length, True) for length in (101, 60, 60)] == [False, True, False]
