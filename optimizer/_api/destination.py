@@ -35,6 +35,7 @@ class Destination:
         self._target = None if out is None or isinstance(out, np.ndarray) or is_client(out) else _target_of(out)
         self._order = choice("order", order.upper() if isinstance(order, str) else order or "K", ("C", "F", "A", "K"))
         self.dtype = numeric_dtype(out.dtype, "the type of out") if isinstance(out, np.ndarray) else None
+        self.is_plain = out is None and self._order == "K"  # the caller takes the results as they come
         if self._target is not None:
             self._target.check()
 
@@ -92,7 +93,7 @@ class Destination:
 
     def _in_memory(self, call: Call, settings: Settings, operands: Sequence[Operand], recorder: Recorder | None) -> Any:
         out = self._out
-        if out is None and self._order == "K":
+        if self.is_plain:
             return _arrays(call, operands, settings, recorder)
         if out is None:
             fortran = self._order == "F" or (

@@ -157,7 +157,7 @@ def _prepared(
     if destination.dtype is not None:
         request = request._replace(output="dense")
     # A profile, a file, a caller's array and a cluster each need to see the plan.
-    is_private = destination._out is None and destination._order == "K" and recorder is settings.client is None
+    is_private = destination.is_plain and recorder is settings.client is None
     prepare = quickest_call if is_private else partial(Call.prepare, recorder=recorder)
     if recorder or not settings.cache:
         return prepare(PLANNER, program, operands, request, settings), settings

@@ -201,7 +201,7 @@ def plan_of(source: Source, options: Options) -> Plan:
         options = options._replace(output=source.alignment.output_for(options.output))
     summaries = summaries_of(source.arrays, source.titles)
     program = source.program([summary.signature for summary in summaries], options.meaning, None)
-    request = options.request(settings, program)
+    request = options.request(settings, program)._replace(lasting=True)
     if settings.limit is None:
         schedule = PLANNER.plan(program, summaries, request, settings.cache, exact=True)
     else:

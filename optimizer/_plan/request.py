@@ -25,6 +25,7 @@ class Request(NamedTuple):
     # A tensor beyond this many bytes is computed again for each reader, so that each can take it block by block.
     shared_bytes: float = math.inf
     scans: bool = True  # otherwise there is no room, or no time, to gather statistics
+    lasting: bool = False  # the user asked for the plan itself, and may run it many times
     hasty: bool = False  # the first fair plan is taken
 
 

@@ -20,6 +20,8 @@ _AIM_PRICE = 0.25
 # Cutting that would take longer than this, and this many times the whole plan, is no answer.
 _PATIENCE_SECONDS = 20
 _PATIENCE = 1000
+# No grid has so many blocks, so none can make a peak this many times smaller.
+_HOPELESS = 4 * MOST_BLOCKS
 
 
 def fit(schedule: Schedule, holdings: Sequence[Holding], limit: float, threads: int) -> Schedule:
@@ -58,6 +60,8 @@ def _cut(footprint: Footprint, partitions: list[Partition], limit: float) -> lis
         return partitions
     aim = result + _AIM * (limit - result)
     loads, seconds = footprint.loads(partitions), footprint.seconds(partitions)
+    if _peak(loads) > _HOPELESS * limit:
+        return partitions
     dearest = patience_seconds(base)
     while excess := _excess(loads, aim):
         if _peak(loads) <= limit:

@@ -22,6 +22,7 @@ from optimizer._runtime.kernels.fused_launch import FusedLaunch
 from optimizer._runtime.kernels.launch import Launch
 from optimizer._runtime.matmul import run_matmul
 from optimizer._runtime.reference import run_reference
+from optimizer._runtime.squeezing import reshaped, without_unit_indices
 from optimizer._runtime.supply import Demand, kernel_for, waiting_seconds
 from optimizer._runtime.task import Overdue, Recorder, Settings, Tally
 from optimizer._runtime.tblis import run_tblis
@@ -51,6 +52,8 @@ class StepRunner:
         self._kind = (in_tiles, FusedLaunch) if is_pairwise(step, schedule.sizes) else ()
         self._launches: dict[Hashable, Any] = {}
         self._lock = RLock()
+        squeezed = without_unit_indices(step, schedule.sizes)
+        self._squeezed = squeezed and StepRunner(schedule, squeezed)
 
     def run(
         self,
@@ -62,6 +65,10 @@ class StepRunner:
     ) -> tuple[Storage, Tally, str]:
         """Returns the output, the counts and the executor's name. The storages make up this `share` of the step."""
         step = self.step
+        if inner := self._squeezed:
+            views = [reshaped(x, access.order, sizes) for x, access in zip(storages, inner.step.inputs, strict=True)]
+            storage, tally, executor = inner.run(views, sizes, settings, recorder, share)
+            return reshaped(storage, step.output, sizes), tally, executor
         if step.kernel != "loops":
             if self.on_tblis and settings.backend != "reference":
                 return *run_tblis(step, storages, sizes, settings.threads), "tblis"

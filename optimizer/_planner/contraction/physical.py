@@ -71,7 +71,7 @@ def _follow(chooser: Chooser, steps: Sequence[int], bound: float) -> list[Partia
         while leaves:
             group.append(live.pop(leaves & -leaves))
             leaves ^= group[-1].leaves
-        options = []
+        options: list[tuple[float, int, float, Choice]] = []
         for choice in _choices(chooser, tuple(group)):
             problem.work += 1
             result = choice.result

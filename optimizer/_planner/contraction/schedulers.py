@@ -22,6 +22,7 @@ _WORK_PER_OPERAND = 330
 # The budget then grows to about a tenth of the predicted run time.
 _WORK_PER_SECOND = 20_000
 _CALLS_PER_PLAN = 3  # on `Tensor`s, which are made to be used again
+_RUNS_OF_A_PLAN = 300  # one that the user holds; with fewer, some circuits took over 1.25 times cotengra's flops
 _MOST_WORK_FROM_STATISTICS = 9000
 _MOST_WORK = 300_000
 # The rough cost may overrate an order by up to this factor.
@@ -46,13 +47,14 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
         return realise(chooser, _steps(request.groups, operands), 1 if large else 6)
     if operands == 2 and not (problem.leaves[0].mask ^ problem.leaves[1].mask) & ~problem.output_mask:
         return realise(chooser, [problem.all_leaves], width)  # neither can be summed first, so there is one order
+    runs = _RUNS_OF_A_PLAN if request.lasting else 1
     if operands > _MOST_DENSE_OPERANDS and not sparse_operands:
-        return realise(chooser, _steps(networks.dense_tree(query, thorough), operands), width)[:1]
+        return realise(chooser, _steps(networks.dense_tree(query, thorough, runs), operands), width)[:1]
 
     if large:
         given = [steps_in_sequence(problem, networks.elimination_order(query))]
         if thorough and operands > 2 * sparse_operands:
-            given.append(_steps(networks.dense_tree(query, thorough), operands))
+            given.append(_steps(networks.dense_tree(query, thorough, runs), operands))
         return sorted([realise(chooser, steps, 1)[0] for steps in given], key=lambda plan: plan.seconds)
     eliminator = Eliminator(problem)
     greedy = eliminator.greedy()

@@ -151,11 +151,13 @@ class Nest:
                     # An allowance adds up what is taken, while the machine is asked about the total.
                     needed = 2 * size if ALLOWANCE.get() else 3 * self._held
                     require_bytes(needed, "the sparse result, which is still growing,")
-                elif len(self._scattered) == len(self._walk.loops):
-                    target[tuple(columns)] = terms if columns else terms[0]
+                    continue
+                view, places = convert.indexable(target, columns)
+                if len(self._scattered) == len(self._walk.loops):
+                    view[places] = terms if columns else terms[0]
                 else:
                     with self._lock:
-                        target[tuple(columns)] = add(target[tuple(columns)], terms if columns else terms[0])
+                        view[places] = add(view[places], terms if columns else terms[0])
         return pieces, matches, sum([join.iterations for join in joins])
 
     def _terms(self, values: Values, span: Range | None, joins: list[Join]) -> Iterator[tuple[Tuples, Array]]:
