@@ -1,6 +1,7 @@
 """What this process may use of the machine: cores and memory, container limits included."""
 
 import ctypes
+import gc
 import os
 import sys
 import traceback
@@ -21,6 +22,7 @@ SLIGHT_BYTES = 1 << 16
 _SAFE_SHARE = 0.8
 # The resident set is looked at once steps have freed this share of a limit.
 _FREED_SHARE = 1 / 32
+_REUSED_BYTES = 31 << 20  # it remembers no block of over 32 MiB
 _CGROUP = Path("/sys/fs/cgroup")
 # (limit, usage, reclaimable key in memory.stat) for cgroup v2 and v1.
 _CGROUP_FILES = (
@@ -73,6 +75,30 @@ def trim_heap() -> None:
     """glibc keeps freed memory resident, and buffers that are only partly written leave ever more of it so."""
     if (trim := _malloc_trim()) is not None:
         trim(0)
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """In a new process, glibc gives each freed block of over 128 kB back to the system, so the next is paged in anew.
+
+    That can take longer than the arithmetic. It stops for blocks up to the size of the largest freed so far.
+    """
+    if sys.platform == "linux":
+        library = ctypes.CDLL(None)
+        library.malloc.restype = ctypes.c_void_p
+        library.free(ctypes.c_void_p(library.malloc(ctypes.c_size_t(_REUSED_BYTES))))
+
+
+@always_exits
+def collector_paused() -> Generator[None, None, None]:
+    """Planning makes many objects and frees few, which would set off a pass over every object of the process."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def forget(error: BaseException | None) -> None:

@@ -1,6 +1,7 @@
 """Plans made at a glance, the searches that replace them, and the effort that planning takes."""
 
 import itertools
+import time
 
 import numpy as np
 import pytest
@@ -9,10 +10,11 @@ from hypothesis import given, settings
 
 import optimizer
 from optimizer._api import einsum as api
+from optimizer._api.tensor import as_operands
 from optimizer._planner.contraction import planner
 from optimizer._runtime import background, first_calls, step_runner
 from optimizer._runtime.reference import lookups, nest, products, tuples
-from optimizer._runtime.threads import heed_halt, within
+from optimizer._runtime.task import Settings
 from optimizer._stats.summary import Summary
 from tests.arrays import densified, einsums, random_sparse, skewed_graph
 
@@ -65,15 +67,8 @@ def test_what_the_user_asks_for_is_not_hurried(searches, options):
 
 
 def test_a_hasty_plan_that_overruns_is_given_up(searches, monkeypatch):
-    def endless(seconds, work):
-        def spin():
-            while True:
-                heed_halt()
-
-        return within(0.01, spin)
-
     fractions = []
-    monkeypatch.setattr(first_calls, "within", endless)
+    monkeypatch.setattr(first_calls, "_PATIENCE", 0)
     assert optimizer.einsum(*DIAMOND, progress=fractions.append) == DIAMONDS
     assert not searches[-1].request.hasty
     assert fractions == sorted(fractions) and (fractions[0], fractions.count(1)) == (0, 1)
@@ -84,8 +79,9 @@ def test_a_deadline_stops_a_compiled_kernel():
     subscripts = ",".join(map("".join, itertools.combinations("abcdef", 2))) + "->"
     plan = optimizer.plan(subscripts, *[optimizer.TensorStats(full.shape, 500)] * 15, optimize=[tuple(range(15))])
     assert plan(*[sp.eye_array(400, format="csr")] * 15, backend="compiled") == 400
+    (call,), operands = plan._bound._calls.values(), as_operands([full] * 15)
     with pytest.raises(TimeoutError):
-        within(0.05, lambda: plan(*[full] * 15, backend="compiled"))
+        call.run(operands, Settings("compiled", 2, True, deadline=time.perf_counter() + 0.05))
 
 
 def test_a_reference_run_that_outlasts_a_compile_gives_way_to_it(monkeypatch):

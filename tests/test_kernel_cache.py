@@ -130,9 +130,9 @@ def test_either_loader_links_constants_and_library_calls(monkeypatch, loader):
 
     monkeypatch.setattr(*((llvm, "linked", None) if loader == "ours" else (modules, "linked", lambda code: None)))
     x = np.random.default_rng(0).random((40, 30)) + 0.1
-    text = "y[i] = sum[j] (exp(x[i,j]) * log(x[i,j]) + x[i,j]^2.5)"
+    text = "y[i] = sum[j] (exp(x[i,j]) * log(x[i,j]) + x[i,j]^-37)"
     result = optimizer.einsum(text, x, backend="compiled", cache=False)
-    assert np.allclose(result, (np.exp(x) * np.log(x) + x**2.5).sum(axis=1))
+    assert np.allclose(result, (np.exp(x) * np.log(x) + x**-37.0).sum(axis=1))
     assert linking.linked(b"\xcf\xfa\xed\xfe" + bytes(99)) is None
 
 

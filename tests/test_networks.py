@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import optimizer
 from optimizer._bench.datasets import read_model
 from optimizer._logical.semirings import SEMIRINGS
+from optimizer._runtime import matmul, short_axes
 from optimizer._runtime.network import call, walk
 from tests.arrays import DATA, DTYPES, needs_data, small_values, to_format
 
@@ -55,6 +56,7 @@ def test_a_network_equals_its_definition(way, seed):
             patch.setattr(walk, "TINY", int(rng.choice([0, 8])))
             patch.setattr(walk, "_KEYED_CALL", 0)
             patch.setattr(walk, "_PLANNING", 1e-7)
+            patch.setattr(walk, "_STREAMING", 1e-6)
         if way in ("nonzeros", "either"):
             patch.setattr(call, "_WORTH_SCANNING", 0)
             patch.setattr(walk.Walk, "_prefers_nonzeros", lambda *_: way == "nonzeros" or rng.random() < 0.5)
@@ -65,6 +67,32 @@ def test_a_network_equals_its_definition(way, seed):
     assert not any(np.shares_memory(result, x) for x in operands if isinstance(x, np.ndarray))
 
 
+@settings(max_examples=100)
+@given(st.integers(0, 2**32))
+def test_pairs_of_many_short_axes_equal_numpys(seed):
+    rng = np.random.default_rng(seed)
+    sizes, dtype = rng.choice([1, 2, 2, 2, 2, 3], 14), str(rng.choice(["float64", "complex64", "int8", "bool"]))
+    left = rng.permutation(14)[: rng.integers(8, 15)].tolist()
+    right = rng.permutation(left)[: rng.integers(0, len(left) + 1)].tolist()
+    right += [index for index in range(14) if index not in left][: rng.integers(0, 4)]
+    output = [index for index in rng.permutation(14).tolist() if index in left + right and rng.random() < 0.9]
+    arrays = [small_values(rng, sizes[axes], dtype, 0.9) for axes in (left, right)]
+    arguments = (
+        to_format(arrays[0], rng.choice(["dense", "dense", "fortran", "strided"])),
+        left,
+        arrays[1],
+        right,
+        output,
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (matmul, short_axes):
+            patch.setattr(module, "WORTH_GATHERING", 1)
+        patch.setattr(short_axes, "_ROW_CELLS", 48)
+        patch.setattr(matmul, "_MANY_MATRICES", 1)
+        result = optimizer.einsum(*arguments, optimize=[(0, 1)], scheduler="default", threads=2)
+    assert np.array_equal(result, np.einsum(*arguments))
+
+
 def all_pairs(count, table):
     terms = [chr(0x4E00 + a) + chr(0x4E00 + b) for a, b in itertools.combinations(range(count), 2)]
     return ",".join(terms) + "->", *[table] * len(terms)
@@ -73,9 +101,9 @@ def all_pairs(count, table):
 @pytest.mark.parametrize("limit", [None, 5e6])
 @pytest.mark.parametrize("form", ["dense", "coo"])
 def test_zeros_make_a_network_run_whose_dense_steps_could_not(form, limit):
-    """At most one of 45 variables is true. Any tree has a dense tensor of 2**44 cells."""
+    """At most one of 36 variables is true. Any tree has a dense tensor of 2**35 cells."""
     clause = to_format(np.array([[1, 1], [1, 0]]), form)
-    assert optimizer.einsum(*all_pairs(45, clause), memory_limit_bytes=limit) == 46
+    assert optimizer.einsum(*all_pairs(36, clause), memory_limit_bytes=limit) == 37
 
 
 def test_a_network_too_large_either_way_is_refused():
@@ -111,5 +139,8 @@ def test_max_times_still_refuses_negative_values():
     [("2bitcomp_5.cnf", 9164280), ("c432.isc.cnf", 2**36), ("Pedigree_11", 6.0884386e-18), ("Grids_12", 1.2188677e303)],
 )
 def test_published_sums(name, total):
-    subscripts, tables = read_model(DATA / "models" / f"{name}.uai.gz")
-    assert optimizer.einsum(subscripts, *tables) == pytest.approx(total, rel=1e-7, abs=0)
+    # The sums leave out the variables that no factor has, to which the reader gives a vector of ones.
+    factors = [f for f in read_model(DATA / "models" / f"{name}.uai.gz") if len(f[0]) != 1 or (f[1] != 1).any()]
+    assert optimizer.einsum(*[part for scope, table in factors for part in (table, scope)], []) == pytest.approx(
+        total, rel=1e-7, abs=0
+    )

@@ -12,7 +12,7 @@ from optimizer._api.sources import Source, by_position, is_lazy, is_plain, lazil
 from optimizer._api.tensor import Tensor, as_operands
 from optimizer._cache import Cache
 from optimizer._frontend.subscripts import split_arguments
-from optimizer._machine import SLIGHT_BYTES
+from optimizer._machine import SLIGHT_BYTES, collector_paused
 from optimizer._planner import constants
 from optimizer._planner.planner import PLANNER
 from optimizer._runtime.call import Call
@@ -103,8 +103,9 @@ def einsum(
     except TypeError:  # a path given as a list; the plan cache still serves it
         found, cache = None, False
     if found is None:
-        source, chosen = source_of(subscripts, operands, {}, lift_numbers=True), Options(*options)
-        found = _prepared(source, tensors, chosen, Destination(None), None)
+        with collector_paused():
+            source, chosen = source_of(subscripts, operands, {}, lift_numbers=True), Options(*options)
+            found = _prepared(source, tensors, chosen, Destination(None), None)
         if found[1].client is not None:
             return Destination(None).deliver(*found, tensors, None)
         if cache:

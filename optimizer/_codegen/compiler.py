@@ -35,6 +35,7 @@ class Kernel(NamedTuple):
     routines: tuple[int, ...]  # their addresses, which are arguments like any other
     traits: Traits
     cached: bool
+    is_draft: bool
     owners: tuple[Module, ...]  # keep the machine code alive
 
 
@@ -53,22 +54,29 @@ def stored_kernel(spec: Spec) -> Kernel | None:
     return _kernel(spec, module, routines, True) if len(routines) == len(Traits(*module.notes).routines) else None
 
 
-def compile_kernel(spec: Spec, cache: bool) -> Kernel:
-    if cache and (kernel := KERNELS.get(spec)):
+def compile_kernel(spec: Spec, cache: bool, draft: bool = False) -> Kernel:
+    """A `draft` is quicker to make and slower to run. It is kept in memory only, until the real kernel replaces it."""
+    if cache and (kernel := KERNELS.get(spec)) and (draft or not kernel.is_draft):
         return kernel
-    lowered, routines = lower(spec), _ROUTINES if cache else {}
+    lowered, routines = lower(spec), {}
+    draft &= not lowered.vectorises  # those lose far more
     for routine in lowered.routines:
-        if (key := _key_of(routine)) not in routines:
-            routines[key] = compiled_module(key if cache else None, partial(_routine_source, routine))
-    module = compiled_module(repr(spec) if cache else None, partial(_kernel_source, spec, lowered))
-    return _kernel(spec, module, routines, cache)
+        key = _key_of(routine)
+        found = cache and (_ROUTINES.get(key) or stored_module(key) or (draft and _ROUTINES.get(f"draft {key}")))
+        routines[key] = found or compiled_module(
+            key if cache and not draft else None, partial(_routine_source, routine, draft)
+        )
+        if cache:
+            _ROUTINES[f"draft {key}" if draft else key] = routines[key]
+    module = compiled_module(repr(spec) if cache and not draft else None, partial(_kernel_source, spec, lowered, draft))
+    return _kernel(spec, module, routines, cache, draft)
 
 
-def _kernel(spec: Spec, module: Module, known: dict[str, Module], cache: bool) -> Kernel:
+def _kernel(spec: Spec, module: Module, known: dict[str, Module], cache: bool, draft: bool = False) -> Kernel:
     traits, address = Traits(*module.notes), module.code.address
     routines = [known[key] for key in traits.routines]
     addresses = tuple([routine.code.address for routine in routines])
-    kernel = Kernel(_SIGNATURE(address), address, addresses, traits, cache, (module, *routines))
+    kernel = Kernel(_SIGNATURE(address), address, addresses, traits, cache, draft, (module, *routines))
     return KERNELS.put(spec, kernel) if cache else kernel
 
 
@@ -77,11 +85,11 @@ def _key_of(routine: Function) -> str:
     return f"{routine.name}{routine.parameters}"
 
 
-def _routine_source(routine: Function) -> tuple[str, Any, None]:
-    return assembly(routine, False), "light", None
+def _routine_source(routine: Function, draft: bool) -> tuple[str, Any, None]:
+    return assembly(routine, False), "draft" if draft else "light", None
 
 
-def _kernel_source(spec: Spec, lowered: Lowered) -> tuple[str, Any, Traits]:
+def _kernel_source(spec: Spec, lowered: Lowered, draft: bool) -> tuple[str, Any, Traits]:
     function = split_lanes(lowered.function) if spec.lanes.bit_count() > 1 else lowered.function
     effort = "vectorise" if lowered.vectorises else "light" if spec.lanes == 1 and lowered.intersects else "full"
     traits = Traits(
@@ -89,4 +97,4 @@ def _kernel_source(spec: Spec, lowered: Lowered) -> tuple[str, Any, Traits]:
         *(lowered.fills_output, lowered.ordered_rows, lowered.ordered_entries),
         list(map(_key_of, lowered.routines)),
     )
-    return assembly(function, True, bool(spec.sink.terms or spec.readers)), effort, traits
+    return assembly(function, True, bool(spec.sink.terms or spec.readers)), "draft" if draft else effort, traits

@@ -8,7 +8,9 @@ import llvmlite.binding as llvm
 from optimizer._codegen.linking import MachineCode
 
 # Searches and intersections gain nothing from LLVM's full pipeline, which takes longer than all the rest.
-Effort = Literal["light", "full", "vectorise"]
+# A draft has the light passes and LLVM's quickest choice of instructions and registers. On the sparse workloads it
+# takes a third of the time to compile, and up to twice as long to run.
+Effort = Literal["draft", "light", "full", "vectorise"]
 
 
 @cache
@@ -31,9 +33,9 @@ def _light_passes() -> Any:
     return passes
 
 
-def _machine() -> Any:
+def _machine(level: int = 2) -> Any:
     target, cpu, features = _host()
-    return target.create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
+    return target.create_target_machine(cpu=cpu, features=features, opt=level, jit=True)
 
 
 def processor() -> str:
@@ -42,13 +44,13 @@ def processor() -> str:
 
 def object_code(text: str, effort: Effort) -> bytes:
     """Compile a module for this processor."""
-    machine, module = _machine(), llvm.parse_assembly(text)
+    machine, module = _machine(0 if effort == "draft" else 2), llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.loop_interleaving = effort == "vectorise"
     tuning.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, tuning)
-    (_light_passes() if effort == "light" else builder.getModulePassManager()).run(module, builder)
+    (_light_passes() if effort in ("draft", "light") else builder.getModulePassManager()).run(module, builder)
     return machine.emit_object(module)
 
 

@@ -15,6 +15,7 @@ from optimizer._logical.nodes import Input, Node, Use
 from optimizer._logical.program import Program
 from optimizer._logical.query import Query
 from optimizer._logical.semirings import SEMIRINGS
+from optimizer._machine import collector_paused
 from optimizer._plan.explain import Explanation
 from optimizer._plan.guards import guarded
 from optimizer._plan.request import Cargo, Holding, Machines, Request
@@ -75,7 +76,8 @@ class Planner:
                 summary.gather()
         gathered = perf_counter()
         if decision is None:
-            decision = decided(program, Costs(summaries, request))
+            with collector_paused():
+                decision = decided(program, Costs(summaries, request))
         planned = perf_counter()
         if exact or decision.schedule is None:
             schedule = _scheduled(program, summaries, request, decision, exact, fresh)

@@ -2,10 +2,11 @@
 
 import atexit
 import os
+import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Hashable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Hashable, Iterator
+from contextlib import contextmanager, suppress
 
 from optimizer._interrupts import always_exits, holding
 from optimizer._runtime.threads import submit
@@ -13,6 +14,7 @@ from optimizer._runtime.threads import submit
 # An ending process compiles what is still on order for this long at most, so that the next one finds it on disk.
 _PARTING_SECONDS = 0.3
 _MOST_ORDERS = 256
+_SWITCH_SECONDS = 50e-6
 
 
 class _Desk:
@@ -82,9 +84,23 @@ def _serve() -> None:
     while _is_due() and (serving := _desk.serving).acquire(blocking=False):
         try:
             if _is_due():
-                _fill_next()
+                with _giving_way():
+                    _fill_next()
         finally:
             serving.release()
+
+
+@contextmanager
+def _giving_way() -> Iterator[None]:
+    """A caller that wants the GIL back, as it does after each NumPy call, would otherwise wait 5 ms for it."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
+    own = sys.getswitchinterval()
+    try:
+        yield
+    finally:
+        if sys.getswitchinterval() == own:
+            sys.setswitchinterval(usual + 1e-9)  # it is rounded down to microseconds
 
 
 def _fill_next() -> None:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from optimizer._errors import MemoryLimitError
 from optimizer._logical.program import Program
-from optimizer._machine import forget
+from optimizer._machine import forget, reuse_freed_memory
 from optimizer._plan.request import Request
 from optimizer._runtime.background import has_orders, orders_held
 from optimizer._runtime.call import Call
@@ -15,7 +15,6 @@ from optimizer._runtime.network.call import NetworkCall, is_network
 from optimizer._runtime.planner import Planner
 from optimizer._runtime.supply import waiting_seconds
 from optimizer._runtime.task import Settings, metered
-from optimizer._runtime.threads import within
 from optimizer._stats.summary import SKEWLESS_ENTRIES
 from optimizer._tensors.operand import Operand
 from optimizer._tensors.summaries import summaries_for
@@ -34,6 +33,8 @@ def quickest_call(
     planner: Planner, program: Program, operands: Sequence[Operand], request: Request, settings: Settings
 ) -> Runnable:
     """The call that should be first to an answer, where nobody will look at its plan."""
+    if settings.limit is None:
+        reuse_freed_memory()
     is_open = (request.scheduler, request.estimator, request.groups, settings.backend) == ("cost", "auto", None, "auto")
     search = partial(Call.prepare, planner, program, request=request, recorder=None)
     if is_open and is_network(program, operands, request, settings):
@@ -63,12 +64,13 @@ class HastyCall:
 
     def _tried(self, operands: Sequence[Operand], settings: Settings) -> Any:
         """Without statistics, a join of skewed tensors can be far slower than predicted. So the run has a deadline."""
-        run, steps = partial(self._call.run, operands, settings), self._call.schedule.steps
         joined = [len(operand.storage.values) for operand in operands if operand.sparse]
-        patience = _PATIENCE * (self._searching + max([waiting_seconds(step.estimate) for step in steps]))
+        starting = self._searching + sum([waiting_seconds(step.estimate) for step in self._call.schedule.steps])
+        is_doubtful = len(joined) > 1 and sum(joined) > SKEWLESS_ENTRIES
+        deadline = perf_counter() + _PATIENCE * starting if is_doubtful else None
         try:
             with orders_held():
-                result = within(patience, run) if len(joined) > 1 and sum(joined) > SKEWLESS_ENTRIES else run()
+                result = self._call.run(operands, settings._replace(deadline=deadline))
             self._run = self._again
             return result
         except (TimeoutError, MemoryLimitError) as error:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,12 +18,14 @@ from optimizer._plan.matmul import Side, as_matmul
 from optimizer._plan.nest import accumulator_for
 from optimizer._plan.schedule import Step
 from optimizer._runtime.ranges import even_ranges
+from optimizer._runtime.short_axes import WORTH_GATHERING, gather, has_short_runs, multiply_along_rows
 from optimizer._runtime.task import Tally
 from optimizer._runtime.threads import run_each, serial_blas
 
 # Below these, one direct call is quicker than the pool, and too small for BLAS to start its threads.
 _SMALL_PRODUCT = 1 << 18
 _SMALL_COPY = 1 << 16
+_FEW_AXES = 4
 # With fewer inner terms than this, mirroring a cell costs more than computing it.
 _THICK = 64
 # Starting a thread costs about this many multiply-adds.
@@ -31,6 +34,10 @@ _WORTH_A_THREAD = 1 << 20
 # These many keep five digits.
 _LONGEST_SINGLE_PRODUCT = 1 << 14
 _RUN_OF_VECTOR = 512
+# NumPy takes some 50 ns for each matrix of a batch, which is longer than so many products take across the batch, if
+# that has so many matrices for each product.
+_TINY_MATRIX = 16
+_MANY_MATRICES = 64
 # A slice of more multiply-adds than this would hold an interrupt back.
 LONGEST_SLICE = 4e9
 
@@ -67,6 +74,15 @@ def contract(
     """Gives the product with the index on each of its axes, in whichever order took no copy."""
     left, left_order = _in_memory_order(left, left_order)
     right, right_order = _in_memory_order(right, right_order)
+    if max(left.ndim, right.ndim) > _FEW_AXES:
+        pair = (
+            (left, left_order, right, right_order)
+            if left.size >= right.size
+            else (right, right_order, left, left_order)
+        )
+        if found := multiply_along_rows(*pair, kept, threads):
+            out, order, products = found
+            return out, order, Tally(products * (1 + (products > out.size)), products, products)
     recipe = _recipe(left_order, right_order, kept, left.shape + right.shape)
     products = recipe.tally.matches
     with np.errstate(all="ignore"):
@@ -96,7 +112,7 @@ def _recipe(left: Indices, right: Indices, output: Indices, shapes: tuple[int, .
         return _Folding(
             tuple(map(order.index, side.presummed)),
             tuple(map(remaining.index, wanted)),
-            side.copied and cells(wanted) > _SMALL_COPY,
+            side.copied and cells(wanted) > (WORTH_GATHERING if len(wanted) > _FEW_AXES else _SMALL_COPY),
             (*[sizes[index] if index in order else 1 for index in form.batch], cells(side.rows), cells(form.inner)),
         )
 
@@ -136,14 +152,22 @@ def _with_unit_stride(array: Array, threads: int) -> Array:
 
 def _copy(array: Array, threads: int) -> Array:
     copy = filled(array.shape, array.dtype, None, "a transposed copy")
+    if has_short_runs(array):
+        gather(copy, array, threads)
+        return copy
     axis = next((a for a, size in enumerate(array.shape) if size >= threads), 0)
     windows = [(slice(None),) * axis + (slice(*r),) for r in even_ranges(array.shape[axis], threads)]
-    run_each(lambda window: copy_tiled(copy[window], array[window]), windows, threads)
+    run_each(
+        lambda window: copy_tiled(copy[window], array[window]), windows, threads if array.size > _SMALL_COPY else 1
+    )
     return copy
 
 
 def _multiply(left: Array, right: Array, out: Array) -> None:
-    inner = left.shape[-1]
+    inner, cells = left.shape[-1], math.prod(out.shape[-2:])
+    if 0 < inner * cells <= _TINY_MATRIX and out.size > _MANY_MATRICES * cells * cells * inner:
+        _multiply_across_batches(left, right, out)
+        return
     if out.dtype.char not in "fF" or inner <= (
         4 * _RUN_OF_VECTOR if min(out.shape[-2:]) == 1 else _LONGEST_SINGLE_PRODUCT
     ):
@@ -158,6 +182,19 @@ def _multiply(left: Array, right: Array, out: Array) -> None:
         runs = left[..., span].reshape(*left.shape[:-1], -1, run).swapaxes(-2, -3)
         total += (runs @ right[..., span, :].reshape(*right.shape[:-2], -1, run, right.shape[-1])).sum(-3, total.dtype)
     out[...] = total + left[..., whole:] @ right[..., whole:, :]
+
+
+def _multiply_across_batches(left: Array, right: Array, out: Array) -> None:
+    """One cell of every matrix at a time, for as many matrices as stay in the cache."""
+    axis = max(range(out.ndim - 2), key=out.shape.__getitem__)
+    length = max(_SMALL_COPY // 4 * out.shape[axis] // out.size, 1) * math.prod(out.shape[-2:])
+    for start in range(0, out.shape[axis], length):
+        window = (slice(None),) * axis + (slice(start, start + length),)
+        a, b, c = [array[window] if array.shape[axis] > 1 else array for array in (left, right, out)]
+        for row, column in itertools.product(*map(range, out.shape[-2:])):
+            cell = np.multiply(a[..., row, 0], b[..., 0, column], out=c[..., row, column])
+            for term in range(1, left.shape[-1]):
+                cell += a[..., row, term] * b[..., term, column]
 
 
 def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> None:
@@ -179,7 +216,12 @@ def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> 
             _multiply(left[..., slice(*span)], right[..., slice(*span), :], part := np.empty_like(out))
         return part
 
-    with serial_blas():
+    # BLAS starts no threads for small matrices, and finding its libraries takes milliseconds.
+    with (
+        serial_blas()
+        if math.prod(out.shape[-2:]) * left.shape[-1] >= _SMALL_PRODUCT and left.shape[-1] > 1
+        else nullcontext()
+    ):
         if parts > 1 and left.shape[-1] > 4 * parts * out.shape[axis]:
             np.sum(run_each(partial_sum, even_ranges(left.shape[-1], parts), threads), 0, out.dtype, out)
         elif out.ndim == 2 and left.shape[-1] >= _THICK and _is_transpose(left, right):

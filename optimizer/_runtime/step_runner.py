@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from threading import RLock
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -81,14 +82,20 @@ class StepRunner:
                 key, storages, sizes, settings, recorder, share, *self._kind
             )
             if launch is not None:
-                storage, tally = launch.run(storages, bindings, loop_sizes, settings.threads, share, settings.gauge)
+                storage, tally = launch.run(
+                    storages, bindings, loop_sizes, settings.threads, share, settings.gauge, settings.deadline
+                )
                 return storage[0] if self._kind else storage, tally, "compiled"
             patience = _PATIENCE * waiting_seconds(step.estimate)
+        if settings.deadline:
+            patience = min(patience, settings.deadline - perf_counter())
         long = self._may_be_long and self._is_long(storages, sizes)
         try:
             return *run_reference(step, storages, sizes, self.arithmetic, long, settings, patience), "reference"
         except Overdue as error:
             forget(error)
+        if settings.deadline and (perf_counter() > settings.deadline or not self._compilable):
+            raise TimeoutError
         if settings.gauge:
             settings.gauge.restart()
         return self.run(storages, sizes, settings._replace(backend="compiled"), recorder, share)
@@ -142,7 +149,9 @@ class StepRunner:
                 return None
             if len(self._launches) >= _MOST_LAUNCHES:
                 self._launches = {}
-            launch = self._launches[key] = launcher(spec, kernel, sources, self.step.estimate)
+            launch = launcher(spec, kernel, sources, self.step.estimate)
+            if not (kernel.is_draft and kernel.cached):  # otherwise a better one is on its way
+                self._launches[key] = launch
         return launch
 
 

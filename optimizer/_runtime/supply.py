@@ -14,8 +14,9 @@ from optimizer._runtime.task import Recorder, Settings
 from optimizer._runtime.threads import interruptibly
 
 # In seconds, as measured: importing LLVM, with the extra time of a process's first compile; and looking on the disk.
-_LOADING_SECONDS = 0.04
+_LOADING_SECONDS = 0.03
 _LOOKING_SECONDS = 0.3e-3
+_DRAFT_SHARE = 0.45  # of a compile's time, lowering included
 # A kernel that would spare one run this many seconds is compiled in the background, for later calls and processes.
 _WORTH_KEEPING = 3e-3
 # A step that has come round again is likely to keep coming, so each repeat counts this many times.
@@ -38,12 +39,18 @@ class Demand(NamedTuple):
 
 
 def waiting_seconds(estimate: Estimate) -> float:
-    return estimate.compile_seconds + _LOADING_SECONDS * (not compiler_is_loaded())
+    compiling = estimate.compile_seconds * (_DRAFT_SHARE if _draft_will_do(estimate) else 1)
+    return compiling + _LOADING_SECONDS * (not compiler_is_loaded())
+
+
+def _draft_will_do(estimate: Estimate) -> bool:
+    return estimate.seconds < estimate.compile_seconds
 
 
 def kernel_for(spec: Spec, demand: Demand, settings: Settings, recorder: Recorder | None) -> Kernel | None:
     """None if this run is quicker without."""
-    if settings.cache and (kernel := KERNELS.get(spec)):
+    may_draft = settings.backend == "auto"
+    if settings.cache and (kernel := KERNELS.get(spec)) and (may_draft or not kernel.is_draft):
         return kernel
     started, kernel = perf_counter(), None
     estimate = demand.estimate
@@ -57,10 +64,11 @@ def kernel_for(spec: Spec, demand: Demand, settings: Settings, recorder: Recorde
     if settings.cache and (waits or spared * runs > _LOOKING_SECONDS) and not is_ordered(spec):
         kernel = stored_kernel(spec)
     if kernel is None and waits:
+        draft = may_draft and not repeats and not settings.repeated and _draft_will_do(estimate)
         # An interrupt inside llvmlite can leave its lock held, or a module with two owners.
         with orders_held():
-            kernel = interruptibly(lambda _: compile_kernel(spec, settings.cache))
-    elif kernel is None and settings.cache and _repays_later(estimate, spared, runs):
+            kernel = interruptibly(lambda _: compile_kernel(spec, settings.cache, draft))
+    if settings.cache and (kernel.is_draft if kernel else _repays_later(estimate, spared, runs)):
         order(spec, partial(compile_kernel, spec, True))
     if recorder and kernel:
         recorder.phases["compilation"] += perf_counter() - started

@@ -47,7 +47,7 @@ def run_fused(steps: Steps, fusion: Fusion, tensors: Tensors, settings: Settings
     if launch is None:
         return False
     gauge = settings.gauge and Portion(settings.gauge, sum([steps.weights[n] for n in fusion.copies + fusion.readers]))
-    outputs, tally = launch.run(storages, bindings, loop_sizes, settings.threads, 1.0, gauge)
+    outputs, tally = launch.run(storages, bindings, loop_sizes, settings.threads, 1.0, gauge, settings.deadline)
     for number, output in zip(fusion.readers, outputs, strict=True):
         tensors[steps.first + number] = Operand(output)
     if recorder:

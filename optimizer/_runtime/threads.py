@@ -10,13 +10,13 @@ import contextvars
 import math
 import os
 import threading
-import time
 from array import array
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from functools import cache, partial
 from operator import methodcaller
 from queue import SimpleQueue
+from time import perf_counter
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -203,22 +203,17 @@ def _unless_halted(work: Callable[[Item], Result], item: Item) -> Result:
     return work(item)
 
 
-def interruptibly(work: Callable[[int], Result]) -> Result:
+def interruptibly(work: Callable[[int], Result], deadline: float | None = None) -> Result:
     """`work` is given the address of a word that is set when it should stop. No exception breaks into it.
 
     Python handles a signal only on the main thread and between bytecodes, so that thread waits while the pool works.
+    Work that outlasts a `deadline` is stopped too, and raises `TimeoutError`.
     """
-    return _watched(work, math.inf) if _on_main_thread() else work(halt_address())
-
-
-def within(seconds: float, work: Callable[[], Result]) -> Result:
-    """Raises `TimeoutError` if the work takes longer, once it has stopped."""
-    return _watched(lambda _: work(), seconds)
-
-
-def _watched(work: Callable[[int], Result], seconds: float) -> Result:
+    if deadline is None and not _on_main_thread():
+        return work(halt_address())
+    end = deadline or math.inf
     results: list[Result] = []
-    context, unfinished, deadline = contextvars.copy_context(), threading.Lock(), time.monotonic() + seconds
+    context, unfinished = contextvars.copy_context(), threading.Lock()
     unfinished.acquire()
 
     def watched() -> None:
@@ -230,9 +225,9 @@ def _watched(work: Callable[[int], Result], seconds: float) -> Result:
     def lead() -> None:
         if not crew.start():
             watched()
-        while not unfinished.acquire(timeout=min(max(deadline - time.monotonic(), 0), _POLL_SECONDS)):
+        while not unfinished.acquire(timeout=min(max(end - perf_counter(), 0), _POLL_SECONDS)):
             heed_halt()
-            if time.monotonic() > deadline:
+            if perf_counter() > end:
                 raise TimeoutError
 
     crew = _Crew(watched, 1, halts=True)

@@ -52,7 +52,8 @@ def summaries_for(program: Program, operands: Sequence[Operand], scans: bool = T
 
 def buckets_for(program: Program, operands: Sequence[Operand]) -> list[Hashable]:
     if program.query is not None:
-        return [operand.bucket(looks_at_zeros(operands)) for operand in operands]
+        count_zeros = looks_at_zeros(operands)
+        return [operand.bucket(count_zeros) for operand in operands]
     zeros = _frontier_zeros(program, operands)
     buckets: list[Hashable] = []
     for number, operand in enumerate(operands):

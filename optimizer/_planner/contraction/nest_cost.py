@@ -44,6 +44,7 @@ class NestCost:
         self.vectorised = bool(loops) and not candidate.sparse_mask >> loops[-1] & 1
         self.in_lanes = self.vectorised and len(loops) > 1 and fits_lanes(problem.query.sizes[loops[-1]], problem.dtype)
         self.serial = 0.0
+        self._offered = 0.0  # the coordinates on the shorter side of each intersection
         self._counted = 1 << loops[-1] if loops and self._only_counts(1 << loops[-1]) else 0
         problem.work += 4 + 2 * len(loops) + len(candidate.inputs)
 
@@ -132,6 +133,7 @@ class NestCost:
             prefix, calls = self.prefixes[known], self.tuples[known]
             held, new = candidate.offered(prefix, bit, members), candidate.offered(prefix, bit, [node])
             shorter, longer = min(held, new), max(held, new)
+            self._offered += shorter
             searching = shorter * constants.search * (2 + math.log2(1 + longer / (shorter or 1)))
             if not (node.ordered and first.ordered) or (
                 addressable and known > held_since and new < GALLOP_RATIO * held
@@ -289,11 +291,11 @@ class NestCost:
         joined = sum(
             n for index, n in zip(self.loops, self.iterations[1:], strict=True) if candidate.sparse_mask >> index & 1
         )
-        return (
-            fixed
-            + joined * constants.reference_tuple * len(candidate.sparse)
-            + self.iterations[-1] * constants.reference_cell * len(candidate.inputs)
-        )
+        # As timed on two threads: a tuple carries a column for each sparse input, and a coordinate that is only
+        # looked up costs far less.
+        tuples = joined * (1 + len(candidate.sparse)) / 3 + self._offered / 5
+        cells = self.iterations[-1] * len(candidate.inputs) / 2
+        return fixed + tuples * constants.reference_tuple + cells * constants.reference_cell
 
     def _is_matrix_product(self) -> bool:
         """Whether the reference executor hands the step to SciPy."""

@@ -54,7 +54,21 @@ def dense_tree(query: Query, thorough: bool, runs: float = 1) -> list[tuple[int,
     if query.sizes.count(1) > _FEW_UNIT_INDICES and _has_too_many_axes(query, groups):
         # Size-1 indices cost nothing, so they were ignored. But each takes one of an array's axes until it is summed.
         return dense_tree(replace(query, sizes=tuple([max(size, 2) for size in query.sizes])), False)
-    return groups or [(0,)]
+    return _depth_first(groups, len(query.inputs)) or [(0,)]
+
+
+def _depth_first(groups: list[tuple[int, ...]], operands: int) -> list[tuple[int, ...]]:
+    """The same tree, with the larger branch of each step done first, so that few tensors are alive at once."""
+    weights = [1] * operands
+    for group in groups:
+        weights.append(sum([weights[tensor] for tensor in group]))
+    backwards, waiting = [], [len(weights) - 1]
+    while waiting:
+        if (tensor := waiting.pop()) >= operands:
+            backwards.append(tensor)
+            waiting += sorted(groups[tensor - operands], key=weights.__getitem__, reverse=True)
+    numbers = {tensor: number for number, tensor in enumerate(reversed(backwards), operands)}
+    return [tuple([numbers.get(x, x) for x in groups[tensor - operands]]) for tensor in numbers]
 
 
 def elimination_order(query: Query) -> list[int]:

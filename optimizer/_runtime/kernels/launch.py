@@ -20,7 +20,7 @@ from optimizer._runtime.kernels.growing import GrowingOutput, small_csr
 from optimizer._runtime.progress import Gauge
 from optimizer._runtime.ranges import Range, balanced_ranges, count_parts
 from optimizer._runtime.task import Tally
-from optimizer._runtime.threads import NEVER_HALTS, halt_address, interruptibly, run_each
+from optimizer._runtime.threads import NEVER_HALTS, interruptibly, run_each
 
 # Slices that add into the same cells each get a copy of the output. Up to this size, copies are free.
 _SMALL_OUTPUT = 1 << 12
@@ -59,15 +59,17 @@ class Launch:
         sizes: Sequence[int],
         threads: int,
         share: float,
-        gauge: Gauge | None = None,
+        gauge: Gauge | None,
+        deadline: float | None,
     ) -> tuple[Storage, Tally]:
         """`sizes` are the loops'. `share` is the part of the step that these storages make up."""
         scratch = self._scratch_for(storages, sizes) if self.kernel.traits.scratch else None
         try:
-            if self.estimate.seconds * share < _WORTH_WATCHING:
-                ran = self._run(storages, bindings, sizes, threads, share, gauge, scratch, halt_address())
+            if deadline is None and self.estimate.seconds * share < _WORTH_WATCHING:
+                ran = self._run(storages, bindings, sizes, threads, share, gauge, scratch, NEVER_HALTS)
             else:
-                ran = interruptibly(partial(self._run, storages, bindings, sizes, threads, share, gauge, scratch))
+                work = partial(self._run, storages, bindings, sizes, threads, share, gauge, scratch)
+                ran = interruptibly(work, deadline)
         finally:
             if scratch is not None:
                 scratch.release()

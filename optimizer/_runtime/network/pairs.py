@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from string import ascii_letters
 
 import numpy as np
@@ -20,13 +20,15 @@ Dense = tuple[Array, Indices]  # with the index on each axis
 TINY = 512
 
 
-def tiny_step(inputs: Sequence[Indices], kept: Indices, arithmetic: Arithmetic) -> Callable[..., Array] | None:
+def tiny_step(
+    inputs: Sequence[Indices], kept: Indices, indices: Collection[int], arithmetic: Arithmetic
+) -> Callable[..., Array] | None:
     """The function of the arrays, if `numpy.einsum` has the arithmetic. The result's axes are `kept`."""
-    letters = dict(zip(dict.fromkeys([index for axes in inputs for index in axes]), ascii_letters, strict=False))
-    if arithmetic.semiring is not PLUS_TIMES or len(letters) == len(ascii_letters):
+    if arithmetic.semiring is not PLUS_TIMES or len(indices) > len(ascii_letters):
         return None
-    *terms, output = ["".join([letters[index] for index in axes]) for axes in (*inputs, kept)]
-    return functools.partial(np.einsum, f"{','.join(terms)}->{output}")
+    letter = dict(zip(indices, ascii_letters, strict=False)).__getitem__
+    terms = ",".join(["".join(map(letter, axes)) for axes in inputs])
+    return functools.partial(np.einsum, f"{terms}->{''.join(map(letter, kept))}")
 
 
 def is_on_blas(arithmetic: Arithmetic) -> bool:

@@ -12,6 +12,7 @@ from optimizer._logical.query import Indices, Query, cells
 from optimizer._logical.semirings import Arithmetic
 from optimizer._machine import ALLOWANCE, require_bytes
 from optimizer._runtime.network.keyed import MOST_BITS, Keyed, bits_of, dense, keyed, keyed_step
+from optimizer._runtime.network.nogoods import Nogoods
 from optimizer._runtime.network.pairs import TINY, Dense, dense_step, is_on_blas, tiny_step
 from optimizer._runtime.task import Settings
 from optimizer._runtime.threads import heed_halt
@@ -19,10 +20,16 @@ from optimizer._runtime.threads import heed_halt
 # In seconds, as measured on graphical models. A dense step: each cell of its tensors, which it mostly spends on
 # transposing, and each product with BLAS and without. A step on nonzeros: the call, each one that goes in or is
 # made, and each cell that is searched for them or cleared.
-_CELL, _BLAS_PRODUCT, _PRODUCT = 2e-9, 0.05e-9, 2e-9
-_KEYED_CALL, _NONZERO, _CONVERTED_CELL = 120e-6, 25e-9, 0.7e-9
+_CELL, _BLAS_PRODUCT, _PRODUCT = 3e-9, 0.05e-9, 2e-9
+_KEYED_CALL, _NONZERO, _CONVERTED_CELL = 120e-6, 60e-9, 0.7e-9
 # Planning a step takes about this many seconds, so no plan can pay for a shorter one.
 _PLANNING = 600e-6
+# With more indices than this, a plan makes a matrix product of it too. That gains only by cutting tensors which leave
+# the cache, and a step on those takes over so many seconds.
+_MOST_LOOPED = 4
+_STREAMING = 30e-3
+# Listing an operand's nogoods and applying them takes some 20 µs, so the steps must take several times that for each.
+_WORTH_NOGOODS = 100e-6
 _MOST_AXES = 52
 
 
@@ -32,30 +39,30 @@ class Move(NamedTuple):
     inputs: tuple[int, ...]
     kept: Indices
     seconds: float  # if it is dense
+    wants_plan: bool
     tiny: Callable[..., Array] | None  # it takes its inputs' axes as the moves before it list them
 
 
 def moves_of(query: Query, tree: Sequence[tuple[int, ...]], arithmetic: Arithmetic) -> list[Move]:
+    """Each step of the tree takes one tensor or two."""
     sizes, axes = query.sizes, [tuple(dict.fromkeys(own)) for own in query.inputs]
     holders = Counter([index for own in (*axes, query.output) for index in own])
-    counts = [cells([sizes[index] for index in own]) for own in axes]
     product, moves = _BLAS_PRODUCT if is_on_blas(arithmetic) else _PRODUCT, []
     for group in tree:
-        inputs, met = [axes[tensor] for tensor in group], {}
-        for own in inputs:
-            for index in own:
-                holders[index] -= 1
-                met[index] = sizes[index]
-        kept = tuple([index for index in met if holders[index]])
-        for index in kept:
-            holders[index] += 1
+        inputs, products = [axes[tensor] for tensor in group], 1
+        met = dict.fromkeys(inputs[0] + inputs[-1])
+        for index in met:
+            products *= sizes[index]
+            holders[index] -= len(group) == 2 and index in inputs[0] and index in inputs[1]
+        kept = tuple([index for index in met if holders[index] > 1])
         axes.append(kept)
-        counts.append(cells([met[index] for index in kept]))
-        if (products := cells(met.values())) <= TINY:
-            moves.append(Move(group, kept, 0.0, tiny_step(inputs, kept, arithmetic)))
+        if products <= TINY:
+            moves.append(Move(group, kept, 0.0, False, tiny_step(inputs, kept, met, arithmetic)))
         else:
-            seconds = products * product + (counts[-1] + sum([counts[tensor] for tensor in group])) * _CELL
-            moves.append(Move(group, kept, seconds, None))
+            moved = sum([cells(query.shape(own)) for own in (*inputs, kept)])
+            seconds = cells([products]) * product + moved * _CELL
+            has_choices = len(met) <= _MOST_LOOPED or not is_on_blas(arithmetic)
+            moves.append(Move(group, kept, seconds, seconds > (_PLANNING if has_choices else _STREAMING), None))
     return moves
 
 
@@ -69,10 +76,13 @@ class Walk:
     def run(self, moves: Sequence[Move], settings: Settings, uses_zeros: bool) -> list[int]:
         """Returns the numbers of the moves that are left to a plan. One that `uses_zeros` leaves none."""
         tensors, left, allowance = self.tensors, list[int](), ALLOWANCE.get()
-        total = sum([move.seconds for move in moves]) if settings.gauge else 0.0
+        total, cleared = sum([move.seconds for move in moves]), dict[int, set[int]]()
+        nogoods = None
+        if uses_zeros and total > _WORTH_NOGOODS * self._first:
+            nogoods = Nogoods(list(map(self.dense, tensors.values())), self._arithmetic.semiring.zero)
         for number, move in enumerate(moves):
-            inputs, kept, seconds, tiny = move
-            if (left and not all([tensor in tensors for tensor in inputs])) or (seconds > _PLANNING and not uses_zeros):
+            inputs, kept, seconds, wants_plan, tiny = move
+            if (left and not all([tensor in tensors for tensor in inputs])) or (wants_plan and not uses_zeros):
                 left.append(number)
                 continue
             taken = [tensors.pop(tensor) for tensor in inputs]
@@ -80,7 +90,11 @@ class Walk:
                 arrays = [self._as_listed(x, t, moves) for x, t in zip(taken, inputs, strict=True)]
                 tensors[self._first + number] = tiny(*arrays), kept
                 continue
-            tensors[self._first + number] = self._made(taken, move, uses_zeros, settings.threads)
+            made = self._made(taken, move, uses_zeros, settings.threads)
+            if nogoods and seconds and len(inputs) > 1:
+                made = nogoods.applied(made, [cleared.pop(tensor) for tensor in inputs if tensor in cleared])
+                cleared[self._first + number] = set(kept)
+            tensors[self._first + number] = made
             heed_halt()
             if allowance:
                 allowance.settle(self.held_bytes())
@@ -114,13 +128,13 @@ class Walk:
 
     def _prefers_nonzeros(self, inputs: list[Dense | Keyed], indices: set[int], move: Move) -> bool:
         sizes, zero = self._sizes, self._arithmetic.semiring.zero
-        if len(inputs) > 2 or sum([bits_of(sizes[index]) for index in indices]) > MOST_BITS:
+        if sum([bits_of(sizes[index]) for index in indices]) > MOST_BITS:
             return False
         as_dense, as_keyed, tuples = move.seconds, _KEYED_CALL, cells([sizes[index] for index in indices])
         for tensor in inputs:
             if isinstance(tensor, Keyed):
                 count, size = len(tensor.keys), cells([sizes[index] for index in tensor.fields])
-                as_dense += size * _CONVERTED_CELL + count * _NONZERO / 2
+                as_dense += size * _CONVERTED_CELL + count * _NONZERO / 4
             else:
                 count, size = _nonzeros(tensor[0], zero), tensor[0].size
                 as_keyed += size * _CONVERTED_CELL

@@ -16,8 +16,8 @@ from optimizer._runtime.ranges import balanced_ranges
 from optimizer._runtime.task import Overdue, Tally
 from optimizer._runtime.threads import run_each
 
-# The multiply-adds of one band, which SciPy does in about half a millisecond. Its result then stays in the cache.
-_DENSE_BAND = 1_000_000
+# The multiply-adds of one band, which SciPy does in under a millisecond. A sparse result then stays in the cache.
+_DENSE_BAND = 2_000_000
 _SPARSE_BAND = 300_000
 _MOST_BANDS = 1024
 _SPARSE_TERM_SECONDS = 2e-9  # at the least
@@ -60,11 +60,15 @@ def _times_dense(a: Storage, b: Storage, bands: int, threads: int) -> Storage:
     if bands == 1:
         require_bytes(math.prod(shape) * a.values.itemsize, f"{what} of shape {shape}")
         return Storage(shape, (), convert.as_csr(a, a.values) @ b.values)
-    out, right = filled(shape, a.values.dtype, None, what), convert.contiguous(b.values)
+    from scipy.sparse._sparsetools import csr_matvecs
+
+    # SciPy's own product would make an array for each band, and paging that in takes as long as filling it.
+    out, right, left = filled(shape, a.values.dtype, 0, what), convert.contiguous(b.values), convert.as_csr(a, a.values)
 
     def multiply(span: tuple[int, int]) -> None:
-        band = convert.narrow(a, 0, *span)
-        out[slice(*span)] = convert.as_csr(band, band.values) @ right
+        start, stop = span
+        band = left.indptr[start : stop + 1], left.indices, left.data
+        csr_matvecs(stop - start, a.shape[1], math.prod(shape[1:]), *band, right.ravel(), out[start:stop].ravel())
 
     run_each(multiply, balanced_ranges(shape[0], bands, [a]), threads)
     return Storage(shape, (), out)
@@ -77,17 +81,23 @@ def _times_sparse(a: Storage, b: Storage, work: int, bands: int, threads: int) -
     if bands == 1:
         product = convert.as_csr(a, a.values) @ right
         return Storage(shape, (None, Level(shape[1], product.indptr, product.indices)), product.data, ordered=False)
-    spans, kind = balanced_ranges(shape[0], bands, [a]), index_type(max(shape))
-    # Pages that are never written take no memory.
+    from scipy.sparse._sparsetools import csr_matmat
+
+    left, kind = convert.as_csr(a, a.values), index_type(max(work, *a.shape, *b.shape))
+    pos, crd, *others = [x.astype(kind, copy=False) for x in (left.indptr, left.indices, right.indptr, right.indices)]
+    spans, widths = balanced_ranges(shape[0], bands, [a]), np.diff(right.indptr)
+    # Pages that are never written take no memory. So room for every term spares the pass in which SciPy counts cells.
     collector = Collector(np.empty(entries, kind), np.empty(entries, a.values.dtype), len(spans))
     lengths = np.zeros(shape[0] + 1, kind)
 
     def multiply(number: int) -> None:
         start, stop = spans[number]
-        band = convert.narrow(a, 0, start, stop)
-        product = convert.as_csr(band, band.values) @ right
-        lengths[start + 1 : stop + 1] = np.diff(product.indptr)
-        collector.add(number, [Piece([], None, product.indices, product.data)])
+        room = min(int(widths.take(crd[pos[start] : pos[stop]]).sum()), (stop - start) * shape[1])
+        ends, columns, values = np.empty(stop - start + 1, kind), np.empty(room, kind), np.empty(room, a.values.dtype)
+        band = pos[start : stop + 1], crd, left.data
+        csr_matmat(stop - start, shape[1], *band, *others, right.data, ends, columns, values)
+        lengths[start + 1 : stop + 1] = np.diff(ends)
+        collector.add(number, [Piece([], None, columns[: ends[-1]], values[: ends[-1]])])
 
     run_each(multiply, range(len(spans)), threads)
     return join_rows(shape, collector.pieces(), lengths, False, threads, collector.whole())
