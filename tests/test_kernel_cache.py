@@ -140,7 +140,8 @@ _SCRIPT = """
 import json, sys, numpy as np, scipy.sparse as sp, optimizer
 rng = np.random.default_rng(0)
 s, u = sp.random_array((3000, 3000), density=0.02, rng=rng, format="csr"), rng.random((3000, 16))
-result = optimizer.einsum("ij,ik,jk->ij", s, u, u)
+for _ in range(3):
+    result = optimizer.einsum("ij,ik,jk->ij", s, u, u)
 assert np.allclose(result.toarray(), s.toarray() * (u @ u.T))
 loaded = "llvmlite.binding" in sys.modules
 print(json.dumps([loaded, optimizer.analyze("ij,ik,jk->ij", s, u, u).steps[0].executor]))

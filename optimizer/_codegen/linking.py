@@ -17,7 +17,7 @@ _SECTION = struct.Struct("<4xIQ8xQQIIQ8x")
 _SYMBOL = struct.Struct("<I2xHQ8x")  # where its name starts, its section, and its place in that
 _RELOCATION = struct.Struct("<QIIq")  # where it applies, its kind, its symbol, and what is added to that
 _X86_64, _WHOLE_ADDRESS = 62, 1
-_SYMBOL_TABLE, _RELOCATIONS, _ZEROS = 2, 4, 8
+_SYMBOL_TABLE, _RELOCATIONS, _ZEROS, _UNWINDING = 2, 4, 8, 0x70000001
 _WRITABLE, _LOADED = 1, 2
 
 
@@ -54,7 +54,7 @@ def linked(code: bytes) -> MachineCode | None:
         return None
     image, places = bytearray(), {}
     for number, section in enumerate(sections):
-        if section.flags & _LOADED:
+        if section.flags & _LOADED and section.kind != _UNWINDING:  # no exception passes through a kernel
             image += bytes(-len(image) % max(section.alignment, 1))
             places[number] = len(image)
             image += section.within(code)

@@ -1,5 +1,6 @@
 """Machine code by its key: from this process's memory, from the cache on disk, or from the compiler."""
 
+import ctypes
 import hashlib
 import json
 import os
@@ -63,6 +64,7 @@ def compiled_module(key: str | None, write: Callable[[], tuple[str, "Effort", An
     with holding(_Compiler.lock):
         if key is not None and (module := stored_module(key)):  # while this thread waited, another may have made it
             return module
+        _load_library()
         from optimizer._codegen import llvm
 
         text, effort, notes = write()
@@ -70,6 +72,18 @@ def compiled_module(key: str | None, write: Callable[[], tuple[str, "Effort", An
         if key is not None:
             store.write(_origin() + key, json.dumps(notes).encode() + b"\n" + code)
         return Module(_loaded(code), notes)
+
+
+@cache
+def _load_library() -> None:
+    """Importing llvmlite would hold the GIL for the 10 ms that its library takes to load. This call does not."""
+    for folder in _compiler_folders() if sys.platform == "linux" else ():
+        ctypes.CDLL(None).dlopen(os.fsencode(os.path.join(folder, "binding", "libllvmlite.so")), os.RTLD_NOW)
+
+
+def _compiler_folders() -> list[str]:
+    found = find_spec("llvmlite")
+    return list((found and found.submodule_search_locations) or [])
 
 
 def _loaded(code: bytes) -> MachineCode:
@@ -84,9 +98,8 @@ def _loaded(code: bytes) -> MachineCode:
 @cache
 def _origin() -> str:
     """All that machine code depends on beside its key: the processor, and the installed einplan and llvmlite."""
-    root, compiler = os.path.dirname(os.path.dirname(__file__)), find_spec("llvmlite")
-    folders = [os.path.join(root, package) for package in _SOURCES]
-    folders += (compiler and compiler.submodule_search_locations) or []
+    root = os.path.dirname(os.path.dirname(__file__))
+    folders = [os.path.join(root, package) for package in _SOURCES] + _compiler_folders()
     facts: list[object] = [sys.platform, _processor(), folders]
     for folder in folders:
         with os.scandir(folder) as listing:

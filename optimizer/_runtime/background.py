@@ -1,5 +1,6 @@
 """Compiling beside the calls, one order at a time, so that no call waits for a kernel that only later ones repay."""
 
+import _thread
 import atexit
 import os
 import sys
@@ -9,12 +10,12 @@ from collections.abc import Callable, Generator, Hashable, Iterator
 from contextlib import contextmanager, suppress
 
 from optimizer._interrupts import always_exits, holding
-from optimizer._runtime.threads import submit
 
 # An ending process compiles what is still on order for this long at most, so that the next one finds it on disk.
 _PARTING_SECONDS = 0.3
 _MOST_ORDERS = 256
 _SWITCH_SECONDS = 50e-6
+_NICENESS = 10  # a tenth of a busy core, and all of an idle one
 
 
 class _Desk:
@@ -76,10 +77,14 @@ def _is_due() -> bool:
 
 def _wake() -> None:
     if _is_due():
-        submit(_serve)
+        with suppress(RuntimeError):  # the system has no thread to give, so the orders wait
+            _thread.start_new_thread(_serve, ())
 
 
 def _serve() -> None:
+    if sys.platform == "linux":  # where a thread has a priority of its own
+        with suppress(OSError):
+            os.nice(_NICENESS)
     # Whoever is serving looks again after leaving, so an order that arrives in between is not missed.
     while _is_due() and (serving := _desk.serving).acquire(blocking=False):
         try:

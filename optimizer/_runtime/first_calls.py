@@ -23,6 +23,7 @@ Run = Callable[[Sequence[Operand], Settings], Any]
 
 # A hasty plan is given up once it has run for this many times what starting anew would cost.
 _PATIENCE = 2
+_FEWEST_CALLS = 4  # before a search; a job that has come only twice or thrice may well be over
 
 
 class Runnable(Protocol):
@@ -54,7 +55,7 @@ class HastyCall:
     def __init__(self, call: Call, search: Callable[..., Call], searching: float) -> None:
         self._run: Run = self._first
         self._call, self._search, self._searching = call, search, searching
-        self._spent = 0.0
+        self._spent, self._calls = 0.0, 1
 
     def run(self, operands: Sequence[Operand], settings: Settings, recorder: None = None) -> Any:
         return self._run(operands, settings)
@@ -70,7 +71,7 @@ class HastyCall:
         deadline = perf_counter() + _PATIENCE * starting if is_doubtful else None
         try:
             with orders_held():
-                result = self._call.run(operands, settings._replace(deadline=deadline))
+                result = self._call.run(operands, settings._replace(deadline=deadline, once=True))
             self._run = self._again
             return result
         except (TimeoutError, MemoryLimitError) as error:
@@ -82,21 +83,20 @@ class HastyCall:
 
     def _again(self, operands: Sequence[Operand], settings: Settings) -> Any:
         started = perf_counter()
-        if self._spent < self._searching:
+        if self._spent < self._searching or self._calls < _FEWEST_CALLS:
             try:
                 result = self._call.run(operands, settings)
-                self._spent += 0.0 if has_orders() else perf_counter() - started
+                self._spent, self._calls = self._spent + perf_counter() - started, self._calls + 1
                 return result
             except MemoryLimitError as error:
                 forget(error)
-                self._call = self._search(operands, settings=settings)
         better = self._search(operands, settings=settings)
         self._run = partial(self._changing_over, better)
         return better.run(operands, settings._replace(repeated=True))
 
     def _changing_over(self, better: Call, operands: Sequence[Operand], settings: Settings) -> Any:
         """The old plan has its kernels, so it serves while the new one's are compiled."""
-        if has_orders():
+        if has_orders() and settings.limit is None:
             return self._call.run(operands, settings)
         self._run = better.run
         return better.run(operands, settings)

@@ -24,7 +24,7 @@ from optimizer._runtime.kernels.launch import Launch
 from optimizer._runtime.matmul import run_matmul
 from optimizer._runtime.reference import run_reference
 from optimizer._runtime.squeezing import reshaped, without_unit_indices
-from optimizer._runtime.supply import Demand, kernel_for, waiting_seconds
+from optimizer._runtime.supply import Demand, is_slight, kernel_for, waiting_seconds
 from optimizer._runtime.task import Overdue, Recorder, Settings, Tally
 from optimizer._runtime.tblis import run_tblis
 from optimizer._tensors.operand import View
@@ -75,7 +75,9 @@ class StepRunner:
                 return *run_tblis(step, storages, sizes, settings.threads), "tblis"
             return *run_matmul(step, storages, settings.threads), "blas"
         patience = math.inf
-        if self._compilable and settings.backend != "reference":
+        if settings.once and settings.backend == "auto" and is_slight(step.estimate, _entries(storages)):
+            patience = _PATIENCE * waiting_seconds(step.estimate) if self._compilable else math.inf
+        elif self._compilable and settings.backend != "reference":
             loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in step.loops]
             bindings, key = self.bound(storages, sizes, loop_sizes)
             launch = self._launches.get(key) or self.launch(
@@ -140,7 +142,7 @@ class StepRunner:
         with holding(self._lock):
             if key in self._launches:
                 return self._launches[key]
-            entries = sum(len(storage.values) for storage in storages if storage.tree)
+            entries = _entries(storages)
             spec, sources = specify(self.step, Inputs._make((*key[:4], entries)), sizes)
             spec = extended(spec)
             tensors = tuple([tensor for tensor, _ in self.reads])
@@ -153,6 +155,10 @@ class StepRunner:
             if not (kernel.is_draft and kernel.cached):  # otherwise a better one is on its way
                 self._launches[key] = launch
         return launch
+
+
+def _entries(storages: Sequence[Storage]) -> int:
+    return sum([len(storage.values) for storage in storages if storage.tree])
 
 
 def _view(schedule: Schedule, step: Step, position: int) -> View:

@@ -287,7 +287,8 @@ class NestCost:
         constants, candidate = self.problem.constants, self.candidate
         fixed = constants.reference_step * (1 + len(candidate.sparse))
         if self._is_matrix_product():
-            return fixed + _SCIPY_SLOWDOWN * self.serial + self.iterations[-1] * constants.touch * (not self.vectorised)
+            touching = self.iterations[-1] * constants.touch * (not self.vectorised)
+            return fixed + self._parallel(_SCIPY_SLOWDOWN * self.serial + touching)
         joined = sum(
             n for index, n in zip(self.loops, self.iterations[1:], strict=True) if candidate.sparse_mask >> index & 1
         )

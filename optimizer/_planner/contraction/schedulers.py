@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from optimizer._planner.contraction import networks
+from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.choices import Chooser
 from optimizer._planner.contraction.elimination import Eliminator, Order
 from optimizer._planner.contraction.physical import Partial, realise
@@ -16,6 +17,11 @@ _MOST_DENSE_OPERANDS = 5
 _MOST_INDICES = 24
 _MOST_OPERANDS = 150
 _MOST_SEARCHED_IN_HASTE = 4
+# Without statistics, each index of a join may bring so many times the tuples that were expected. That is bearable for a
+# few indices. The reference executor visits so many tuples in the 3 ms that two more steps would cost.
+_SKEW = 4
+_MOST_FUSED_IN_HASTE = 4
+_TUPLES_PER_PLAN = 60_000
 # Budgets are in units of work, about 5 µs each. Up to 4 operands get the first; more get the second for each.
 _SMALL_QUERY_WORK = 380
 _WORK_PER_OPERAND = 330
@@ -51,6 +57,8 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
     if operands > _MOST_DENSE_OPERANDS and not sparse_operands:
         return realise(chooser, _steps(networks.dense_tree(query, thorough, runs), operands), width)[:1]
 
+    if large and request.hasty and _is_slight(problem):
+        return realise(chooser, [problem.all_leaves], 1)
     if large:
         given = [steps_in_sequence(problem, networks.elimination_order(query))]
         if thorough and operands > 2 * sparse_operands:
@@ -89,6 +97,15 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
         # The budget can run out on near ties before greedy's order has had its turn.
         plans += realise(chooser, greedy.steps, 1, 3 * plans[0].seconds)
     return sorted(plans, key=lambda plan: plan.seconds)
+
+
+def _is_slight(problem: Problem) -> bool:
+    """Whether one step can visit every tuple in less time than further steps take to plan and to start."""
+    indices = len(problem.query.sizes)
+    if indices > _MOST_FUSED_IN_HASTE or len(problem.leaves) > 2 * MOST_ALIKE:
+        return False
+    whole = Candidate(problem, problem.leaves)
+    return whole.tuples(whole.mask) * _SKEW ** (indices - 1) < _TUPLES_PER_PLAN
 
 
 def _takes(plan: Partial, order: Order) -> bool:

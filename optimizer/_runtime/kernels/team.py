@@ -139,8 +139,14 @@ def _routines() -> _Routines | None:
     if module := stored_module(_ASSEMBLY):
         _adopt(module)
     elif ALLOWANCE.get() is None or compiler_is_loaded():
-        order(_ASSEMBLY, lambda: _adopt(compiled_module(_ASSEMBLY, lambda: (_ASSEMBLY, "light", None))))
+        order_team()
     return _team.routines
+
+
+def order_team() -> None:
+    """With a kernel's order, so that a process which finds the kernel on disk need not load the compiler for this."""
+    if _team.routines is None:
+        order(_ASSEMBLY, lambda: _adopt(compiled_module(_ASSEMBLY, lambda: (_ASSEMBLY, "light", None))))
 
 
 def _adopt(module: Module) -> None:
