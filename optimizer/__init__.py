@@ -97,6 +97,8 @@ def _import_engine() -> None:
     if _os.path.basename(program) not in ("einplan", "einplan.exe", "optimizer._cli"):
         for name in " ".join(_ENGINE.values()).split():
             _imported(name)
+        for library in ("psutil", "threadpoolctl"):  # any large allocation or matrix product needs them
+            _importlib.import_module(library)
 
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name

@@ -9,11 +9,13 @@ from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-
-import psutil
+from typing import TYPE_CHECKING
 
 from optimizer._errors import MemoryLimitError
 from optimizer._interrupts import always_exits
+
+if TYPE_CHECKING:
+    import psutil
 
 # Allocations below this are not worth the system calls that a check costs.
 UNCHECKED_BYTES = 64 << 20
@@ -45,6 +47,8 @@ def cache_folder() -> Path:
 
 def spare_bytes() -> int:
     """The share of the free memory that is safe to take."""
+    import psutil
+
     free = psutil.virtual_memory().available
     for limit_file, usage_name, reclaimable in _CGROUP_FILES:
         try:
@@ -62,7 +66,9 @@ def resident_bytes() -> int:
 
 
 @cache
-def _process(pid: int) -> psutil.Process:
+def _process(pid: int) -> "psutil.Process":
+    import psutil
+
     return psutil.Process(pid)
 
 

@@ -98,7 +98,7 @@ class Planner:
         """A hasty plan, if one will do, with its request and the seconds that a full search would take."""
         searching, request = search_seconds(summaries), request._replace(scans=False, hasty=True)
         schedule = self.plan(program, without_scans(summaries), request, cache, False)
-        return schedule if will_do(schedule, searching) else None, request, searching
+        return schedule if will_do(schedule, summaries, searching) else None, request, searching
 
     def plan_within(
         self,

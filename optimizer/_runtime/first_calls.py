@@ -67,7 +67,7 @@ class HastyCall:
         """Without statistics, a join of skewed tensors can be far slower than predicted. So the run has a deadline."""
         joined = [len(operand.storage.values) for operand in operands if operand.sparse]
         starting = self._searching + sum([waiting_seconds(step.estimate) for step in self._call.schedule.steps])
-        is_doubtful = len(joined) > 1 and sum(joined) > SKEWLESS_ENTRIES
+        is_doubtful = len(operands) > 2 and len(joined) > 1 and sum(joined) > SKEWLESS_ENTRIES
         deadline = perf_counter() + _PATIENCE * starting if is_doubtful else None
         try:
             with orders_held():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from threading import RLock
 from time import perf_counter
 from typing import Any
@@ -137,8 +138,9 @@ class StepRunner:
         share: float,
         extended: Callable[[Spec], Spec] = lambda spec: spec,
         launcher: Callable[..., Any] = Launch,
+        readers_seconds: float = 0.0,
     ) -> Any:
-        """None if this run is quicker without a kernel."""
+        """None if this run is quicker without a kernel. A fused one also spares its readers' time on the reference."""
         with holding(self._lock):
             if key in self._launches:
                 return self._launches[key]
@@ -146,7 +148,11 @@ class StepRunner:
             spec, sources = specify(self.step, Inputs._make((*key[:4], entries)), sizes)
             spec = extended(spec)
             tensors = tuple([tensor for tensor, _ in self.reads])
-            demand = Demand(self.step.estimate, entries, tuple(self._loop_sizes), tensors, share)
+            own = self.step.estimate
+            estimate = (
+                replace(own, reference_seconds=own.reference_seconds + readers_seconds) if readers_seconds else own
+            )
+            demand = Demand(estimate, entries, tuple(self._loop_sizes), tensors, share)
             if (kernel := kernel_for(spec, demand, settings, recorder)) is None:
                 return None
             if len(self._launches) >= _MOST_LAUNCHES:

@@ -21,7 +21,7 @@ _LOADING_SECONDS = 0.03
 _LOOKING_SECONDS = 0.3e-3
 _SLIGHT_SECONDS = 1e-3  # of a step; a look for its kernel would add a third of that and mostly find none
 _ENTRY_SECONDS = 1e-8  # the least that the reference executor spends on an entry
-_DRAFT_SHARE = 0.45  # of a compile's time, lowering included
+_DRAFT_SHARE = 0.6  # of a compile's time, lowering included
 # A step that takes this many seconds without a kernel gets one in the background, for later calls and processes.
 _WORTH_KEEPING = 3e-3
 # A step that has come round again is likely to keep coming, so each repeat counts this many times.

@@ -43,7 +43,8 @@ def run_fused(steps: Steps, fusion: Fusion, tensors: Tensors, settings: Settings
         mirrored=fusion.mirrored,
     )
     launcher = partial(FusedLaunch, others=range(len(own), len(storages)))
-    launch = product.launch((*key, forms, fusion), own, sizes, settings, recorder, 1.0, extended, launcher)
+    spared = sum([reader.step.estimate.reference_seconds for reader in readers])
+    launch = product.launch((*key, forms, fusion), own, sizes, settings, recorder, 1.0, extended, launcher, spared)
     if launch is None:
         return False
     gauge = settings.gauge and Portion(settings.gauge, sum([steps.weights[n] for n in fusion.copies + fusion.readers]))

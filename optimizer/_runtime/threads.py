@@ -19,8 +19,6 @@ from queue import SimpleQueue
 from time import perf_counter
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
 from optimizer._interrupts import always_exits, holding
 
 Item = TypeVar("Item")
@@ -249,6 +247,8 @@ def openmp_threads(wanted: int) -> Generator[int, None, None]:
 @cache
 def _blas_libraries() -> list[Any]:
     def find(_: int) -> list[Any]:
+        from threadpoolctl import ThreadpoolController
+
         return ThreadpoolController().select(user_api="blas").lib_controllers
 
     # The search runs in callbacks from C, which would swallow an interrupt and miss a library.

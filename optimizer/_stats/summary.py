@@ -120,6 +120,14 @@ class Summary:
         return np.array_equal(rows.counts, columns.counts) and self.source.is_symmetric()
 
     @cached_property
+    def skew(self) -> float:
+        """Of a matrix: how many times longer than average the row of a random entry is. It reads only the pointers."""
+        if self.source is None or self.levels.depth != 2 or not self.nnz:
+            return 1.0
+        lengths = np.diff(self.source.tree(self.order)[1].pos).astype(float)  # type: ignore[union-attr]
+        return float(np.square(lengths).sum()) * self.shape[self.order[0]] / self.nnz**2
+
+    @cached_property
     def closure(self) -> float | None:
         """In a square matrix, the share of two-step walks whose ends are joined by an entry."""
         if self.source is None or not self._is_square() or not self.nnz:

@@ -295,7 +295,7 @@ class NestCost:
         # As timed on two threads: a tuple carries a column for each sparse input, and a coordinate that is only
         # looked up costs far less.
         tuples = joined * (1 + len(candidate.sparse)) / 3 + self._offered / 5
-        cells = self.iterations[-1] * len(candidate.inputs) / 2
+        cells = self.iterations[-1] * len(candidate.inputs) / 3
         return fixed + tuples * constants.reference_tuple + cells * constants.reference_cell
 
     def _is_matrix_product(self) -> bool:

@@ -24,13 +24,13 @@ from optimizer._runtime.reference.values import Values
 from optimizer._runtime.task import Tally
 from optimizer._runtime.threads import run_each
 
-# A chunk of either size stays in a core's own cache, and is long beside the calls that it takes.
-_CHUNK_CELLS = 1 << 17
-_CHUNK_TUPLES = 1 << 15
+# A chunk of either size stays in the cache, and its NumPy calls are long beside passing the GIL between threads.
+_CHUNK_CELLS = 1 << 19
+_CHUNK_TUPLES = 1 << 16
 # Smaller chunks would be very slow, and would save less than the interpreter's own comings and goings.
 _FEWEST_CELLS = 1 << 8
 # In predicted seconds. The threads pass the GIL back and forth, so they gain only on long calls.
-_WORTH_THREADS = 4e-3
+_WORTH_THREADS = 8e-3
 _WORTH_SCIPY = 1 << 14  # values to add up by rows
 _FEW_VALUES = 1 << 11  # which cost less to compare with 1 than to multiply
 
@@ -144,6 +144,10 @@ class Nest:
                 matches += tuples.length
                 if gauge:
                     gauge.advance(tuples.length / expected)
+                if target is not None and target.ndim == terms.ndim == len(self._scattered) == 1 and self._mask is None:
+                    with self._lock:
+                        add.at(target, tuples.coordinates[self._scattered[0]], terms)
+                    continue
                 columns, terms = self._sum_equal_rows(tuples, terms)
                 if target is None:
                     pieces.append([*columns, terms.copy()])

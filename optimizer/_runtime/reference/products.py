@@ -20,7 +20,7 @@ from optimizer._runtime.threads import run_each
 _DENSE_BAND = 2_000_000
 _SPARSE_BAND = 300_000
 _MOST_BANDS = 1024
-_SPARSE_TERM_SECONDS = 2e-9  # at the least
+_SPARSE_TERM_SECONDS = 5e-9  # on one thread
 
 
 def matrix_product(
