@@ -11,8 +11,9 @@ from hypothesis import given, settings
 import optimizer
 from optimizer._api import einsum as api
 from optimizer._api.tensor import as_operands
+from optimizer._codegen.compiler import KERNELS, compile_kernel
 from optimizer._planner.contraction import planner
-from optimizer._runtime import background, first_calls, step_runner
+from optimizer._runtime import background, first_calls, step_runner, supply
 from optimizer._runtime.reference import lookups, nest, products, tuples
 from optimizer._runtime.task import Settings
 from optimizer._stats.summary import Summary
@@ -143,3 +144,41 @@ def test_all_pairs_of_66_indices_are_refused_without_a_search(searches, verb, op
     with pytest.raises(optimizer.EinplanError, match="more than 64 indices"):
         verb(",".join(terms) + "->", *[operand] * len(terms))
     assert not searches
+
+
+@settings(max_examples=60)
+@given(einsums())
+def test_draft_kernels_agree_with_numpy(case):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(step_runner, "kernel_for", lambda spec, *_: compile_kernel(spec, cache=False, draft=True))
+        result = optimizer.einsum(case.subscripts, *case.operands, backend="compiled", cache=False)
+    dtype = np.result_type(*case.dense)
+    assert np.array_equal(densified(result), np.einsum(case.subscripts, *[x.astype(dtype) for x in case.dense]))
+
+
+def test_a_draft_serves_until_the_real_kernel_replaces_it(monkeypatch, tmp_path):
+    background.finish_orders()
+    KERNELS.clear()
+    monkeypatch.setenv("EINPLAN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(supply, "waiting_seconds", lambda estimate: 0)
+    plan = optimizer.plan("ij,jk,ki->", GRAPH, GRAPH, GRAPH, optimize=[(0, 1, 2)])
+    with background.orders_held():
+        assert plan(GRAPH, GRAPH, GRAPH) == (DENSE @ DENSE * DENSE).sum()
+        (launch,) = [runner._launches for call in plan._bound._calls.values() for runner in call._driver.steps.runners]
+        assert (launch, list(tmp_path.iterdir())) == ({}, [])
+    background.finish_orders()
+    assert plan(GRAPH, GRAPH, GRAPH) == (DENSE @ DENSE * DENSE).sum()
+    assert [each.kernel.is_draft for each in launch.values()] == [False]
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@pytest.mark.parametrize("forms", [("dense",), ("coo",), ("dense", "dense"), ("coo", "dense")])
+@pytest.mark.parametrize("kept", [0, 2, 64])
+def test_operands_of_64_axes(forms, kept, backend):
+    array = np.arange(1.0, 13).reshape(2, 3, *[1] * 61, 2)
+    listed = sp.coo_array((array.ravel(), np.unravel_index(np.arange(12), (2, 3, 2))), shape=(2, 3, 2))
+    columns = [*listed.coords[:2], *[np.zeros(12, int)] * 61, listed.coords[2]]
+    operands = [array if form == "dense" else sp.coo_array((listed.data, columns), array.shape) for form in forms]
+    arguments = [part for operand in operands for part in (operand, range(64))]
+    result = optimizer.einsum(*arguments, range(kept), output="dense", backend=backend)
+    assert np.array_equal(result, (array ** len(forms)).sum(tuple(range(kept, 64))))

@@ -46,7 +46,9 @@ class Options(NamedTuple):
         if limit is not None and (
             isinstance(limit, bool) or not issubclass(type(limit), numbers.Real) or not limit > 0
         ):
-            raise OptionError(f"memory_limit_bytes must be a positive number or None, not {limit!r}")
+            # Python refuses to print an integer of thousands of digits.
+            shown = "a negative one" if type(limit) is int and limit < -1e300 else repr(limit)
+            raise OptionError(f"memory_limit_bytes must be a positive number or None, not {shown}")
         if self.progress is not None and not callable(self.progress):
             raise OptionError(f"progress must be a function that takes the fraction done, not {self.progress!r}")
         if self.client is not None:

@@ -30,8 +30,8 @@ def without_unit_indices(step: Step, sizes: Sequence[int]) -> Step | None:
         return Levels.parse("".join([x for x, index in zip(str(levels), order, strict=True) if index not in units]))
 
     inputs = [replace(a, axes=kept(a.axes), order=kept(a.order), levels=cut(a.levels, a.order)) for a in step.inputs]
-    layout = {"loops": kept(step.loops), "output": kept(step.output), "levels": cut(step.levels, step.output)}
-    return replace(step, inputs=tuple(inputs), **layout)
+    levels = cut(step.levels, step.output)
+    return replace(step, inputs=tuple(inputs), loops=kept(step.loops), output=kept(step.output), levels=levels)
 
 
 def reshaped(storage: Storage, order: Indices, sizes: Sequence[int]) -> Storage:

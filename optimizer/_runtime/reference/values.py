@@ -40,9 +40,14 @@ class Values:
     def _arrange(self, storage: Storage, order: Indices) -> tuple[Array, list[int]]:
         """Its values by position, then by the indices that tuples bind, which are returned, then by the block's."""
         tail = order[len(storage.tree) :]
-        values = storage.values if storage.tree else storage.values[np.newaxis]
         bound = [index for index in tail if index not in self._block]
         free = [index for index in self._block if index in tail]
+        values = storage.values
+        # NumPy has no room for an axis more than 64, and one of size 1 binds nothing.
+        if units := [index for index in bound if values.shape[tail.index(index) - len(tail)] == 1]:
+            values = values.squeeze(tuple([tail.index(index) - len(tail) for index in units]))
+            tail, bound = tuple([x for x in tail if x not in units]), [x for x in bound if x not in units]
+        values = values if storage.tree else values[np.newaxis]
         values = values.transpose([0, *[1 + tail.index(index) for index in bound + free]])
         widths = [size if index in tail else 1 for index, size in self._block.items()]
         return values.reshape(*values.shape[: 1 + len(bound)], *widths), bound
