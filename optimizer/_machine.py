@@ -98,13 +98,29 @@ def reuse_freed_memory() -> None:
 @always_exits
 def collector_paused() -> Generator[None, None, None]:
     """Planning makes many objects and frees few, which would set off a pass over every object of the process."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
+    pause = object()
     try:
+        _pauses.add(pause)
         gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        _pauses.discard(pause)
+
+
+def _end_pauses() -> None:
+    """The threads that began them do not exist in a forked child."""
+    if _pauses:
+        _pauses.clear()
+        gc.enable()
+
+
+_pauses: set[object] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_end_pauses)
 
 
 def forget(error: BaseException | None) -> None:

@@ -1,6 +1,9 @@
 """Plans made at a glance, the searches that replace them, and the effort that planning takes."""
 
+import gc
 import itertools
+import os
+import sys
 import time
 
 import numpy as np
@@ -12,10 +15,12 @@ import optimizer
 from optimizer._api import einsum as api
 from optimizer._api.tensor import as_operands
 from optimizer._codegen.compiler import KERNELS, compile_kernel
+from optimizer._machine import collector_paused
 from optimizer._planner.contraction import planner
 from optimizer._runtime import background, first_calls, step_runner, supply
 from optimizer._runtime.reference import lookups, nest, products, tuples
 from optimizer._runtime.task import Settings
+from optimizer._runtime.threads import PastDeadline
 from optimizer._stats.summary import Summary
 from tests.arrays import densified, einsums, random_sparse, skewed_graph
 
@@ -81,7 +86,7 @@ def test_a_deadline_stops_a_compiled_kernel():
     plan = optimizer.plan(subscripts, *[optimizer.TensorStats(full.shape, 500)] * 15, optimize=[tuple(range(15))])
     assert plan(*[sp.eye_array(400, format="csr")] * 15, backend="compiled") == 400
     (call,), operands = plan._bound._calls.values(), as_operands([full] * 15)
-    with pytest.raises(TimeoutError):
+    with pytest.raises(PastDeadline):
         call.run(operands, Settings("compiled", 2, True, deadline=time.perf_counter() + 0.05))
 
 
@@ -182,3 +187,33 @@ def test_operands_of_64_axes(forms, kept, backend):
     arguments = [part for operand in operands for part in (operand, range(64))]
     result = optimizer.einsum(*arguments, range(kept), output="dense", backend=backend)
     assert np.array_equal(result, (array ** len(forms)).sum(tuple(range(kept, 64))))
+
+
+def test_the_callers_own_timeout_stops_a_first_call(searches):
+    def stop(fraction):
+        if 0 < fraction < 1 and not stopped:
+            stopped.append(fraction)
+            raise TimeoutError
+
+    stopped = []
+    with pytest.raises(TimeoutError):
+        optimizer.einsum(*DIAMOND, progress=stop)
+
+
+def test_threads_of_the_reference_executor_round_alike_in_every_run(monkeypatch):
+    monkeypatch.setattr(nest, "_WORTH_THREADS", 0)
+    monkeypatch.setattr(nest, "_CHUNK_TUPLES", 500)
+    a = random_sparse((3000, 20), 30_000)
+    plan = optimizer.plan("ij,ij,i->j", a, a, np.ones(3000), backend="reference", threads=2)
+    assert len({plan(a, a, np.ones(3000)).tobytes() for _ in range(8)}) == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it cannot fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_forked_in_mid_work_has_the_usual_collector_and_switch_interval():
+    background.finish_orders()
+    usual = sys.getswitchinterval()
+    with collector_paused(), background._giving_way():
+        if not (child := os.fork()):
+            os._exit(0 if gc.isenabled() and sys.getswitchinterval() == usual else 1)
+    assert (os.waitpid(child, 0)[1], gc.isenabled(), sys.getswitchinterval()) == (0, True, usual)

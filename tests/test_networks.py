@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -144,3 +145,25 @@ def test_published_sums(name, total):
     assert optimizer.einsum(*[part for scope, table in factors for part in (table, scope)], []) == pytest.approx(
         total, rel=1e-7, abs=0
     )
+
+
+def traced_peak(*arguments, **options):
+    tracemalloc.start()
+    try:
+        return optimizer.einsum(*arguments, **options), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_copies_of_operands_count_against_the_limit():
+    matrices, vectors = np.ones((3, 700, 700), np.float32), np.ones((3, 700))
+    optimizer.einsum("i->", vectors[0], backend="compiled")
+    result, peak = traced_peak("ij,jk,ik,i,j,k->", *matrices, *vectors, memory_limit_bytes=13e6)
+    assert result == 700**3 and peak < 13e6
+
+
+def test_a_zero_does_not_keep_a_long_step_from_its_plan():
+    lengths = np.ones((30, 30))
+    lengths[0, 0] = np.inf
+    result, peak = traced_peak(*all_pairs(5, lengths), semiring="min_plus")
+    assert result == 10 and peak < 8 * 30**5 / 2

@@ -95,17 +95,25 @@ def _loaded(code: bytes) -> MachineCode:
         return llvm.linked(code)
 
 
+def _installation() -> list[object]:
+    root = os.path.dirname(os.path.dirname(__file__))
+    folders = [os.path.join(root, package) for package in _SOURCES] + _compiler_folders()
+    facts: list[object] = [sys.platform, folders]
+    for folder in folders:
+        with suppress(OSError), os.scandir(folder) as listing:  # an archive has no folders
+            # These two tell a changed file, as they do for Python's own bytecode.
+            facts += sorted([(x.name, x.stat().st_size, x.stat().st_mtime_ns) for x in listing if x.is_file()])
+    return facts
+
+
+# Taken on import, so that a process which outlives an upgrade does not store its kernels as the new version's.
+_INSTALLATION = _installation()
+
+
 @cache
 def _origin() -> str:
     """All that machine code depends on beside its key: the processor, and the installed einplan and llvmlite."""
-    root = os.path.dirname(os.path.dirname(__file__))
-    folders = [os.path.join(root, package) for package in _SOURCES] + _compiler_folders()
-    facts: list[object] = [sys.platform, _processor(), folders]
-    for folder in folders:
-        with os.scandir(folder) as listing:
-            # These two tell a changed file, as they do for Python's own bytecode.
-            facts += sorted([(x.name, x.stat().st_size, x.stat().st_mtime_ns) for x in listing if x.is_file()])
-    return hashlib.blake2b(repr(facts).encode()).hexdigest()
+    return hashlib.blake2b(repr(_INSTALLATION).encode() + _processor()).hexdigest()
 
 
 def _processor() -> bytes:

@@ -20,10 +20,17 @@ _NICENESS = 10  # a tenth of a busy core, and all of an idle one
 
 class _Desk:
     def __init__(self) -> None:
+        self.intervals: tuple[float, float] | None = None  # Python's switch interval, and ours while that is set
         self.reset()
+
+    def restore_interval(self) -> None:
+        if self.intervals and sys.getswitchinterval() == self.intervals[1]:
+            sys.setswitchinterval(self.intervals[0] + 1e-9)  # it is rounded down to microseconds
+        self.intervals = None
 
     def reset(self) -> None:
         """A forked child has no thread to serve its parent's orders."""
+        self.restore_interval()
         self.orders: dict[Hashable, Callable[[], object]] = {}  # each stays until it is done
         self.failed: set[Hashable] = set()
         self.holds: set[object] = set()
@@ -100,12 +107,11 @@ def _giving_way() -> Iterator[None]:
     """A caller that wants the GIL back, as it does after each NumPy call, would otherwise wait 5 ms for it."""
     usual = sys.getswitchinterval()
     sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
-    own = sys.getswitchinterval()
+    _desk.intervals = usual, sys.getswitchinterval()
     try:
         yield
     finally:
-        if sys.getswitchinterval() == own:
-            sys.setswitchinterval(usual + 1e-9)  # it is rounded down to microseconds
+        _desk.restore_interval()
 
 
 def _fill_next() -> None:

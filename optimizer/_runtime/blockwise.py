@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from optimizer._codegen.modules import compiler_is_loaded
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.mapping import release_pages
 from optimizer._formats.scipy_arrays import is_scipy_sparse
@@ -16,7 +17,7 @@ from optimizer._machine import SLIGHT_BYTES, Allowance, resident_bytes, spare_by
 from optimizer._plan.schedule import Result, Schedule
 from optimizer._plan.sections import Section, on_block, section, stages, whole_output
 from optimizer._runtime.call import Call, Work
-from optimizer._runtime.limits import COMPILER_BYTES, compiler_is_loaded
+from optimizer._runtime.limits import COMPILER_BYTES
 from optimizer._runtime.progress import Portion
 from optimizer._runtime.ranges import Box, even_ranges
 from optimizer._runtime.steps import held_bytes

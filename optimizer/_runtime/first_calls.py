@@ -15,6 +15,7 @@ from optimizer._runtime.network.call import NetworkCall, is_network
 from optimizer._runtime.planner import Planner
 from optimizer._runtime.supply import waiting_seconds
 from optimizer._runtime.task import Settings, metered
+from optimizer._runtime.threads import PastDeadline
 from optimizer._stats.summary import SKEWLESS_ENTRIES
 from optimizer._tensors.operand import Operand
 from optimizer._tensors.summaries import summaries_for
@@ -38,7 +39,7 @@ def quickest_call(
         reuse_freed_memory()
     is_open = (request.scheduler, request.estimator, request.groups, settings.backend) == ("cost", "auto", None, "auto")
     search = partial(Call.prepare, planner, program, request=request, recorder=None)
-    if is_open and is_network(program, operands, request, settings):
+    if is_open and is_network(program, operands, request):
         return NetworkCall(planner, program, request)
     if is_open and program.query is not None and any([operand.sparse for operand in operands]):
         schedule, hasty, searching = planner.glance(program, summaries_for(program, operands), request, settings.cache)
@@ -74,7 +75,7 @@ class HastyCall:
                 result = self._call.run(operands, settings._replace(deadline=deadline, once=True))
             self._run = self._again
             return result
-        except (TimeoutError, MemoryLimitError) as error:
+        except (PastDeadline, MemoryLimitError) as error:
             forget(error)
         if settings.gauge:
             settings.gauge.restart()

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optimizer._codegen.modules import compiler_is_loaded as compiler_is_loaded
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.mapping import read_only_mapping
 from optimizer._machine import format_bytes

@@ -28,6 +28,7 @@ from optimizer._runtime.squeezing import reshaped, without_unit_indices
 from optimizer._runtime.supply import Demand, is_slight, kernel_for, waiting_seconds
 from optimizer._runtime.task import Overdue, Recorder, Settings, Tally
 from optimizer._runtime.tblis import run_tblis
+from optimizer._runtime.threads import PastDeadline
 from optimizer._tensors.operand import View
 
 _MOST_LAUNCHES = 32
@@ -97,8 +98,9 @@ class StepRunner:
             return *run_reference(step, storages, sizes, self.arithmetic, long, settings, patience), "reference"
         except Overdue as error:
             forget(error)
-        if settings.deadline and (perf_counter() > settings.deadline or not self._compilable):
-            raise TimeoutError
+        may_compile = self._compilable and settings.backend != "reference"
+        if settings.deadline and (perf_counter() > settings.deadline or not may_compile):
+            raise PastDeadline
         if settings.gauge:
             settings.gauge.restart()
         return self.run(storages, sizes, settings._replace(backend="compiled"), recorder, share)

@@ -62,6 +62,8 @@ def kernel_for(spec: Spec, demand: Demand, settings: Settings, recorder: Recorde
     """None if this run is quicker without."""
     may_draft = settings.backend == "auto"
     if settings.cache and (kernel := KERNELS.get(spec)) and (may_draft or not kernel.is_draft):
+        if kernel.is_draft:  # a forked child has its parent's drafts, but not their orders
+            order(spec, partial(compile_kernel, spec, True))
         return kernel
     started, kernel = perf_counter(), None
     estimate = demand.estimate

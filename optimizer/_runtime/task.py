@@ -19,7 +19,7 @@ class Settings(NamedTuple):
     progress: Callable[[float], object] | None = None  # the caller's
     client: Any = None
     gauge: Gauge | None = None  # where the work at hand reports, once a run has started
-    deadline: float | None = None  # by `perf_counter`; a step that runs past it raises `TimeoutError`
+    deadline: float | None = None  # by `perf_counter`; a step that runs past it raises `PastDeadline`
     once: bool = False  # nothing suggests that the call will come again
     repeated: bool = False  # the call is known to keep coming, though this plan is new
     lean: bool = False  # a matrix with far more rows than entries is returned as a list of them

@@ -32,6 +32,10 @@ _POLL_SECONDS = 0.05
 _seize = methodcaller("_acquire_restore", (1, 0))
 
 
+class PastDeadline(Exception):
+    """Not the builtin `TimeoutError`, which a caller may raise to stop a run."""
+
+
 class _Pool:
     """It grows until each unfinished task has a thread. Idle threads do not keep the interpreter from exiting."""
 
@@ -205,7 +209,7 @@ def interruptibly(work: Callable[[int], Result], deadline: float | None = None) 
     """`work` is given the address of a word that is set when it should stop. No exception breaks into it.
 
     Python handles a signal only on the main thread and between bytecodes, so that thread waits while the pool works.
-    Work that outlasts a `deadline` is stopped too, and raises `TimeoutError`.
+    Work that outlasts a `deadline` is stopped too, and raises `PastDeadline`.
     """
     if deadline is None and not _on_main_thread():
         return work(halt_address())
@@ -226,12 +230,12 @@ def interruptibly(work: Callable[[int], Result], deadline: float | None = None) 
         while not unfinished.acquire(timeout=min(max(end - perf_counter(), 0), _POLL_SECONDS)):
             heed_halt()
             if perf_counter() > end:
-                raise TimeoutError
+                raise PastDeadline
 
     crew = _Crew(watched, 1, halts=True)
     try:
         crew.run(lead)
-    except TimeoutError:
+    except PastDeadline:
         if not results:  # otherwise it finished before it saw the word
             raise
     return results.pop()

@@ -31,14 +31,13 @@ _WORTH_SCANNING = 1e-3
 _LEAST_LIMIT = 1e6  # in bytes; the smallest steps' tensors are not counted
 
 
-def is_network(program: Program, operands: Sequence[Operand], request: Request, settings: Settings) -> bool:
+def is_network(program: Program, operands: Sequence[Operand], request: Request) -> bool:
     return (
         program.query is not None
         and len(operands) >= _FEWEST_OPERANDS
         and 0 not in program.query.sizes
         and program.result_types()[0][1].char != "e"  # its parts are kept in single precision
         and not program.returns_sparse(request.output)[0]
-        and (settings.limit or math.inf) > _LEAST_LIMIT
         and not any([operand.sparse and math.prod(operand.shape) > _FEW_CELLS for operand in operands])
     )
 
@@ -56,7 +55,7 @@ class NetworkCall:
         return metered(partial(self._run, operands), settings)
 
     def _run(self, operands: Sequence[Operand], settings: Settings) -> Any:
-        if (result := self._walked(operands, settings)) is not None:
+        if (settings.limit or math.inf) > _LEAST_LIMIT and (result := self._walked(operands, settings)) is not None:
             return result
         return self._planned("whole", lambda: (self._program, self._request), operands, settings)
 
@@ -83,7 +82,13 @@ class NetworkCall:
             return None
         if left:
             limit = settings.limit and max(settings.limit - walk.held_bytes(), 1.0)
-            return None if has_sparse else self._finished(tensors, left, settings._replace(limit=limit))
+            try:
+                return None if has_sparse else self._finished(tensors, left, settings._replace(limit=limit))
+            except MemoryLimitError as error:
+                if settings.limit is None:
+                    raise
+                forget(error)  # a plan of the whole can also cut what was done here
+                return None
         ((array, axes),) = tensors.values()
         result = np.asarray(array).transpose([axes.index(index) for index in self._query.output])
         # An entry that is not stored contributes nothing, even against inf. The zero that stands for it gives NaN.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from optimizer._errors import MemoryLimitError
 from optimizer._formats.fibres import Array
 from optimizer._logical.query import Indices, Query, cells
 from optimizer._logical.semirings import Arithmetic
@@ -30,6 +31,7 @@ _MOST_LOOPED = 4
 _STREAMING = 30e-3
 # Listing an operand's nogoods and applying them takes some 20 µs, so the steps must take several times that for each.
 _WORTH_NOGOODS = 100e-6
+_LONGEST_SPREAD = 10e-3  # seconds, or some 40 MB of terms
 _MOST_AXES = 52
 
 
@@ -70,6 +72,8 @@ class Walk:
     """`tensors` holds those that no finished step has read, by number."""
 
     def __init__(self, inputs: Sequence[Dense], sizes: Sequence[int], arithmetic: Arithmetic) -> None:
+        """What the allowance holds so far, which is the copies made of operands, stays counted."""
+        self._copied = allowance.held if (allowance := ALLOWANCE.get()) else 0.0
         self.tensors: dict[int, Dense | Keyed] = dict(enumerate(inputs))
         self._first, self._sizes, self._arithmetic = len(inputs), sizes, arithmetic
 
@@ -102,9 +106,11 @@ class Walk:
                 settings.gauge.advance(seconds / total)
         return left
 
-    def held_bytes(self) -> int:
+    def held_bytes(self) -> float:
         made = [tensor for number, tensor in self.tensors.items() if number >= self._first]
-        return sum([x.keys.nbytes + x.values.nbytes if isinstance(x, Keyed) else x[0].nbytes for x in made])
+        return self._copied + sum(
+            [x.keys.nbytes + x.values.nbytes if isinstance(x, Keyed) else x[0].nbytes for x in made]
+        )
 
     def dense(self, tensor: Dense | Keyed) -> Dense:
         return dense(tensor, self._sizes, self._arithmetic.semiring.zero)
@@ -121,7 +127,9 @@ class Walk:
         if uses_zeros and move.seconds > _KEYED_CALL and self._prefers_nonzeros(inputs, indices, move):
             return keyed_step([keyed(tensor, zero) for tensor in inputs], move.kept, sizes, self._arithmetic)
         # Two transposed copies and the product; without a matrix product, every term at once.
-        is_spread = len(inputs) != 2 or self._arithmetic.semiring.name != "plus_times"
+        is_spread = len(inputs) == 2 and self._arithmetic.semiring.name != "plus_times"
+        if is_spread and move.seconds > _LONGEST_SPREAD:
+            raise MemoryLimitError("a step needs a plan, since it has too many terms to hold at once")
         needed = cells([sizes[index] for index in indices]) if is_spread else move.seconds / _CELL
         require_bytes(needed * self._arithmetic.dtype.itemsize if len(indices) <= _MOST_AXES else math.inf, "a step")
         return dense_step([self.dense(tensor) for tensor in inputs], move.kept, self._arithmetic, threads)

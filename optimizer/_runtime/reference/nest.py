@@ -1,8 +1,6 @@
 """Any loop nest in NumPy: join, gather, apply the operators, and scatter."""
 
-import functools
 import math
-import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from time import perf_counter
@@ -31,6 +29,7 @@ _CHUNK_TUPLES = 1 << 16
 _FEWEST_CELLS = 1 << 8
 # In predicted seconds. The threads pass the GIL back and forth, so they gain only on long calls.
 _WORTH_THREADS = 8e-3
+_COPY_SECONDS = 4e-9  # for each byte of the threads' copies of the output
 _WORTH_SCIPY = 1 << 14  # values to add up by rows
 _FEW_VALUES = 1 << 11  # which cost less to compare with 1 than to multiply
 
@@ -115,11 +114,18 @@ class Nest:
             whole = filled(shape, dtype, semiring.zero, "a dense result")
             target = whole.transpose([step.output.index(index) for index in self._scattered + self._kept])
         spans: Sequence[Range | None] = [None]
-        if threads > 1 and walk.loops and step.estimate.reference_seconds > _WORTH_THREADS:
+        copied = 0 if target is None or not walk.loops or walk.loops[0] in step.output else target.nbytes * threads
+        if threads > 1 and walk.loops and step.estimate.reference_seconds > _WORTH_THREADS + copied * _COPY_SECONDS:
             rooted = [self._storages[n] for n in self._drivers if step.inputs[n].order[0] == walk.loops[0]]
             spans = balanced_ranges(self._sizes[walk.loops[0]], threads, rooted)
-        self._lock, self._held = threading.Lock(), 0
-        ran = run_each(functools.partial(self._run_span, target, gauge), spans, threads)
+        # Spans that reach the same cells each add into a copy, and those are added in order, so every run rounds alike.
+        targets, self._held = [target] * len(spans), 0
+        if target is not None and len(spans) > 1 and walk.loops[0] not in step.output:
+            targets[1:] = [filled(target.shape, dtype, semiring.zero, "a thread's copy of a result") for _ in spans[1:]]
+        ran = run_each(lambda number: self._run_span(targets[number], gauge, spans[number]), range(len(spans)), threads)
+        for copy in targets[1:]:
+            if copy is not target:
+                semiring.add(target, copy, out=target)
         matches, iterations = sum([part[1] for part in ran]), sum([part[2] for part in ran])
         operators = sum([cost_of(term) > 0 for term in step.expression]) if step.expression else len(step.inputs) - 1
         operators += len(step.output) < len(step.loops)
@@ -145,8 +151,7 @@ class Nest:
                 if gauge:
                     gauge.advance(tuples.length / expected)
                 if target is not None and target.ndim == terms.ndim == len(self._scattered) == 1 and self._mask is None:
-                    with self._lock:
-                        add.at(target, tuples.coordinates[self._scattered[0]], terms)
+                    add.at(target, tuples.coordinates[self._scattered[0]], terms)
                     continue
                 columns, terms = self._sum_equal_rows(tuples, terms)
                 if target is None:
@@ -160,8 +165,7 @@ class Nest:
                 if len(self._scattered) == len(self._walk.loops):
                     view[places] = terms if columns else terms[0]
                 else:
-                    with self._lock:
-                        view[places] = add(view[places], terms if columns else terms[0])
+                    view[places] = add(view[places], terms if columns else terms[0])
         return pieces, matches, sum([join.iterations for join in joins])
 
     def _terms(self, values: Values, span: Range | None, joins: list[Join]) -> Iterator[tuple[Tuples, Array]]:
