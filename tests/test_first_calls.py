@@ -217,3 +217,11 @@ def test_a_child_forked_in_mid_work_has_the_usual_collector_and_switch_interval(
         if not (child := os.fork()):
             os._exit(0 if gc.isenabled() and sys.getswitchinterval() == usual else 1)
     assert (os.waitpid(child, 0)[1], gc.isenabled(), sys.getswitchinterval()) == (0, True, usual)
+
+
+def test_a_compile_of_seconds_is_not_left_to_the_background(monkeypatch):
+    ordered = []
+    monkeypatch.setattr(supply, "order", lambda spec, work: ordered.append(spec))
+    not_both = sp.csr_array([[1, 1], [1, 0]])
+    arguments = [part for pair in itertools.combinations(range(20), 2) for part in (not_both, pair)]
+    assert optimizer.einsum(*arguments, [0, 1]).toarray().tolist() == [[19, 1], [1, 0]] and not ordered

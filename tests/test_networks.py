@@ -167,3 +167,21 @@ def test_a_zero_does_not_keep_a_long_step_from_its_plan():
     lengths[0, 0] = np.inf
     result, peak = traced_peak(*all_pairs(5, lengths), semiring="min_plus")
     assert result == 10 and peak < 8 * 30**5 / 2
+
+
+def test_a_large_operand_does_not_hide_the_zeros_of_the_small_ones():
+    subscripts, *tables = all_pairs(28, np.array([[1, 1], [1, 0]]))
+    result, peak = traced_peak(f"{subscripts[0]}z,{subscripts}", np.ones((2, 2100), int), *tables)
+    assert result == 29 * 2100 and peak < 2**27
+
+
+def test_a_network_that_keeps_coming_tries_a_plan_of_the_whole(monkeypatch):
+    monkeypatch.setattr(call, "_PLANNING_SECONDS", 0)
+    monkeypatch.setattr(call, "_STEP_SECONDS", 0)
+    monkeypatch.setattr(call, "perf_counter", itertools.count().__next__)
+    planned, original = [], call.NetworkCall._whole
+    monkeypatch.setattr(call.NetworkCall, "_whole", lambda *arguments: planned.append(1) or original(*arguments))
+    matrices = np.random.default_rng(0).integers(0, 3, (6, 13, 13))
+    for count in range(12):
+        result = optimizer.einsum("ab,bc,cd,de,ef,fg->ag", *matrices)
+        assert (result == np.linalg.multi_dot(matrices)).all() and bool(planned) == (count >= 4)

@@ -31,7 +31,7 @@ def objection() -> str | None:
         try:
             status = path.stat()
         except FileNotFoundError:
-            return None
+            return f"{path} is a link to nothing" if path.is_symlink() else None
         except OSError as error:
             return f"{path}: {error.strerror}"
         if not stat.S_ISDIR(status.st_mode):

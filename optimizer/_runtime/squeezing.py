@@ -19,7 +19,7 @@ def without_unit_indices(step: Step, sizes: Sequence[int]) -> Step | None:
     indices = {index for access in step.inputs for index in access.order}
     if len(indices) <= _MOST_INDICES:
         return None
-    sparse = {index for part in (step, *step.inputs) for index in part.sparse_part}
+    sparse = {*step.sparse_part, *[index for access in step.inputs for index in access.sparse_part]}
     if not (units := {index for index in indices - sparse if sizes[index] == 1}):
         return None
 

@@ -27,6 +27,9 @@ _WORTH_KEEPING = 3e-3
 # A step that has come round again is likely to keep coming, so each repeat counts this many times.
 _REPEAT_WEIGHT = 100
 _OVERPAID = 4
+# A compile cannot be stopped, and other compiles, a fork and the process's end all wait for it. So one that is
+# predicted to take more seconds than this is never left to the background.
+_LONGEST_ORDER = 0.15
 # From so many repeats on, a profile waits for the kernel, so that it shows what further calls will do.
 _PROFILED_REPEATS = 8
 # The runs that went without a kernel, by the kernel and the sizes of its loops, and then by the step.
@@ -50,7 +53,7 @@ def waiting_seconds(estimate: Estimate) -> float:
 
 
 def _draft_will_do(estimate: Estimate) -> bool:
-    return estimate.seconds < estimate.compile_seconds
+    return estimate.seconds < estimate.compile_seconds <= _LONGEST_ORDER
 
 
 def is_slight(estimate: Estimate, entries: int) -> bool:
@@ -71,7 +74,8 @@ def kernel_for(spec: Spec, demand: Demand, settings: Settings, recorder: Recorde
     spared = max(estimate.reference_seconds - estimate.seconds, demand.entries * _ENTRY_SECONDS)
     repeats, sharers = _noted(spec, demand) if settings.cache else (0, 1)
     runs = sharers + _REPEAT_WEIGHT * (repeats + settings.repeated)
-    if is_ordered(spec):
+    may_order = settings.cache and estimate.compile_seconds <= _LONGEST_ORDER
+    if is_ordered(spec) or estimate.compile_seconds > _LONGEST_ORDER:
         # A busy caller may leave the background no time. It then waits, once its repeats have paid for that many times.
         waits = spared * repeats > _OVERPAID * (estimate.compile_seconds + _LOADING_SECONDS)
         waits |= spared > estimate.compile_seconds + _LOADING_SECONDS
@@ -90,7 +94,7 @@ def kernel_for(spec: Spec, demand: Demand, settings: Settings, recorder: Recorde
         # An interrupt inside llvmlite can leave its lock held, or a module with two owners.
         with orders_held():
             kernel = interruptibly(lambda _: compile_kernel(spec, settings.cache, draft))
-    if settings.cache and (kernel.is_draft if kernel else _repays_later(estimate, spared, runs)):
+    if may_order and (kernel.is_draft if kernel else _repays_later(estimate, spared, runs)):
         order(spec, partial(compile_kernel, spec, True))
         if estimate.seconds > 2 * THREAD_SECONDS and settings.threads > 1:
             order_team()

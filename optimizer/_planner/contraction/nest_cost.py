@@ -281,7 +281,7 @@ class NestCost:
         constants = self.problem.constants
         # Each further sparse input adds an intersection, and LLVM's time grows faster than a function's length.
         further = max(len(self.candidate.sparse) - len(self.loops), 0)
-        return constants.compile + constants.compile_loop * (len(self.loops) + further / 3 + further**2 / 300)
+        return constants.compile + constants.compile_loop * (len(self.loops) + further + further**2 / 120)
 
     def reference_seconds(self) -> float:
         constants, candidate = self.problem.constants, self.candidate

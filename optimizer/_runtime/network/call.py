@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from optimizer._logical.query import Query
 from optimizer._logical.semirings import SEMIRINGS, arithmetic_of
 from optimizer._machine import Allowance, allowing, forget
 from optimizer._plan.request import Request
+from optimizer._runtime.background import has_orders
 from optimizer._runtime.call import Call
 from optimizer._runtime.network.pairs import Dense
 from optimizer._runtime.network.walk import Walk, moves_of
@@ -28,6 +30,10 @@ _FEW_CELLS = 256
 # Zeros are looked for only in operands of up to this many cells, and only if the steps would take this many seconds.
 _SCANNED_CELLS = 1 << 12
 _WORTH_SCANNING = 1e-3
+_SCAN_SECONDS = 50e-9  # the steps must take this long for each cell of the larger operands, which must be finite
+_PLANNING_SECONDS = 2e-3  # for each step of the whole
+_STEP_SECONDS = 15e-6  # to start a planned step
+_TRIAL_CALLS = 4
 _LEAST_LIMIT = 1e6  # in bytes; the smallest steps' tensors are not counted
 
 
@@ -50,13 +56,43 @@ class NetworkCall:
         self._moves = moves_of(program.query, planner.tree(program.query), self._arithmetic)
         self._seconds = sum([move.seconds for move in self._moves])
         self._calls: dict[str, Call] = {}
+        self._walks, self._trials = (
+            list[float](),
+            list[float](),
+        )  # each call's seconds, until the choice is made
+        self._is_planned: bool | None = None
 
     def run(self, operands: Sequence[Operand], settings: Settings, recorder: None = None) -> Any:
         return metered(partial(self._run, operands), settings)
 
     def _run(self, operands: Sequence[Operand], settings: Settings) -> Any:
-        if (settings.limit or math.inf) > _LEAST_LIMIT and (result := self._walked(operands, settings)) is not None:
-            return result
+        started, is_trial = perf_counter(), self._is_trial(operands, settings)
+        walks = not (self._is_planned or is_trial) and (settings.limit or math.inf) > _LEAST_LIMIT
+        if not walks or (result := self._walked(operands, settings)) is None:
+            result = self._whole(operands, settings).run(operands, settings._replace(repeated=is_trial))
+        if self._is_planned is None and not (is_trial and has_orders()):
+            (self._trials if is_trial else self._walks).append(perf_counter() - started)
+        return result
+
+    def _is_trial(self, operands: Sequence[Operand], settings: Settings) -> bool:
+        """Once the walks have paid for a plan of the whole, one that promises well is tried. The quicker stays."""
+        if self._is_planned is not None or len(self._walks) < _TRIAL_CALLS:
+            return False
+        best, steps = min(self._walks), len(self._moves)
+        if len(self._trials) >= _TRIAL_CALLS:
+            self._is_planned = min(self._trials) < best
+        elif best < steps * _STEP_SECONDS:
+            self._is_planned = False
+        elif sum(self._walks) > steps * _PLANNING_SECONDS:
+            try:
+                if self._whole(operands, settings).schedule.seconds < best:
+                    return True
+            except MemoryLimitError as error:
+                forget(error)
+            self._is_planned = False
+        return False
+
+    def _whole(self, operands: Sequence[Operand], settings: Settings) -> Call:
         return self._planned("whole", lambda: (self._program, self._request), operands, settings)
 
     def _walked(self, operands: Sequence[Operand], settings: Settings) -> Any:
@@ -104,11 +140,13 @@ class NetworkCall:
     def _has_zeros(self, inputs: Sequence[Dense]) -> bool:
         """Whether there are any, and they can be left out: a zero times inf or NaN is not zero."""
         zero = self._arithmetic.semiring.zero
-        if self._seconds < _WORTH_SCANNING or max([array.size for array, _ in inputs]) > _SCANNED_CELLS:
+        small = [array for array, _ in inputs if array.size <= _SCANNED_CELLS]
+        if self._seconds < _WORTH_SCANNING or not small or not ((values := np.concatenate(small, None)) == zero).any():
             return False
-        values = np.concatenate([array for array, _ in inputs], axis=None)
-        others = values[values != zero]
-        return len(others) < len(values) and bool(np.isfinite(others).all())
+        large = [array for array, _ in inputs if array.size > _SCANNED_CELLS]
+        if sum([array.size for array in large]) * _SCAN_SECONDS > self._seconds:
+            return False
+        return all([(np.isfinite(array) | (array == zero)).all() for array in (values, *large)])
 
     def _finished(self, tensors: dict[int, Dense], left: Sequence[int], settings: Settings) -> Any:
         """Each tensor is given to the plan with its axes in ascending order, however they lie in memory."""
@@ -130,12 +168,12 @@ class NetworkCall:
             program = of_query(query, signatures, self._arithmetic.dtype, SEMIRINGS[self._program.semiring])
             return program, self._request._replace(groups=groups)
 
-        return self._planned("rest", rest, operands, settings)
+        return self._planned("rest", rest, operands, settings).run(operands, settings)
 
     def _planned(
         self, name: str, task: Callable[[], tuple[Program, Request]], operands: Sequence[Operand], settings: Settings
-    ) -> Any:
+    ) -> Call:
         if name not in self._calls:
             program, request = task()
             self._calls[name] = Call.prepare(self._planner, program, operands, request, settings, None)
-        return self._calls[name].run(operands, settings)
+        return self._calls[name]

@@ -20,7 +20,8 @@ class Nogoods:
         self._zero = zero
         self._by_index: dict[int, list[dict[int, int]]] = defaultdict(list)  # each under one of its indices
         for array, axes in operands:
-            if axes and len(cells := np.argwhere(array == zero)) <= _MOST_FOR_AN_OPERAND:
+            if axes and np.count_nonzero(zeros := array == zero) <= _MOST_FOR_AN_OPERAND:
+                cells = np.argwhere(zeros)
                 self._by_index[axes[0]] += [dict(zip(axes, cell, strict=True)) for cell in cells.tolist()]
 
     def applied(self, tensor: Dense | Keyed, done: Sequence[Set[int]]) -> Dense | Keyed:
