@@ -17,7 +17,8 @@ if _typing.TYPE_CHECKING:
     from optimizer._api.tensor import Tensor, stats
     from optimizer._errors import EinplanError
     from optimizer._files import load, save
-    from optimizer._frontend.functions import abs, any, exp, log, max, maximum, min, minimum, sqrt, sum, tensordot
+    from optimizer._frontend.elementwise import abs, exp, log, maximum, minimum, sqrt
+    from optimizer._frontend.functions import any, logsumexp, max, min, softmax, sum, tensordot, top_k
     from optimizer._frontend.lazy import lazy, matmul, permute_dims
     from optimizer._interop import PathOptimizer
     from optimizer._names.labelled import Labelled
@@ -43,6 +44,7 @@ __all__ = [
     "load",
     "load_operands",
     "log",
+    "logsumexp",
     "matmul",
     "max",
     "maximum",
@@ -51,10 +53,12 @@ __all__ = [
     "permute_dims",
     "plan",
     "save",
+    "softmax",
     "sqrt",
     "stats",
     "sum",
     "tensordot",
+    "top_k",
 ]
 
 # Imported with the package, so that a first call does not wait for them.
@@ -64,7 +68,8 @@ _ENGINE = {
     "_api.profile": "Profile",
     "_api.tensor": "Tensor stats",
     "_errors": "EinplanError",
-    "_frontend.functions": "abs any exp log max maximum min minimum sqrt sum tensordot",
+    "_frontend.elementwise": "abs exp log maximum minimum sqrt",
+    "_frontend.functions": "any logsumexp max min softmax sum tensordot top_k",
     "_frontend.lazy": "lazy matmul permute_dims",
     "_names.labelled": "Labelled",
     "_stats.tensor_stats": "TensorStats",
@@ -80,13 +85,17 @@ _HOMES = {name: module for module, names in (_ENGINE | _ON_FIRST_USE).items() fo
 
 def _imported(name: str) -> _typing.Any:
     if name not in _HOMES:
-        raise AttributeError(f"module 'optimizer' has no attribute {name!r}")
+        # The package is also the lazy arrays' namespace. A subpackage that is being imported is looked for here first.
+        is_private = name.startswith("_") and name != "__array_api_version__"
+        if is_private or name not in (namespace := _importlib.import_module("optimizer._frontend.namespace").NAMESPACE):
+            raise AttributeError(f"module 'optimizer' has no attribute {name!r}")
+        return namespace[name]
     globals()[name] = value = getattr(_importlib.import_module(f"optimizer.{_HOMES[name]}"), name)
     return value
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, *_importlib.import_module("optimizer._frontend.namespace").NAMESPACE})
 
 
 def _import_engine() -> None:

@@ -16,6 +16,10 @@ class ShapeError(EinplanError, ValueError):
     """Two axes that must agree in size do not."""
 
 
+class IndexingError(ShapeError, IndexError):
+    """An index does not fit an array's axes."""
+
+
 class OptionError(EinplanError, ValueError):
     """An option has a value that it does not take."""
 

@@ -102,7 +102,7 @@ class _RunOptions(Request):
 
 class _Options(_RunOptions):
     estimator: Word = Field("auto", examples=["uniform", "chain", "norms", "sketch"])
-    semiring: Word = Field("plus_times", examples=["min_plus", "max_plus", "max_times", "max_min", "or_and"])
+    semiring: Word = Field("plus_times", examples=["min_plus", "max_plus", "max_times", "max_min", "or_and", "log"])
     output: Word = Field("auto", examples=["dense", "sparse"])
     dtype: Word | None = None
     casting: Word = "safe"

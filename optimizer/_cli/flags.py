@@ -24,7 +24,8 @@ Scheduler = Annotated[str | None, Option(help="cost (if not given), greedy or de
 Estimator = Annotated[str | None, Option(help="auto, uniform, chain, norms or sketch.", rich_help_panel=_PLANNING)]
 Backend = Annotated[str | None, Option(help="auto, reference or compiled.", rich_help_panel=_PLANNING)]
 Semiring = Annotated[
-    str | None, Option(help="plus_times, min_plus, max_plus, max_times, max_min or or_and.", rich_help_panel=_PLANNING)
+    str | None,
+    Option(help="plus_times, min_plus, max_plus, max_times, max_min, or_and or log.", rich_help_panel=_PLANNING),
 ]
 DType = Annotated[str | None, Option(help="The type to compute in, such as float32.", rich_help_panel=_PLANNING)]
 Result = Annotated[str | None, Option(help="The kind of result: auto, dense or sparse.", rich_help_panel=_PLANNING)]

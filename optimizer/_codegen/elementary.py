@@ -1,4 +1,6 @@
-"""exp and log without branches or calls, so that they work on vectors. Both are within two units in the last place.
+"""exp, log and their kin without branches or calls, so that they work on vectors.
+
+exp and log are within two units in the last place, and the others within four.
 
 LLVM would call the C library once for each lane. The argument reductions are Cody and Waite's (Software Manual for the
 Elementary Functions, 1980), and the series are Taylor's.
@@ -15,6 +17,8 @@ from optimizer._codegen.instructions import Typed
 _LN2 = Decimal(2).ln()
 # The last power in each series, by the type. The next would add less than a tenth of a unit in the last place.
 _EXP_DEGREE = {"float32": 7, "float64": 13}
+_EXPM1_DEGREE = {"float32": 10, "float64": 17}
+_TANH_IS_ONE = 20.0
 _LOG_TERMS = {"float32": 4, "float64": 10}
 
 
@@ -65,6 +69,34 @@ def log(real: Typed, x: str) -> str:
 
     value = real.select(real.do("fcmp oeq", x, math.inf), math.inf, value)
     return real.select(real.do("fcmp ogt", x, 0), value, real.select(real.do("fcmp oeq", x, 0), -math.inf, math.nan))
+
+
+def expm1(real: Typed, x: str) -> str:
+    """Beyond the series' reach, subtracting 1 loses at most a bit."""
+    terms = [1 / math.factorial(n) for n in range(1, _EXPM1_DEGREE[real.type.name] + 1)]
+    near = real.do("fcmp olt", real.do("llvm.fabs", x), math.log(2))
+    return real.select(near, real.do("fmul", x, _polynomial(real, x, terms)), real.do("fsub", exp(real, x), 1))
+
+
+def log1p(real: Typed, x: str) -> str:
+    """The rounding of 1 + x is divided out again (Goldberg, Computing Surveys 1991, theorem 4)."""
+    rounded = real.do("fadd", x, 1)
+    value = real.do("fmul", log(real, rounded), real.do("fdiv", x, real.do("fsub", rounded, 1)))
+    return real.select(real.do("fcmp oeq", rounded, 1), x, real.select(real.do("fcmp oeq", x, math.inf), x, value))
+
+
+def tanh(real: Typed, x: str) -> str:
+    size = real.do("llvm.fabs", x)
+    size = real.select(real.do("fcmp ogt", size, _TANH_IS_ONE), _TANH_IS_ONE, size)
+    grown = expm1(real, real.do("fadd", size, size))
+    return real.do("llvm.copysign", real.do("fdiv", grown, real.do("fadd", grown, 2)), x)
+
+
+def logaddexp(real: Typed, x: str, y: str) -> str:
+    """Equal infinities have no difference, so it is taken as 0."""
+    gap = real.select(real.do("fcmp oeq", x, y), 0, real.do("llvm.fabs", real.do("fsub", x, y)))
+    larger = real.select(real.do("fcmp ogt", x, y), x, y)
+    return real.do("fadd", larger, log1p(real, exp(real, real.do("fneg", gap))))
 
 
 def _whole(real: Typed) -> Typed:

@@ -1,10 +1,11 @@
 """The rows of the operator table, and conversions between types, as LLVM instructions."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from optimizer._codegen.elementary import exp, log
+from optimizer._codegen.elementary import exp, expm1, log, log1p, logaddexp, tanh
 from optimizer._codegen.instructions import Instructions, Typed, kind_of, scalar_type
 from optimizer._codegen.ir import FLAG, Type
 from optimizer._logical.operators import OPERATORS, lowering_of
@@ -35,6 +36,23 @@ def _complex_multiply(typed: Typed, left: str, right: str) -> str:
     return shuffle(typed.do("fsub", by_real, by_imaginary), typed.do("fadd", by_real, by_imaginary), 0, 3)
 
 
+def _conjugate(typed: Typed, z: str) -> str:
+    negated = typed.do("fneg", z)
+    return typed.code.value(f"shufflevector {typed.llvm} {z}, {typed.llvm} {negated}, <2 x i32> <i32 0, i32 3>")
+
+
+def _sign(typed: Typed, x: str) -> str:
+    """That of NaN is NaN."""
+    if (kind := kind_of(typed.type)) == "f":
+        zero = typed.select(typed.do("fcmp oeq", x, 0), 0, x)
+        return typed.select(typed.do("fcmp one", x, 0), typed.do("llvm.copysign", 1, x), zero)
+    return typed.do("llvm.umin", x, 1) if kind == "u" else typed.do("llvm.smax", typed.do("llvm.smin", x, 1), -1)
+
+
+def _truth(typed: Typed, flag: str) -> str:
+    return cast(typed.code, flag, typed.type._replace(name=FLAG.name), typed.type._replace(name="bool"))
+
+
 _ROUTINES: dict[str, Callable[..., str]] = {
     "@same": lambda typed, x: x,
     "@negate": lambda typed, x: typed.do("sub", 0, x),
@@ -42,6 +60,18 @@ _ROUTINES: dict[str, Callable[..., str]] = {
     "@complex_multiply": _complex_multiply,
     "@exp": exp,
     "@log": log,
+    "@expm1": expm1,
+    "@log1p": log1p,
+    "@tanh": tanh,
+    "@logaddexp": logaddexp,
+    "@conjugate": _conjugate,
+    "@sign": _sign,
+    "@reciprocal": lambda typed, x: typed.do("fdiv", 1, x),
+    "@invert": lambda typed, x: typed.do("xor", x, -1),
+    "@isnan": lambda typed, x: _truth(typed, typed.do("fcmp uno", x, x)),
+    "@isinf": lambda typed, x: _truth(typed, typed.do("fcmp oeq", typed.do("llvm.fabs", x), math.inf)),
+    "@isfinite": lambda typed, x: _truth(typed, typed.do("fcmp olt", typed.do("llvm.fabs", x), math.inf)),
+    "@signbit": lambda typed, x: _truth(typed, typed.do("fcmp olt", typed.do("llvm.copysign", 1, x), 0)),
 }
 
 

@@ -23,7 +23,7 @@ class Storage:
     belongs to a fibre, so a kernel may read on past the end of one.
     """
 
-    __slots__ = ("binding", "ones", "ordered", "shape", "spent", "tree", "values")
+    __slots__ = ("binding", "borrowed", "ones", "ordered", "shape", "spent", "tree", "values")
 
     def __init__(
         self, shape: tuple[int, ...], tree: Tree, values: Array, ordered: bool = True, ones: bool = False
@@ -34,6 +34,7 @@ class Storage:
         self.ordered = ordered
         self.ones = ones  # known to store only ones
         self.spent = False  # its last reader is about to run, and may write over it
+        self.borrowed = False  # its values are a read-only view of another tensor's
         self.binding: object = None  # the compiled executor's note of the arrays' addresses
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,17 +1,54 @@
-"""The functions of the Python array API on lazy arrays. Several hide builtins, so they are kept apart."""
+"""The Array API's statistical, searching and linear-algebra functions. Several hide builtins, so they stand apart."""
 
+import numbers
+import operator
 from typing import Any
 
 import numpy as np
 
-from optimizer._errors import ShapeError
-from optimizer._frontend.lazy import Lazy, apply_ufunc, checked_axes, contract, fold, lazy
+from optimizer._errors import DTypeError, OptionError, ShapeError, choice
+from optimizer._frontend import reductions
+from optimizer._frontend.lazy import Lazy, aligned, apply_ufunc, checked_axes, contract, fold, lazy
+from optimizer._frontend.shaping import along, concat, indexed, moveaxis
 from optimizer._frontend.subscripts import Subscripts
+from optimizer._logical.nodes import How, cast, densified, sizes_of
+from optimizer._logical.semirings import numeric_dtype
+from optimizer._logical.transforms import transformed
+
+
+def _optional(dtype: Any) -> np.dtype | None:
+    return None if dtype is None else numeric_dtype(dtype, "dtype")
 
 
 def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Lazy:
     """The lazy sum over these axes, or over all."""
-    return fold("sum", x, axis, keepdims, dtype)
+    return fold("sum", x, axis, keepdims, _optional(dtype))
+
+
+def prod(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Lazy:
+    """The lazy product over these axes, unstored zeros included."""
+    return fold("prod", x, axis, keepdims, _optional(dtype))
+
+
+def mean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Lazy:
+    """The lazy mean over these axes, unstored zeros included."""
+    return fold("mean", x, axis, keepdims, _optional(dtype))
+
+
+def var(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False) -> Lazy:
+    """The lazy variance. The squares are divided by their number less `correction`."""
+    return fold("var", x, axis, keepdims, _correction(correction))
+
+
+def std(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False) -> Lazy:
+    """The lazy standard deviation, which is the root of `var`."""
+    return fold("std", x, axis, keepdims, _correction(correction))
+
+
+def _correction(correction: Any) -> float:
+    if not isinstance(correction, numbers.Real):
+        raise DTypeError(f"correction must be a number, not {correction!r}")
+    return float(correction)
 
 
 def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
@@ -29,34 +66,100 @@ def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
     return fold("any", x, axis, keepdims)
 
 
-def abs(x: Any, /) -> Lazy:
-    """The lazy absolute value."""
-    return apply_ufunc("absolute", [x])
+def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
+    """Lazily, whether every value along these axes is nonzero."""
+    return fold("all", x, axis, keepdims)
 
 
-def exp(x: Any, /) -> Lazy:
-    """The lazy exponential, which is 1 where `x` stores nothing."""
-    return apply_ufunc("exp", [x])
+def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
+    """The lazy number of nonzero values along these axes."""
+    return fold("count_nonzero", x, axis, keepdims)
 
 
-def log(x: Any, /) -> Lazy:
-    """The lazy natural logarithm, which is -inf where `x` stores nothing."""
-    return apply_ufunc("log", [x])
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Lazy:
+    """The lazy position of the first maximum, or of the first NaN. Without an axis, it is in the flattened array."""
+    return fold("argmax", x, None if axis is None else [axis], keepdims)
 
 
-def sqrt(x: Any, /) -> Lazy:
-    """The lazy square root."""
-    return apply_ufunc("sqrt", [x])
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Lazy:
+    """The lazy position of the first minimum, or of the first NaN. Without an axis, it is in the flattened array."""
+    return fold("argmin", x, None if axis is None else [axis], keepdims)
 
 
-def maximum(x1: Any, x2: Any, /) -> Lazy:
-    """The lazy larger of each pair of values."""
-    return apply_ufunc("maximum", [x1, x2])
+def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Lazy:
+    """The lazy `log(sum(exp(x)))`, without overflow. An unstored cell is 0, and so adds 1."""
+    return fold("logsumexp", x, axis, keepdims)
 
 
-def minimum(x1: Any, x2: Any, /) -> Lazy:
-    """The lazy smaller of each pair of values."""
-    return apply_ufunc("minimum", [x1, x2])
+def softmax(x: Any, /, axis: Any = -1, where: Any = None) -> Lazy:
+    """The lazy `exp(x) / sum(exp(x))`, without overflow.
+
+    Only the cells where `where` is true take part, and the others are 0. The result is sparse if `where` is.
+    """
+    (scores, mask), ndim = aligned([lazy(x), None if where is None else lazy(where)])
+    labelled = sizes_of([scores, *([mask] if mask else [])])
+    over = range(ndim) if axis is None else checked_axes(axis, ndim)
+    return Lazy(reductions.softmax(scores, [label for label in over if label in labelled], mask), ndim)
+
+
+def top_k(x: Any, k: int, axis: int = -1) -> tuple[Lazy, Lazy]:
+    """The `k` largest values along the axis and their positions, lazily and largest first.
+
+    Ties go to the lowest position, NaN counts as the largest, and unstored cells count as zeros.
+    """
+    x = lazy(x)
+    (axis,) = checked_axes([axis], x.ndim)
+    if isinstance(k, bool) or not hasattr(k, "__index__"):
+        raise DTypeError(f"k must be a whole number, not {k!r}")
+    values, positions = reductions.top_k(along(x, axis), axis, operator.index(k), axis)
+    return Lazy(values, x.ndim), Lazy(positions, x.ndim)
+
+
+def cumulative_sum(x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Lazy:
+    """The lazy running sum, which is dense."""
+    return _scanned("cumulative_sum", lazy(x), axis, dtype, include_initial)
+
+
+def cumulative_prod(x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Lazy:
+    """The lazy running product, which is dense."""
+    return _scanned("cumulative_prod", lazy(x), axis, dtype, include_initial)
+
+
+def _scanned(name: str, x: Lazy, axis: int | None, dtype: Any, include_initial: bool) -> Lazy:
+    if axis is None and x.ndim > 1:
+        raise OptionError(f"{name} needs an axis for an array that has {x.ndim}")
+    x = x if x.ndim else indexed(x, None)
+    (axis,) = checked_axes([axis or 0], x.ndim)
+    use = densified(cast(along(x, axis), dtype := _optional(dtype) or np.zeros(0, x.dtype).sum().dtype))
+    sizes = dict(sorted(sizes_of([use]).items()))
+    scanned = Lazy(transformed(How(name, list(sizes).index(axis)), [use], [[axis]], sizes, dtype), x.ndim)
+    if not include_initial:
+        return scanned
+    nothing = indexed(scanned, (*[slice(None)] * axis, slice(0)))
+    return concat(
+        [(sum if name == "cumulative_sum" else prod)(nothing, axis, dtype=dtype, keepdims=True), scanned], axis=axis
+    )
+
+
+def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: None = None) -> Lazy:
+    """Lazily, where each value of `x2` belongs in the ascending vector `x1`."""
+    ascending, wanted = lazy(x1), lazy(x2)
+    if sorter is not None:
+        raise OptionError("searchsorted takes no sorter here; sort the vector first")
+    if ascending.ndim != 1:
+        raise ShapeError(f"searchsorted looks in a vector, not in an array of shape {ascending.shape}")
+    how = How("searchsorted", 0, (int(choice("side", side, ("left", "right")) == "right"),))
+    args = [densified(wanted._use), densified(along(ascending, 0))]
+    return Lazy(transformed(how, args, [[], [0]], sizes_of(args[:1]), np.dtype(np.int64)), wanted.ndim)
+
+
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Lazy:
+    """The lazy inner products along an axis, with the conjugate of `x1`."""
+    left, right = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
+    if left.shape[-1] != right.shape[-1]:
+        raise ShapeError(f"vecdot needs one length along the axis, not {left.shape[-1]} and {right.shape[-1]}")
+    left = apply_ufunc("conj", [left]) if left.dtype.kind == "c" else left
+    return contract(Subscripts((("...", "i"), ("...", "i")), ("...",)), [left, right], {})
 
 
 def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Lazy:

@@ -73,6 +73,8 @@ def _of_text(text: str) -> Indices:
             join(*access_in(tree), scope)
             return
         bound = list(map(str, tree.children[1].children)) if tree.data == "fold" else []
+        if tree.data == "along" and tree.children[0] != "softmax":
+            bound = list(map(str, tree.children[1].children[:1]))
         hidden = {label: scope.pop(label) for label in bound if label in scope}
         for child in tree.children:
             if hasattr(child, "data"):

@@ -1,28 +1,31 @@
 """The lazy array, and the operations that its methods and operators stand for."""
 
+import importlib
 import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
 
 from optimizer._errors import DTypeError, OptionError, ShapeError
-from optimizer._frontend.arithmetic import aggregated, pointwise, power
+from optimizer._frontend.arithmetic import FUNCTIONS, pointwise
 from optimizer._frontend.arrays import signature_of
 from optimizer._frontend.meaning import Meaning
+from optimizer._frontend.reductions import REDUCTIONS
 from optimizer._frontend.subscripts import Subscripts, build_query
 from optimizer._frontend.text import build, parse_program
 from optimizer._logical import nodes
 from optimizer._logical.nodes import Use
-from optimizer._logical.operators import ADD, CAST, UFUNCS
+from optimizer._logical.operators import ADD, CAST
 from optimizer._logical.semirings import Semiring, numeric_dtype
 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 _NUMBERS = (bool, int, float, complex)
-_LOGICAL = {"and": "multiply", "or": "add", "xor": "not_equal"}
 
 
 def _forward(name: str) -> Callable[..., Any]:
@@ -31,6 +34,20 @@ def _forward(name: str) -> Callable[..., Any]:
 
 def _backward(name: str) -> Callable[..., Any]:
     return lambda self, other: apply_ufunc(name, (other, self))
+
+
+@cache
+def _numpy_names() -> Any:
+    return importlib.import_module("optimizer._frontend.numpy_names")
+
+
+def _function(name: str) -> Callable[..., Any]:
+    """What NumPy's functions and the methods stand for. They are written with this class, so it cannot name them."""
+    return _numpy_names().BY_NAME.get(name) or _refused(f"numpy.{name}")
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda *arguments, **options: _function(name)(*arguments, **options)
 
 
 def _refused(what: str) -> Callable[..., NoReturn]:
@@ -71,31 +88,30 @@ class Lazy:
     def mT(self) -> "Lazy":
         return permute_dims(self, (*range(self.ndim - 2), -1, -2))
 
-    def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> "Lazy":
-        return fold("sum", self, axis, keepdims, dtype)
+    @property
+    def real(self) -> "Lazy":
+        return apply_ufunc("real", [self])
 
-    def max(self, axis: Any = None, *, keepdims: bool = False) -> "Lazy":
-        return fold("max", self, axis, keepdims)
+    @property
+    def imag(self) -> "Lazy":
+        return apply_ufunc("imag", [self])
 
-    def min(self, axis: Any = None, *, keepdims: bool = False) -> "Lazy":
-        return fold("min", self, axis, keepdims)
-
-    def any(self, axis: Any = None, *, keepdims: bool = False) -> "Lazy":
-        return fold("any", self, axis, keepdims)
+    sum, max, min, any, all, prod, mean, var, std = map(
+        _method, ["sum", "max", "min", "any", "all", "prod", "mean", "var", "std"]
+    )
+    argmax, argmin, cumsum, cumprod = map(_method, ("argmax", "argmin", "cumsum", "cumprod"))
+    clip, conj, conjugate, round = map(_method, ("clip", "conj", "conj", "round"))
+    squeeze, ravel, flatten, swapaxes, dot = map(_method, ("squeeze", "ravel", "ravel", "swapaxes", "dot"))
+    __getitem__ = _method("_indexed")
 
     def astype(self, dtype: Any) -> "Lazy":
         return Lazy(nodes.cast(self._use, numeric_dtype(dtype, "dtype")), self.ndim)
 
-    def __getitem__(self, key: Any) -> "Lazy":
-        items = list(key) if isinstance(key, tuple) else [key]
-        if not all(x is None or x is ... or (isinstance(x, slice) and x == slice(None)) for x in items):
-            raise DTypeError(f"a lazy array can be indexed only by ':', None and '...', not by {key!r}")
-        spare = self.ndim - items.count(slice(None))
-        if spare < 0 or items.count(...) > 1:
-            raise ShapeError(f"the index {key!r} does not fit an array of {self.ndim} axes")
-        at = items.index(...) if ... in items else len(items)
-        items[at : at + 1] = [slice(None)] * spare
-        return Lazy(self._use.renamed([n for n, item in enumerate(items) if item is not None]), len(items))
+    def reshape(self, *shape: Any) -> "Lazy":
+        return _function("reshape")(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> "Lazy":
+        return permute_dims(self, axes[0] if len(axes) == 1 and self.ndim != 1 else axes or None)
 
     __add__, __radd__ = _forward("add"), _backward("add")
     __sub__, __rsub__ = _forward("subtract"), _backward("subtract")
@@ -108,7 +124,11 @@ class Lazy:
     __xor__, __rxor__ = _forward("bitwise_xor"), _backward("bitwise_xor")
     __neg__, __pos__, __abs__, __invert__ = map(_forward, ("negative", "positive", "absolute", "invert"))
     __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_forward, _COMPARISONS)
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refused("// or %")
+    __floordiv__, __rfloordiv__ = _forward("floor_divide"), _backward("floor_divide")
+    __mod__, __rmod__ = _forward("remainder"), _backward("remainder")
+    __lshift__, __rlshift__ = _forward("left_shift"), _backward("left_shift")
+    __rshift__, __rrshift__ = _forward("right_shift"), _backward("right_shift")
+    device = "cpu"
     __bool__ = __int__ = __float__ = __complex__ = _refused("conversion to a Python value")
     __iter__ = _refused("iteration")
     __setitem__ = _refused("assignment")
@@ -128,14 +148,13 @@ class Lazy:
         return apply_ufunc(ufunc.__name__, operands)
 
     def __array_function__(self, function: Any, _: Any, args: Any, options: dict[str, Any]) -> Any:
-        name = {"transpose": "permute_dims", "amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
-        if name in ("shape", "ndim"):
-            return getattr(self, name)
-        if name not in ("sum", "max", "min", "any", "permute_dims", "tensordot", "einsum"):
-            _refused(f"numpy.{name}")()
-        return getattr(self.__array_namespace__(), name)(*args, **options)
+        return _function(
+            function.__name__ if function.__module__ == "numpy" else f"{function.__module__[6:]}.{function.__name__}"
+        )(*args, **options)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            raise OptionError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r}")
         return sys.modules["optimizer"]
 
     def __repr__(self) -> str:
@@ -185,36 +204,34 @@ def use_of(array: Lazy) -> Use:
     return nodes.mapped(CAST, [use], array.dtype, dict(enumerate(array.shape)))
 
 
-def _squeezed(use: Use, labels: Sequence[Any]) -> Use:
+def squeezed(use: Use, labels: Sequence[Any]) -> Use:
+    """Without these labels, which are of axes of size 1."""
     return nodes.folded(ADD, use, labels, use.node.dtype) if labels else use
 
 
 def apply_ufunc(name: str, operands: Sequence[Any]) -> Lazy:
     if name == "matmul":
         return matmul(*operands)
-    if name in ("power", "square", "positive"):
-        base = lazy(operands[0])
-        exponent = operands[1] if name == "power" else 2 if name == "square" else 1
-        return Lazy(power(base._use, exponent), base.ndim)
-    family, _, connective = name.partition("_")
-    if name in ("invert", "logical_not") or (family in ("logical", "bitwise") and connective in _LOGICAL):
-        truths = [lazy(operand) for operand in operands]
-        if family != "logical" and any(truth.dtype != bool for truth in truths):
-            raise DTypeError("&, |, ^ and ~ take only lazy arrays of bools")
-        truths = [truth.astype(bool) for truth in truths]
-        return apply_ufunc(_LOGICAL[connective], truths) if len(truths) == 2 else apply_ufunc("equal", [*truths, False])
-    if name not in UFUNCS:
+    if name == "vecdot":
+        return _function(name)(*operands)
+    if name not in FUNCTIONS:
         _refused(f"numpy.{name}")()
+    items, ndim = aligned(operands)
+    return Lazy(pointwise(FUNCTIONS[name], items), ndim)
+
+
+def aligned(operands: Sequence[Any]) -> tuple[list[Any], int]:
+    """Each under the labels of the shape that they broadcast to, and its number of axes. Numbers and None stay so."""
     if all([type(operand) in _NUMBERS for operand in operands]):
         operands = [np.asarray(operands[0]), *operands[1:]]
-    items: list[Any] = [operand if type(operand) in _NUMBERS else lazy(operand) for operand in operands]
+    items: list[Any] = [x if x is None or type(x) in _NUMBERS else lazy(x) for x in operands]
     sizes = _broadcast([item for item in items if isinstance(item, Lazy)])
     ndim = len(sizes)
     for number, item in enumerate(items):
         if isinstance(item, Lazy):
             use = item._use.renamed(range(ndim - item.ndim, ndim))
-            items[number] = _squeezed(use, [x for x, n in zip(use.axes, use.node.shape, strict=True) if n != sizes[x]])
-    return Lazy(pointwise(name, items), ndim)
+            items[number] = squeezed(use, [x for x, n in zip(use.axes, use.node.shape, strict=True) if n != sizes[x]])
+    return items, ndim
 
 
 def _name_of(array: Lazy) -> str:
@@ -246,12 +263,11 @@ def checked_axes(axes: Any, ndim: int) -> list[int]:
     return [axis % ndim for axis in listed]
 
 
-def fold(name: str, x: Any, axis: Any, keepdims: bool, dtype: Any = None) -> Lazy:
+def fold(name: str, x: Any, axis: Any, keepdims: bool, *arguments: Any) -> Lazy:
     """The reduction of this name."""
-    dtype = None if dtype is None else numeric_dtype(dtype, "dtype")
     x = lazy(x)
     over = range(x.ndim) if axis is None else checked_axes(axis, x.ndim)
-    use = aggregated(name, x._use, [label for label in over if label in x._use.axes], dtype)
+    use = REDUCTIONS[name](x._use, [label for label in over if label in x._use.axes], *arguments)
     kept = [label for label in range(x.ndim) if keepdims or label not in over]
     return Lazy(use.renamed({label: position for position, label in enumerate(kept)}), len(kept))
 

@@ -5,16 +5,18 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from optimizer._errors import SubscriptError
-from optimizer._frontend.arithmetic import aggregated, pointwise, power
+from optimizer._frontend.arithmetic import FUNCTIONS, arity_of, pointwise
+from optimizer._frontend.reductions import REDUCTIONS, softmax, top_k
 from optimizer._logical import nodes
 from optimizer._logical.nodes import Use
-from optimizer._logical.operators import SYMBOLS, UFUNCS
+from optimizer._logical.operators import SYMBOLS
 from optimizer._logical.semirings import PLUS_TIMES, Semiring, result_dtype
 
 MOST_CHARACTERS = 20_000
 MOST_NESTING = 100
 
 # An aggregate reaches to the end of the product that follows it. A line break counts only where a statement can end.
+# Operands may be named `mean` and the like, so those words are aggregates only directly before a value.
 _GRAMMAR = r"""
 start: _BREAK* statement (_BREAK+ statement)* _BREAK*
 statement: [LET] access "=" expression
@@ -24,12 +26,15 @@ statement: [LET] access "=" expression
 ?aggregate: FOLD "[" labels "]" term -> fold | MINUS aggregate -> negative
 ?product: signed | product (TIMES | OVER) signed -> chain
 ?signed: power | MINUS signed -> negative
-?power: atom | atom ("^" | "**") [MINUS] NUMBER
+?power: atom | atom ("^" | "**") [MINUS] atom
 ?atom: access | NUMBER -> number | "(" expression ")" | NAME "(" expression ("," expression)* ")" -> call
+    | ALONG "[" labels "]" "(" expression ("," expression)* ")" -> along
 access: NAME ["[" labels "]"]
 labels: (NAME ("," NAME)*)?
 LET.2: /let\b/
 FOLD.2: /(sum|max|min|any)(?=\s*\[)/
+    | /(all|prod|mean|var|std|count_nonzero|logsumexp|argmax|argmin)(?=\s*\[[^\]]*\][ \t]*[\w(.])/
+ALONG.2: /(softmax|top_k|argtop_k)(?=\s*\[[^\]]*\][ \t]*\()/
 NAME: /[A-Za-z_][A-Za-z_0-9]{0,63}(?![A-Za-z_0-9])/
 NUMBER: /([0-9]{1,40}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?/
 COMPARISON: /<=|>=|==|!=|<|>/
@@ -42,7 +47,6 @@ _BREAK.2: /[;\n]/
 %ignore /[ \t\r]+/
 %ignore /#[^\n]*/
 """
-_FUNCTIONS = {row.spelling: row for row in UFUNCS.values() if row.spelling}
 
 
 class Access(NamedTuple):
@@ -157,6 +161,8 @@ def _pointwise(name: str, operands: Sequence[Any]) -> Any:
     """Arithmetic on numbers alone gives a number, which still takes the type of the array that it meets."""
     if any(isinstance(operand, Use) for operand in operands):
         return pointwise(name, operands)
+    if name.endswith(("_shift", "_and", "_or", "_xor", "invert")):  # these take no floats
+        return pointwise(name, operands).node.fill.item()
     rounded = pointwise(name, list(map(float, operands))).node.fill.item()
     fits = all(abs(number) < 2**62 for number in (rounded, *operands))
     return pointwise(name, operands).node.fill.item() if fits else rounded
@@ -176,17 +182,21 @@ def _evaluate(tree: Any, scope: dict[str, Use], semiring: Semiring) -> Any:
         case "negative":
             return _pointwise("negative", [_evaluate(parts[1], scope, semiring)])
         case "power":
-            base, exponent = _evaluate(parts[0], scope, semiring), _number(parts[2]) * (-1 if parts[1] else 1)
-            if isinstance(base, Use):
-                return power(base, exponent)
-            return _pointwise("power", [base if exponent >= 0 else float(base), exponent])
+            base, exponent = _evaluate(parts[0], scope, semiring), _evaluate(parts[2], scope, semiring)
+            exponent = _pointwise("negative", [exponent]) if parts[1] else exponent
+            is_fraction = type(base) is int and not isinstance(exponent, Use) and exponent < 0
+            return _pointwise("power", [float(base) if is_fraction else base, exponent])
         case "call":
-            function = _FUNCTIONS.get(parts[0])
-            if function is None:
-                raise SubscriptError(f"there is no function {parts[0]}; the functions are {', '.join(_FUNCTIONS)}")
-            if len(parts) - 1 != function.arity:
-                raise SubscriptError(f"{parts[0]} takes {function.arity} argument(s)")
-            return _pointwise(function.name, [_evaluate(part, scope, semiring) for part in parts[1:]])
+            if (function := FUNCTIONS.get(parts[0])) is None:
+                import difflib
+
+                near = difflib.get_close_matches(parts[0], FUNCTIONS)
+                raise SubscriptError(
+                    f"there is no function {parts[0]}" + f"; the nearest are {', '.join(near)}" * bool(near)
+                )
+            if len(parts) - 1 != arity_of(function):
+                raise SubscriptError(f"{parts[0]} takes {arity_of(function)} argument(s)")
+            return _pointwise(function, [_evaluate(part, scope, semiring) for part in parts[1:]])
         case "fold":
             labels, use = tuple(map(str, parts[1].children)), _as_use(_evaluate(parts[2], scope, semiring))
             if len(set(labels) & set(use.axes)) < len(labels):
@@ -196,7 +206,10 @@ def _evaluate(tree: Any, scope: dict[str, Use], semiring: Semiring) -> Any:
                 )
             if parts[0] == "sum" and semiring is not PLUS_TIMES:
                 return _in_semiring([use], labels, semiring)
-            return aggregated(str(parts[0]), use, labels)
+            return REDUCTIONS[parts[0]](use, labels)
+        case "along":
+            arguments = [_evaluate(part, scope, semiring) for part in parts[2:]]
+            return _along(str(parts[0]), tuple(map(str, parts[1].children)), arguments)
     value = _evaluate(parts[0], scope, semiring)
     for operator, operand in zip(parts[1::2], parts[2::2], strict=True):
         pair = [value, _evaluate(operand, scope, semiring)]
@@ -205,6 +218,27 @@ def _evaluate(tree: Any, scope: dict[str, Use], semiring: Semiring) -> Any:
         else:
             value = _pointwise(SYMBOLS[operator].name, pair)
     return value
+
+
+def _along(name: str, labels: tuple[str, ...], arguments: Sequence[Any]) -> Use:
+    use = _as_use(arguments[0])
+    if name == "softmax":
+        mask = _as_use(arguments[1]) if len(arguments) > 1 else None
+        if len(arguments) > 2 or len(set(labels) & {*use.axes, *(mask.axes if mask else ())}) < len(labels):
+            raise SubscriptError(
+                "softmax is written softmax[j](x[i,j]) or softmax[j](x[i,j], mask[i,j]), where j is an index of those"
+            )
+        return softmax(use, labels, mask)
+    if (
+        len(labels) != 2
+        or labels[0] not in use.axes
+        or labels[1] in use.axes
+        or list(map(type, arguments[1:])) != [int]
+    ):
+        raise SubscriptError(
+            f"{name} is written {name}[j,r](x[i,j], 5), where r is a new index that counts the 5 largest along j"
+        )
+    return top_k(use, labels[0], arguments[1], labels[1])[name == "argtop_k"]
 
 
 def _in_semiring(factors: Sequence[Use], summed: Sequence[str], semiring: Semiring) -> Use:

@@ -6,11 +6,12 @@ import numpy as np
 
 from optimizer._errors import PlanError
 from optimizer._logical.listing import Listing, Record, number_in, outputs_of
-from optimizer._logical.nodes import MOST_AXES, Aggregate, Input, Node, absorbing, in_order, semiring_of
+from optimizer._logical.nodes import MOST_AXES, Aggregate, Input, Node, Transform, absorbing, in_order, semiring_of
 from optimizer._logical.operators import OPERATORS, UFUNCS, loop_dtypes, semiring_with
 from optimizer._logical.program import Program, Signature
 from optimizer._logical.query import Query
 from optimizer._logical.semirings import SEMIRINGS, numeric_dtype
+from optimizer._logical.transforms import TRANSFORMS, is_well_formed, order_of
 
 
 def require(holds: bool, reason: str) -> None:
@@ -97,7 +98,16 @@ def _fits(node: Node, signatures: Sequence[Signature]) -> bool:
         if semiring and semiring.zero:
             return node.dtype.kind == "f" and (node.kind == "dense" or node.fill == semiring.zero)
         return bool(semiring) or node.kind == "dense" or node.args[0].node.kind != "dense"
-    if node.ndim != len(every):
+    if isinstance(node, Transform):
+        output, sparse = node.whole.axes, [arg.node.kind == "sparse" for arg in node.args]
+        orders = [order_of(arg.axes, output, node.how.at) for arg in node.args]
+        fits = all(
+            arg.node.kind != "filled" and len(arg.axes) == len(own) for arg, own in zip(node.args, orders, strict=True)
+        )
+        if not (fits and node.op.name == "transform" and is_well_formed(node.how, orders, sparse, output, node.sizes)):
+            return False
+        return node.kind == ("sparse" if output and TRANSFORMS[node.how.name].moves and any(sparse) else "dense")
+    if node.ndim != len(every) or node.op.name == "transform":
         return False
     if isinstance(node, Input):
         if node.source is None:

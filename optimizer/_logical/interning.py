@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from optimizer._logical.nodes import Aggregate, Input, Map, Node, Use, in_order, is_constant, with_args
+from optimizer._logical.nodes import Aggregate, Input, Map, Node, Transform, Use, in_order, is_constant, with_args
 
 # Equal factors are tried in this many orders. Stopping short can only miss a merge.
 _MOST_ORDERS = 24
@@ -45,6 +45,8 @@ class Interner:
         identity: Hashable = isinstance(node, Aggregate) and (node.stored_only, node.args[0].node)
         if isinstance(node, Input):
             identity = node.fill.tobytes() if is_constant(node) else node.source
+        elif isinstance(node, Transform):
+            identity = node.how, tuple(numbers)  # the order of its axes is part of its meaning
         space = tuple([(node.sizes[index], index < node.ndim) for index in numbers])
         key: Any = type(node), node.op, node.dtype, node.kind, identity, node.written is None, spelling, space
         known = self._known.setdefault(key, node.whole.renamed(numbers))

@@ -6,10 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from optimizer._logical.nodes import Aggregate, Input, Kind, Map, Node, Use, in_order
+from optimizer._logical.nodes import Aggregate, How, Input, Kind, Map, Node, Transform, Use, in_order
 from optimizer._logical.operators import OPERATORS
 
-Form = Literal["input", "map", "aggregate", "aggregate of entries"]
+Form = Literal["input", "map", "aggregate", "aggregate of entries", "transform"]
+_CLASSES: dict[str, type[Node]] = {"input": Input, "map": Map, "transform": Transform}
 
 
 class Reference(NamedTuple):
@@ -29,6 +30,7 @@ class Record(NamedTuple):
     kind: Kind
     operand: int | None = None
     value: str | None = None  # of a constant, or of unstored cells that hold an infinity, which is a semiring's zero
+    how: How | None = None
 
 
 class Listing(NamedTuple):
@@ -52,17 +54,20 @@ def flatten(outputs: Sequence[Use], operand_of: Callable[[Input], int | None] = 
     records: list[Record] = []
     for node in in_order(outputs):
         form: Form = "map"
+        how = None
         operand, known = None, node.kind == "filled" and node.fill is not None and np.isinf(node.fill)
         if isinstance(node, Input):
             form, operand = "input", operand_of(node)
             known = operand is None
         elif isinstance(node, Aggregate):
             form = "aggregate of entries" if node.stored_only else "aggregate"
+        elif isinstance(node, Transform):
+            form, how = "transform", node.how
         args = tuple([Reference(numbers[arg], axes) for arg, axes in node.args])
         value = str(node.fill) if known else None
         numbers[node] = len(records)
         records.append(
-            Record(form, node.op.name, args, node.sizes, node.ndim, name_of(node.dtype), node.kind, operand, value)
+            Record(form, node.op.name, args, node.sizes, node.ndim, name_of(node.dtype), node.kind, operand, value, how)
         )
     return Listing(tuple(records), tuple([Reference(numbers[node], axes) for node, axes in outputs]))
 
@@ -72,7 +77,7 @@ def outputs_of(listing: Listing, labels: Sequence[tuple[str, ...]] = ()) -> list
     made: list[Node] = []
     for number, record in enumerate(listing.records):
         args = tuple([Use(made[arg], axes) for arg, axes in record.args])
-        node: Node = (Input if record.form == "input" else Map if record.form == "map" else Aggregate)(
+        node: Node = _CLASSES.get(record.form, Aggregate)(
             OPERATORS[record.op], args, record.sizes, record.ndim, np.dtype(record.dtype), record.kind
         )
         node.fill, node.labels = _fill_in(record), labels[number] if labels else ()
@@ -80,6 +85,8 @@ def outputs_of(listing: Listing, labels: Sequence[tuple[str, ...]] = ()) -> list
             node.source = record.operand
         elif isinstance(node, Aggregate):
             node.stored_only = record.form == "aggregate of entries"
+        elif isinstance(node, Transform) and record.how:
+            node.how, args = record.how, ()
         if node.kind != "dense":
             held = [axes[axis] for arg, axes in args for axis in arg.held] if args else range(node.ndim)
             node.held = frozenset([index for index in held if index < node.ndim])

@@ -1,4 +1,4 @@
-"""The logical DAG, in the form of Galley (arXiv 2408.14706): inputs, maps and aggregates.
+"""The logical DAG, in the form of Galley (arXiv 2408.14706): inputs, maps and aggregates, and also transforms.
 
 A node's shape, type and kind are settled when it is made from the program as written. No rewrite changes them.
 """
@@ -88,6 +88,21 @@ class Aggregate(Node):
     """The operator folded over the later indices of its one argument. An einsum is an aggregate of a product."""
 
     stored_only: bool = False  # it leaves out the cells that the argument does not store
+
+
+class How(NamedTuple):
+    """One of the `TRANSFORMS`. The fields are part of the stored JSON format."""
+
+    name: str
+    at: int  # the number of axes before those that it works on
+    numbers: tuple[int, ...] = ()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Transform(Node):
+    """It takes some adjacent axes whole, and puts others in their place. Along the rest it works cell by cell."""
+
+    how: How = How("", 0)  # noqa: RUF009
 
 
 def leaf(source: Any, shape: tuple[int, ...], dtype: np.dtype, sparse: bool) -> Input:
@@ -299,3 +314,20 @@ def in_order(
             stack.append((node, True))
             stack += [(arg.node, False) for arg in (needs(node) if needs else node.args)[::-1]]
     return list(done)
+
+
+def oriented(use: Use) -> Use:
+    """The same values from a node whose axes are in the order of the labels, which must be 0, 1 and so on."""
+    node = use.node
+    if use.axes == node.whole.axes or not isinstance(node, Map | Aggregate):
+        return use
+    labels = [*use.axes, *range(node.ndim, len(node.sizes))]
+    places = sorted(range(len(labels)), key=labels.__getitem__)
+    return replace(
+        node,
+        args=tuple([arg.renamed(labels) for arg in node.args]),
+        sizes=tuple([node.sizes[place] for place in places]),
+        held=frozenset([labels[axis] for axis in node.held]),
+        labels=tuple([node.labels[place] for place in places if node.labels]),
+        written=node.written and node.written.renamed(labels),
+    ).whole

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from optimizer._errors import DTypeError
+from optimizer._errors import DTypeError, OperandError
 from optimizer._logical.semirings import OR_AND, PLUS_TIMES, SEMIRINGS, Semiring, extreme_of
 
 _ALL = 1 << 62
@@ -32,6 +32,7 @@ class Operator:
     annihilator: float = 0
     absorbing: int = 0  # where one of so many first arguments stores nothing, neither does the result
     distributes_over: tuple[str, ...] = ()
+    types: Callable[[np.dtype], tuple[np.dtype, np.dtype]] | None = None  # without a ufunc: its argument's and its own
     rises: tuple[bool, ...] = ()  # if it is monotone: for each argument, whether it rises with it or falls
 
     @property
@@ -60,6 +61,15 @@ def _comparison(ufunc: np.ufunc, symbol: str, test: str) -> Operator:
     return Operator(ufunc.__name__, ufunc, lowering, symbol, commutative=not ordering)
 
 
+def _function(name: str, on_floats: str = "", cost: float = 1.0, rises: bool = False, **others: str) -> Operator:
+    """A ufunc by its name in the Array API. `others` are its lowerings for other kinds of dtype."""
+    ufunc, lowering = getattr(np, name), {"f": on_floats} | others if on_floats else others
+    return Operator(ufunc.__name__, ufunc, lowering, spelling=name, cost=cost, rises=(True,) * rises)
+
+
+# In additions: a call of the C library for each value, or a NumPy pass where there is no lowering.
+_CALL = 80
+
 _ROWS = (
     Operator(
         "add", np.add, _arithmetic("add", "or"), "+", aggregate="sum", commutative=True, identity=0, rises=(True, True)
@@ -75,12 +85,46 @@ _ROWS = (
         distributes_over=("add", "subtract"),
     ),
     Operator("divide", np.divide, {"f": "fdiv"}, "/", cost=5, absorbing=1),
-    Operator("power", np.power, {"f": "llvm.pow"}, "^", cost=200),
+    Operator("power", np.power, {"f": "llvm.pow"}, "^", spelling="pow", cost=200),
     Operator("negative", np.negative, {"iu": "@negate", "fc": "fneg"}, rises=(False,)),
     Operator("absolute", np.absolute, {"i": "@magnitude", "ub": "@same", "f": "llvm.fabs"}, spelling="abs"),
-    Operator("exp", np.exp, {"f": "@exp"}, spelling="exp", cost=16, rises=(True,)),
-    Operator("log", np.log, {"f": "@log"}, spelling="log", cost=22),
-    Operator("sqrt", np.sqrt, {"f": "llvm.sqrt"}, spelling="sqrt", cost=9),
+    _function("exp", "@exp", 16, rises=True),
+    _function("expm1", "@expm1", 32, rises=True),
+    _function("log", "@log", 22),
+    _function("log1p", "@log1p", 30),
+    _function("sqrt", "llvm.sqrt", 9),
+    _function("tanh", "@tanh", 40, rises=True),
+    Operator(
+        "logaddexp",
+        np.logaddexp,
+        {"f": "@logaddexp"},
+        spelling="logaddexp",
+        aggregate="logsumexp",
+        cost=50,
+        commutative=True,
+        identity=-math.inf,
+    ),
+    *(
+        _function(name, f"llvm.{name}", _CALL)
+        for name in ("sin", "cos", "tan", "asin", "acos", "cosh", "log2", "log10")
+    ),
+    *(_function(name, f"llvm.{name}", _CALL, rises=True) for name in ("atan", "sinh")),
+    *(_function(name, cost=_CALL) for name in ("asinh", "acosh", "atanh", "atan2", "hypot", "nextafter")),
+    *(
+        _function(name, cost=_CALL)
+        for name in ("floor_divide", "remainder", "bitwise_left_shift", "bitwise_right_shift")
+    ),
+    *(_function(name, f"llvm.{name}", rises=True, biu="@same") for name in ("floor", "ceil", "trunc", "rint")),
+    *(_function(name, f"@{name}") for name in ("isnan", "isinf", "isfinite", "signbit")),
+    _function("copysign", "llvm.copysign"),
+    _function("sign", "@sign", 3, iu="@sign"),
+    _function("reciprocal", "@reciprocal", 5),
+    _function("conj", "@same", iu="@same", c="@conjugate"),
+    Operator("imag", lambda z: np.imag(z), spelling="imag", types=lambda z: (z, np.zeros(0, z).real.dtype)),
+    Operator("bitwise_and", np.bitwise_and, {"biu": "and"}, spelling="bitwise_and", commutative=True, absorbing=2),
+    _function("bitwise_or", biu="or"),
+    _function("bitwise_xor", biu="xor"),
+    _function("bitwise_invert", iu="@invert"),
     *(
         Operator(
             ufunc.__name__,
@@ -104,15 +148,16 @@ _ROWS = (
     _comparison(np.not_equal, "!=", "ne"),
     # It also broadcasts, and gives a tensor another kind.
     Operator("cast", lambda x: x, {"biufc": "@same"}, cost=0),
-    # The rest are written only by rewrites.
     Operator("where", lambda condition, x, y: np.where(condition, x, y), {"biufc": "select"}),
+    # It marks a `Transform`, and is never applied cell by cell.
+    Operator("transform", lambda x: x),
     # These three ask where their first argument stores entries, so a nest spells them with `where`.
     Operator("stored", lambda x: True, cost=0, absorbing=1),
     Operator("mask", lambda pattern, x: x, cost=0, absorbing=1),
     Operator("otherwise", lambda x, fill: x),
     # In its semiring's product, what a factor does not store is that semiring's zero.
     *(
-        Operator(s.name, s.multiply, commutative=True, annihilator=s.zero, absorbing=_ALL)
+        Operator(s.product, s.multiply, commutative=True, annihilator=s.zero, absorbing=_ALL)
         for s in SEMIRINGS.values()
         if s not in (PLUS_TIMES, OR_AND)
     ),
@@ -122,14 +167,19 @@ ADD, SUBTRACT, MULTIPLY, CAST, WHERE = map(OPERATORS.__getitem__, ("add", "subtr
 STORED, MASK, OTHERWISE = map(OPERATORS.__getitem__, ("stored", "mask", "otherwise"))
 
 # What users may write.
-UFUNCS = {name: row for name, row in OPERATORS.items() if getattr(np, name, None) is row.function}
+UFUNCS = {
+    name: row
+    for name, row in OPERATORS.items()
+    if row.types or (isinstance(row.function, np.ufunc) and row.function.__name__ == name)
+}
 SYMBOLS = {row.symbol: row for row in _ROWS if row.symbol}
 AGGREGATES = {row.aggregate: row for row in _ROWS if row.aggregate}
+_OF_PRODUCT = {semiring.product: semiring for semiring in SEMIRINGS.values()}
 
 
 def product_in(semiring: Semiring) -> Operator:
     """Or-and is how bools add and multiply, so it needs no row."""
-    return OPERATORS.get(semiring.name, MULTIPLY)
+    return OPERATORS.get(semiring.product, MULTIPLY)
 
 
 def sum_in(semiring: Semiring) -> Operator:
@@ -137,7 +187,7 @@ def sum_in(semiring: Semiring) -> Operator:
 
 
 def semiring_with(product: Operator) -> Semiring | None:
-    return PLUS_TIMES if product is MULTIPLY else SEMIRINGS.get(product.name)
+    return PLUS_TIMES if product is MULTIPLY else _OF_PRODUCT.get(product.name)
 
 
 def identity_of(operator: Operator, dtype: np.dtype) -> Any:
@@ -148,6 +198,8 @@ def identity_of(operator: Operator, dtype: np.dtype) -> Any:
 
 def loop_dtypes(operator: Operator, dtypes: Sequence[Any]) -> tuple[np.dtype, ...]:
     """The types that NumPy converts a ufunc's arguments to, then that of the result."""
+    if operator.types:
+        return operator.types(np.dtype(dtypes[0]))
     assert isinstance(operator.function, np.ufunc)
     try:
         return operator.function.resolve_dtypes((*dtypes, None))
@@ -169,4 +221,7 @@ def apply(operator: Operator, dtype: np.dtype, values: Sequence[Any]) -> np.ndar
     with np.errstate(all="ignore"):
         if semiring_with(operator):
             return functools.reduce(operator.function, [converted(value, dtype) for value in values])
-        return converted(operator.function(*values), dtype)
+        try:
+            return converted(operator.function(*values), dtype)
+        except ValueError as error:  # a negative power of an integer
+            raise OperandError(f"{operator.name} cannot take these values: {error}") from None

@@ -21,6 +21,16 @@ class Semiring:
     domain: Literal["numbers", "floats", "nonnegative", "bools"]
 
     @property
+    def product(self) -> str:
+        """The name of its product among the operators, where "log" is taken."""
+        return "log_times" if self is LOG else self.name
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether its steps can run as ordinary sums of products, and so on BLAS."""
+        return self is PLUS_TIMES or self is LOG
+
+    @property
     def kinds(self) -> str:
         """Of the dtypes that it works in."""
         return {"numbers": "biufc", "floats": "f", "nonnegative": "biuf", "bools": "b"}[self.domain]
@@ -28,6 +38,7 @@ class Semiring:
 
 PLUS_TIMES = Semiring("plus_times", np.add, np.multiply, 0, 1, "numbers")
 OR_AND = Semiring("or_and", np.logical_or, np.logical_and, 0, 1, "bools")
+LOG = Semiring("log", np.logaddexp, np.add, -math.inf, 0, "floats")
 SEMIRINGS = {
     semiring.name: semiring
     for semiring in (
@@ -37,6 +48,7 @@ SEMIRINGS = {
         Semiring("max_times", np.maximum, np.multiply, 0, 1, "nonnegative"),
         Semiring("max_min", np.maximum, np.minimum, -math.inf, math.inf, "floats"),
         OR_AND,
+        LOG,
     )
 }
 # These two aggregate an expression, and have no product.

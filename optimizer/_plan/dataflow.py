@@ -65,6 +65,8 @@ class Dataflow:
         partial: set[int] = set()  # each range gives one term of the output
         for number in sorted(inside):
             step, terms = self.steps[number], 0
+            if step.how and index in step.loops and not (index in step.output and index in step.inputs[0].axes):
+                return False
             for access in step.inputs:
                 if (producer := access.tensor - self.first) not in inside:
                     continue
@@ -75,7 +77,8 @@ class Dataflow:
                     return False
                 if producer in partial:
                     terms += 1
-                    if step.expression or made.check or (made.semiring, made.dtype) != (step.semiring, step.dtype):
+                    is_alike = (made.semiring, made.dtype) == (step.semiring, step.dtype)
+                    if step.expression or step.how or made.check or not is_alike:
                         return False
             # Only a product that takes one such term, and is the same for every range, gives a term in turn.
             if terms > (index not in step.loops):

@@ -69,6 +69,10 @@ class Explanation:
             name = SEMIRINGS[step.semiring].add.__name__
             aggregate = OPERATORS[name].aggregate if name in OPERATORS else "any"
         summed = [index for index in step.loops if index not in step.output]
+        target = f"{self.names[self._first + number]}[{self.labels(step.output)}]"
+        if step.how:
+            arguments = ", ".join([*factors, *map(str, step.how.numbers)])
+            return f"{target} = {step.how.name}[{self.labels(summed)}]({arguments})"
         if step.expression:
             roots = [len(step.expression) - 1, *([] if step.when is None else [step.when])]
             (value, *conditions), named = spelled(step.expression, roots, factors.__getitem__, bool(summed))
@@ -80,7 +84,7 @@ class Explanation:
             value = _PRODUCTS[name].join(factors) if name in _PRODUCTS else f"{name}({', '.join(factors)})"
         if summed:
             value = f"{aggregate}[{self.labels(summed)}] {value}"
-        return f"{self.names[self._first + number]}[{self.labels(step.output)}] = {value}{condition}"
+        return f"{target} = {value}{condition}"
 
     def outline(self) -> str:
         """The whole plan on one line."""

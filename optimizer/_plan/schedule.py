@@ -5,12 +5,13 @@ from typing import Literal, NamedTuple
 
 from optimizer._formats.levels import Levels
 from optimizer._logical.listing import Listing
+from optimizer._logical.nodes import How
 from optimizer._logical.program import Program, Signature
 from optimizer._logical.query import Indices
 from optimizer._plan.expression import Term
 
 # A "tblis" step runs as "matmul" where TBLIS is not installed.
-Kernel = Literal["loops", "matmul", "tblis"]
+Kernel = Literal["loops", "matmul", "tblis", "transform"]
 # How a step builds its output:
 #   dense      adds into a full array
 #   pattern    writes values under the entries of one sparse input, whose tree it shares
@@ -82,6 +83,12 @@ class Step:
     expression: tuple[Term, ...] = ()  # its last term is the value; without any, that is the product of the inputs
     when: int | None = None  # a term that is false in the visited cells which do not count
     check: Check | None = None
+    how: How | None = None  # of a transform, which takes the loop indices that the output lacks whole
+
+    @property
+    def is_view(self) -> bool:
+        """Whether its output lies in its input's memory."""
+        return self.how is not None and self.how.name == "slice" and not self.inputs[0].levels.depth
 
     @property
     def sparse_part(self) -> Indices:
@@ -90,13 +97,15 @@ class Step:
     @property
     def padded(self) -> bool:
         """Whether the output may store zeros where no product of stored entries falls."""
-        sparse_inputs = 0 if self.expression else sum([access.levels.depth > 0 for access in self.inputs])
+        sparse_inputs = 0 if self.expression or self.how else sum([access.levels.depth > 0 for access in self.inputs])
         return sparse_inputs > {"dense": 0, "pattern": 1}.get(self.assembly, sparse_inputs)
 
     def estimated(self, estimate: Estimate) -> "Step":
         """Planning makes many such copies, and this is three times as quick as `dataclasses.replace`."""
         layout = self.inputs, self.loops, self.output, self.levels, self.kernel, self.assembly
-        return Step(*layout, estimate, self.dtype, self.semiring, self.gives, self.expression, self.when, self.check)
+        return Step(
+            *layout, estimate, self.dtype, self.semiring, self.gives, self.expression, self.when, self.check, self.how
+        )
 
     def bounded(self, bound: float) -> "Step":
         return self.estimated(replace(self.estimate, nnz=min(self.estimate.nnz, bound), nnz_bound=bound))

@@ -23,7 +23,7 @@ from optimizer._plan.validate import validate
 
 FORMAT_VERSION = 2
 _KINDS = ("einsum", "program")
-_STEP_DEFAULTS = {"expression": (), "when": None, "check": None}
+_STEP_DEFAULTS = {"expression": (), "when": None, "check": None, "how": None}
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,9 @@ def _plain(data: Any) -> Any:
         if isinstance(data, Levels):
             return str(data)
         items = list(map(_plain, data))
-        return dict(zip(data._fields, items, strict=True)) if hasattr(data, "_fields") else items
+        if not hasattr(data, "_fields"):
+            return items
+        return {name: item for name, item in zip(data._fields, items, strict=True) if (name, item) != ("how", None)}
     if not is_dataclass(data):
         return data
     found = {field.name: getattr(data, field.name) for field in fields(data)}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer._logical.semirings import PLUS_TIMES
+from optimizer._logical.semirings import LOG, PLUS_TIMES
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.expression import is_compilable
 from optimizer._plan.guards import Identities, operand_guards, repeats
@@ -40,7 +40,13 @@ def can_hold_rows(semiring: str, dtype: np.dtype) -> bool:
 
 def is_pairwise(step: Step, sizes: Sequence[int]) -> bool:
     """Whether it sums over pairs of dense rows, enough of each for tiles to pay. Long products are left to BLAS."""
-    if len(step.loops) != 3 or step.output != step.loops[:2] or step.assembly != "dense" or step.dtype not in _REAL:
+    if (
+        step.how
+        or len(step.loops) != 3
+        or step.output != step.loops[:2]
+        or step.assembly != "dense"
+        or step.dtype not in _REAL
+    ):
         return False
     row, column, summed = step.loops
     sides = [set(access.axes) for access in step.inputs if column in access.axes]
@@ -105,7 +111,11 @@ def _reads_at_once(step: Step, tensors: set[int]) -> bool:
 
 
 def _is_real(step: Step) -> bool:
-    return is_compilable(step.expression) and all(np.dtype(term.dtype).kind != "c" for term in step.expression)
+    return (
+        step.semiring != LOG.name
+        and is_compilable(step.expression)
+        and all(np.dtype(term.dtype).kind != "c" for term in step.expression)
+    )
 
 
 def _is_gram(step: Step, identities: Identities) -> bool:

@@ -24,7 +24,11 @@ def path_of(schedule: Schedule) -> list[tuple[int, ...]] | None:
     None unless the plan is one contraction. An operand that it reads twice is listed twice.
     """
     steps, first = schedule.steps, len(schedule.operands)
-    if not steps or any([term.op not in _OF_PRODUCTS for step in steps for term in step.expression]):
+    if (
+        not steps
+        or any([step.how for step in steps])
+        or any([term.op not in _OF_PRODUCTS for step in steps for term in step.expression])
+    ):
         return None
     if len(steps) > 1 and len(steps[-1].inputs) == 1 and steps[-1].loops == steps[-1].output:
         steps = steps[:-1]  # it only scales the contraction

@@ -12,6 +12,7 @@ from optimizer._logical.nodes import MOST_AXES
 from optimizer._logical.program import Signature
 from optimizer._logical.query import Indices, Query
 from optimizer._logical.semirings import EXTREMES, PLUS_TIMES, SEMIRINGS
+from optimizer._logical.transforms import TRANSFORMS, is_well_formed
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.expression import depths_of, input_dtypes, is_well_typed
 from optimizer._plan.nest import MOST_LOOPS
@@ -77,6 +78,9 @@ def _check_step(step: Step, schedule: Schedule, tensors: list[_Tensor], where: s
     for access in step.inputs:
         require(0 <= access.tensor < len(tensors), f"{where} reads tensor {access.tensor}, which is not available")
         _check_access(access, tensors[access.tensor], step, schedule, f"{where}, tensor {access.tensor}")
+    if step.how or step.kernel == "transform":
+        _check_transform(step, schedule, where)
+        return
     (_check_expression if step.expression else _check_product)(step, where)
     require(step.kernel != "loops" or len(step.loops) <= MOST_LOOPS, f"{where} has over {MOST_LOOPS} loops")
     _check_assembly(step, schedule, where)
@@ -101,7 +105,7 @@ def _check_access(access: Access, tensor: _Tensor, step: Step, schedule: Schedul
             set(access.sparse_part) == set(access.axes[: tensor.sparse_axes]), f"{where}: the wrong levels are sparse"
         )
     in_loop_order = tuple(index for index in step.loops if index in access.sparse_part)
-    fits = access.sparse_part == in_loop_order or access.role == "probes"
+    fits = access.sparse_part == in_loop_order or access.role == "probes" or step.how is not None
     require(fits, f"{where}: the sparse levels must follow the loop order")
     fits = access.role == "drives" or (bool(step.expression) and access.levels.depth > 0)
     require(fits, f"{where}: only an expression's sparse inputs can be united or probed")
@@ -116,8 +120,23 @@ def _check_product(step: Step, where: str) -> None:
     require(_same_set(step.loops, indices), f"{where}: the loops must list each input index once")
     if step.kernel != "loops":
         dense = not any(levels.depth for levels in (step.levels, *(access.levels for access in step.inputs)))
-        fits = len(step.inputs) == 2 and dense and step.semiring == PLUS_TIMES.name
-        require(fits, f"{where}: {step.kernel} takes two dense inputs to a dense output, in plus_times")
+        fits = len(step.inputs) == 2 and dense and SEMIRINGS[step.semiring].is_linear
+        require(fits, f"{where}: {step.kernel} takes two dense inputs to a dense output, in plus_times or log")
+
+
+def _check_transform(step: Step, schedule: Schedule, where: str) -> None:
+    orders, sparse = [a.order for a in step.inputs], [a.levels.depth > 0 for a in step.inputs]
+    fits = step.how is not None and is_well_formed(step.how, orders, sparse, step.output, schedule.sizes)
+    require(fits and step.kernel == "transform", f"{where}: its transform does not fit its axes")
+    assert step.how is not None
+    is_sparse = bool(step.output) and TRANSFORMS[step.how.name].moves and any(sparse)
+    form = ("sparse", "append", len(step.output)) if is_sparse else ("dense", "dense", 0)
+    fits = (step.gives, step.assembly, step.levels.depth) == form and step.semiring == PLUS_TIMES.name
+    fits = fits and not (step.expression or step.check) and step.when is None
+    fits = fits and all(len(a.axes) == len(a.order) and a.conversion != "nonzeros" for a in step.inputs)
+    fits = fits and all(getattr(schedule.producer(a.tensor), "gives", "") != "part" for a in step.inputs)
+    fits = fits and _same_set(step.loops, (*step.output, *(index for order in orders for index in order)))
+    require(fits and schedule.noun == "program", f"{where} is not laid out as a transform is")
 
 
 def _check_expression(step: Step, where: str) -> None:

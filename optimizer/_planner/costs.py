@@ -13,6 +13,7 @@ from optimizer._logical.nodes import (
     Aggregate,
     Input,
     Node,
+    Transform,
     Use,
     constant,
     densified,
@@ -24,6 +25,7 @@ from optimizer._logical.nodes import (
 from optimizer._logical.query import HUGE, Query, cells, letter
 from optimizer._logical.semirings import PLUS_TIMES, Semiring
 from optimizer._logical.sparsity import split
+from optimizer._logical.transforms import order_of
 from optimizer._plan.request import Request
 from optimizer._plan.schedule import Step
 from optimizer._planner import constants
@@ -33,6 +35,7 @@ from optimizer._planner.contraction.problem import Contraction, Problem
 from optimizer._planner.expressions import Expression, expression_of
 from optimizer._planner.inlining import Inlining
 from optimizer._planner.nests import NestPlanner
+from optimizer._planner.transforms import transform_step
 from optimizer._stats.estimators import Uniform
 from optimizer._stats.summary import Summary
 
@@ -53,6 +56,10 @@ class Fragment(NamedTuple):
     @property
     def steps(self) -> tuple[Step, ...]:
         return self.plans[0].steps
+
+    @property
+    def is_einsum(self) -> bool:
+        return self.expression is None and not (self.plans and self.steps[0].how)
 
     @property
     def seconds(self) -> float:
@@ -119,6 +126,8 @@ class Costs:
         return self._summaries[node]
 
     def _fragment(self, node: Node) -> Fragment:
+        if isinstance(node, Transform):
+            return self._transform(node)
         options = self._options(node)
         if self.request.scheduler == "default":
             first = next(options)
@@ -129,6 +138,14 @@ class Costs:
         return min(
             found, key=lambda fragment: fragment.seconds + self.seconds([leaf.whole for leaf in fragment.leaves])
         )
+
+    def _transform(self, node: Transform) -> Fragment:
+        contraction = Contraction(_query(node, node.args), node.dtype, PLUS_TIMES, node.kind != "dense")
+        leaves, orders = tuple([arg.node for arg in node.args]), []
+        for arg, axes in zip(node.args, contraction.query.inputs, strict=True):
+            orders.append(tuple([axes[arg.axes.index(x)] for x in order_of(arg.axes, node.whole.axes, node.how.at)]))
+        step = transform_step(contraction, node.how, orders, list(map(self.summary, leaves)), self.request)
+        return Fragment(contraction, leaves, [step])
 
     def _options(self, node: Node) -> Iterator[Fragment]:
         """The first suits a scheduler that does not price them."""
@@ -214,11 +231,13 @@ class Costs:
         """It with bounds. Unless it is `fresh`, it was made for other statistics and is priced again."""
         summaries = list(map(self.summary, fragment.leaves))
         plans = fragment.plans
-        if fragment.expression is None:
+        if isinstance(node, Transform):
+            plans = self._transform(node).plans
+        elif fragment.expression is None:
             plans = described(fragment.contraction, summaries, self.request, plans, fresh)
         elif not fresh:
             plans = [self._nest_planner(node, fragment).priced(fragment.steps[0].loops)]
-        if fragment.expression or any([x.kind != "dense" and not _is_operand(x) for x in fragment.leaves]):
+        if not fragment.is_einsum or any([x.kind != "dense" and not _is_operand(x) for x in fragment.leaves]):
             # The count of a computed tensor is an estimate, so only its bound can give one.
             steps = tuple([self._bounded(step, fragment) for step in plans[0].steps])
             plans = [plans[0]._replace(steps=steps), *plans[1:]]
@@ -227,7 +246,15 @@ class Costs:
     def _bounded(self, step: Step, fragment: Fragment) -> Step:
         query = fragment.contraction.query
         bound = cells(query.shape(step.output))
-        if step.expression and step.gives == "sparse":
+        if step.how and step.gives == "sparse":
+            made = [x for x in fragment.leaves if not _is_operand(x)]
+            given = sum([self.summary(x).stored for x in fragment.leaves if x not in made])
+            bound = min(
+                bound,
+                given
+                + sum([cells(x.shape) if x.kind == "dense" else self.of(x).steps[-1].estimate.nnz_bound for x in made]),
+            )
+        elif step.expression and step.gives == "sparse":
             reached: dict[str, list[float]] = {"drives": [], "unites": [], "probes": []}
             for access, leaf in zip(step.inputs, fragment.leaves, strict=True):
                 if access.levels.depth:
@@ -238,7 +265,7 @@ class Costs:
 
     def estimator(self, nodes: Iterable[Node]) -> str:
         """The most refined one that priced any of them."""
-        einsums = [self.fragments[node] for node in nodes if self.fragments[node].expression is None]
+        einsums = [self.fragments[node] for node in nodes if self.fragments[node].is_einsum]
         names = [estimator_name(list(map(self.summary, fragment.leaves)), self.request) for fragment in einsums]
         return next((name for name in names if name != "uniform"), "uniform")
 

@@ -10,7 +10,7 @@ import numpy as np
 from optimizer._formats.levels import CSR
 from optimizer._logical.listing import name_of
 from optimizer._logical.query import Indices, cells
-from optimizer._logical.semirings import working_dtype
+from optimizer._logical.semirings import LOG, working_dtype
 from optimizer._machine import SLIGHT_BYTES
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.expression import input_dtypes
@@ -160,6 +160,8 @@ class Footprint:
         return cells(self.schedule.shape(indices))
 
     def _output_bytes(self, number: int, step: Step) -> float:
+        if step.is_view and number not in self.flow.results:
+            return 0.0
         if self.flow.compacts(number):
             return step.estimate.nnz * (_itemsize(step) + 4)
         return step.estimate.bytes if step.sparse_part else self._cells(step.output) * _itemsize(step)
@@ -182,12 +184,20 @@ class Footprint:
                 copies = bool(access.conversion) * (_SORTING_COPIES if access.sparse_part else 1)
                 copies += (dtype not in (None, made.dtype)) * itemsize // _itemsize(made)
                 items.append(_Item(size * copies, access.order))
+        if step.how and step.sparse_part:
+            items.append(_Item(own * _SORTING_COPIES, step.output))
+        if step.semiring == LOG.name and not step.expression:  # the exponentials of its inputs
+            items += [_Item(8 * self._stored(access), access.order) for access in step.inputs]
         if step.kernel == "matmul":
             form = as_matmul(step.inputs[0].order, step.inputs[1].order, step.output, self.schedule.sizes)
             for access, side in zip(step.inputs, (form.left, form.right), strict=True):
                 kept = tuple(index for index in access.order if index not in side.presummed)
                 items.append(_Item(self._cells(kept) * itemsize * (side.copied + bool(side.presummed)), kept))
         return [item for item in items if item.bytes]
+
+    def _stored(self, access: Access) -> float:
+        made = self.schedule.producer(access.tensor)
+        return made.estimate.stored if made else self._holdings[access.tensor].stored
 
     def _operand_copies(self) -> list[list[_Item]]:
         identities, seen = Identities(self.schedule.guards), set()
@@ -220,9 +230,9 @@ def _itemsize(step: Step) -> int:
 
 
 def _read_dtypes(step: Step) -> list[str | None]:
-    """None for an input whose values are not read."""
+    """None for an input whose values are not read, or are read in their own type."""
     read = {position: dtype.name for position, dtype in input_dtypes(step.expression).items()}
-    return [read.get(position) if step.expression else step.dtype for position in range(len(step.inputs))]
+    return [read.get(position) if step.expression or step.how else step.dtype for position in range(len(step.inputs))]
 
 
 def _compacting(step: Step) -> float:

@@ -188,7 +188,7 @@ def _scheduled(
     factors = [
         [summaries[x.source] for x in f.leaves if isinstance(x, Input) and x.source is not None]
         for f in decision.fragments.values()
-        if not f.expression
+        if f.is_einsum
     ]
     symmetric = [twins[s][0] for s in twins if any([each.count(s) > 1 for each in factors]) and s.symmetric]
     schedule = streamed(guarded(schedule, list(twins.values()), symmetric), list(twins.values()), symmetric)

@@ -18,6 +18,7 @@ from optimizer._logical.nodes import (
     in_order,
     is_constant,
     mapped,
+    oriented,
     semiring_of,
 )
 from optimizer._logical.operators import CAST
@@ -88,20 +89,4 @@ def _as_result(output: Use, sparse: bool, is_shared: bool) -> Use:
     elif semiring and sparse != (node.kind != "dense") and not any(isinstance(f.node, Map) for f in factors_of(node)):
         kind: Kind = "dense" if not sparse else "filled" if semiring.zero else "sparse"
         output = Use(replace(node, kind=kind, fill=node.dtype.type(semiring.zero) if sparse else None), output.axes)
-    return _oriented(output)
-
-
-def _oriented(output: Use) -> Use:
-    """The same result from a node that has its axes in the order wanted, so that nothing is transposed after it."""
-    node = output.node
-    if output.axes == node.whole.axes:
-        return output
-    labels = [*output.axes, *range(node.ndim, len(node.sizes))]
-    places = sorted(range(len(labels)), key=labels.__getitem__)
-    return replace(
-        node,
-        args=tuple([arg.renamed(labels) for arg in node.args]),
-        sizes=tuple([node.sizes[place] for place in places]),
-        labels=tuple([node.labels[place] for place in places if node.labels]),
-        written=node.written and node.written.renamed(labels),
-    ).whole
+    return oriented(output)  # so that nothing is transposed after it

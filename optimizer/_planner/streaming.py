@@ -79,7 +79,12 @@ def _partition(schedule: Schedule, flow: Dataflow, members: Collection[int], ind
     parts = min(math.ceil(min(size / _SLICE_BYTES, _MOST_PARTS)), rows) if size > _WORTH_STREAMING else 1
     cuts = [Cut(index, parts)]
     largest = max(inner, key=lambda step: step.estimate.bytes, default=None)
-    if largest and largest.kernel != "loops" and len(largest.output) > 1 < parts and rows < _FEWEST_ROWS * parts:
+    if (
+        largest
+        and largest.kernel in ("matmul", "tblis")
+        and len(largest.output) > 1 < parts
+        and rows < _FEWEST_ROWS * parts
+    ):
         across = largest.output[-1]
         if across != index and flow.can_cut(members, across) and not any(flow.steps[n].sparse_part for n in members):
             down = min(math.ceil(rows / _FEWEST_ROWS), 1 << 10)

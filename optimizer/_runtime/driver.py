@@ -157,7 +157,7 @@ class Driver:
     def _for_progress(self, number: int) -> Partition | None:
         step = self.schedule.steps[number]
         if (
-            step.kernel == "loops"
+            step.kernel in ("loops", "transform")
             or step.estimate.seconds < 2 * _REPORT_SECONDS
             or not self.steps.runners[number].has_work
         ):

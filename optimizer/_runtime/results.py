@@ -51,7 +51,7 @@ class ResultForm:
     def array(self, storage: Storage, placement: tuple[int, ...] | None, style: Style, own: bool = False) -> Any:
         """`placement` is the level that holds each axis, if that is not as planned. No other tensor shares an `own`."""
         placement, zero = self._placement if placement is None else placement, self.zero
-        if self._is_second and not own:
+        if (self._is_second or storage.borrowed) and not own:
             require_bytes(storage.values.nbytes, "a second copy of a result")
             storage = Storage(storage.shape, storage.tree, storage.values.copy(order="K"), storage.ordered)
         if not self.sparse:

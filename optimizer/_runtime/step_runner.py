@@ -12,7 +12,8 @@ import numpy as np
 from optimizer._codegen.spec import Inputs, Spec, in_tiles, specify
 from optimizer._formats.storage import Storage
 from optimizer._interrupts import holding
-from optimizer._logical.semirings import arithmetic_of
+from optimizer._logical.query import Indices
+from optimizer._logical.semirings import LOG, arithmetic_of
 from optimizer._machine import forget
 from optimizer._plan.expression import input_dtypes, is_compilable
 from optimizer._plan.matmul import suits_tblis
@@ -22,6 +23,7 @@ from optimizer._plan.temporaries import is_pairwise
 from optimizer._runtime.kernels.binding import bind
 from optimizer._runtime.kernels.fused_launch import FusedLaunch
 from optimizer._runtime.kernels.launch import Launch
+from optimizer._runtime.logarithms import through_exponentials
 from optimizer._runtime.matmul import run_matmul
 from optimizer._runtime.reference import run_reference
 from optimizer._runtime.squeezing import reshaped, without_unit_indices
@@ -29,6 +31,7 @@ from optimizer._runtime.supply import Demand, is_slight, kernel_for, waiting_sec
 from optimizer._runtime.task import Overdue, Recorder, Settings, Tally
 from optimizer._runtime.tblis import run_tblis
 from optimizer._runtime.threads import PastDeadline
+from optimizer._runtime.transforms import run_transform
 from optimizer._tensors.operand import View
 
 _MOST_LAUNCHES = 32
@@ -42,10 +45,11 @@ class StepRunner:
         self.arithmetic = arithmetic = arithmetic_of(step.semiring, step.dtype)
         self.reads = [(access.tensor, _view(schedule, step, n)) for n, access in enumerate(step.inputs)]
         self._sizes, self._loop_sizes = schedule.sizes, [schedule.sizes[index] for index in step.loops]
-        self.has_work = 0 not in self._loop_sizes
+        self.has_work = 0 not in (schedule.shape(step.output) if step.how else self._loop_sizes)
         # LLVM's long double is not NumPy's on every platform.
         self._compilable = bool(step.loops) and arithmetic.dtype.char not in "gG" and is_compilable(step.expression)
         self._compilable &= arithmetic.dtype.kind != "c" or arithmetic.semiring.add is np.add
+        self._compilable &= arithmetic.semiring is not LOG and not step.how
         self._summed = [index for index in step.loops if index not in step.output]
         terms = math.prod(schedule.shape(tuple(self._summed))) * (arithmetic.semiring.add is np.add)
         self._may_be_long = accumulator_for(arithmetic.dtype, terms) != arithmetic.dtype
@@ -55,7 +59,10 @@ class StepRunner:
         self._kind = (in_tiles, FusedLaunch) if is_pairwise(step, schedule.sizes) else ()
         self._launches: dict[Hashable, Any] = {}
         self._lock = RLock()
-        squeezed = without_unit_indices(step, schedule.sizes)
+        self._linear = None
+        if arithmetic.semiring is LOG and not step.expression and arithmetic.dtype.char != "g":
+            self._linear = StepRunner(schedule, replace(step, semiring="plus_times", dtype="float64"))
+        squeezed = None if step.how else without_unit_indices(step, schedule.sizes)
         self._squeezed = squeezed and StepRunner(schedule, squeezed)
 
     def run(
@@ -72,7 +79,11 @@ class StepRunner:
             views = [reshaped(x, access.order, sizes) for x, access in zip(storages, inner.step.inputs, strict=True)]
             storage, tally, executor = inner.run(views, sizes, settings, recorder, share)
             return reshaped(storage, step.output, sizes), tally, executor
-        if step.kernel != "loops":
+        if step.how:
+            return *run_transform(step, storages, sizes, settings.threads), "reference"
+        if self._linear and (ran := self._run_linear(self._linear, storages, sizes, settings, recorder, share)):
+            return ran
+        if step.kernel != "loops" and self.arithmetic.semiring is not LOG:
             if self.on_tblis and settings.backend != "reference":
                 return *run_tblis(step, storages, sizes, settings.threads), "tblis"
             return *run_matmul(step, storages, settings.threads), "blas"
@@ -104,6 +115,20 @@ class StepRunner:
         if settings.gauge:
             settings.gauge.restart()
         return self.run(storages, sizes, settings._replace(backend="compiled"), recorder, share)
+
+    def _run_linear(
+        self, linear: "StepRunner", storages: Sequence[Storage], *arguments: Any
+    ) -> tuple[Storage, Tally, str] | None:
+        step = self.step
+        counts: list[Any] = []
+
+        def run(exponentials: Sequence[Storage]) -> tuple[Storage, Indices]:
+            storage, *counts[:] = linear.run(exponentials, *arguments)
+            return storage, step.output
+
+        orders = [access.order for access in step.inputs]
+        made = through_exponentials(storages, orders, step.output, not step.sparse_part, run)
+        return made and (made[0], counts[0], counts[1])
 
     def bound(
         self, storages: Sequence[Storage], sizes: Sequence[int], loop_sizes: Sequence[int]
@@ -173,7 +198,7 @@ def _view(schedule: Schedule, step: Step, position: int) -> View:
     access, arithmetic = step.inputs[position], arithmetic_of(step.semiring, step.dtype)
     made = schedule.producer(access.tensor)
     dtype = arithmetic.dtype if made and made.gives == "part" else np.dtype(step.dtype)
-    if step.expression:
+    if step.expression or step.how:
         dtype = input_dtypes(step.expression).get(position) or np.dtype(
             (made or schedule.operands[access.tensor]).dtype
         )

@@ -137,4 +137,4 @@ def read(operand: Operand | None, view: View) -> Storage | None:
 
 
 def held_bytes(tensors: Iterable[Operand | None]) -> int:
-    return sum([operand.storage.nbytes + operand.converted_bytes() for operand in set(tensors) if operand])
+    return sum([x.storage.nbytes * (not x.storage.borrowed) + x.converted_bytes() for x in set(tensors) if x])

@@ -15,7 +15,8 @@ function readSubscripts(text) {
 }
 
 // A name that is no part of a number, then its indices, then the "(" of a call or the "=" of an assignment.
-const NAME = /(?<![\w.])([A-Za-z_]\w*)\s*(?:\[([^\]]*)\])?\s*(\(|=(?!=))?/g;
+// Directly before a value, it is an aggregate, whatever it is called.
+const NAME = /(?<![\w.])([A-Za-z_]\w*)\s*(?:\[([^\]]*)\])?(?:\s*(\(|=(?!=))|(?<=\])(?=[ \t]*([\w.])))?/g;
 const AGGREGATES = ["sum", "min", "max", "any"];
 
 function readProgram(text) {
@@ -25,9 +26,9 @@ function readProgram(text) {
   const outputs = [];
   let kept = [];
   let isLet = false;
-  for (const [, name, list, next] of text.replace(/#.*/g, "").matchAll(NAME)) {
+  for (const [, name, list, next, value] of text.replace(/#.*/g, "").matchAll(NAME)) {
     const indices = list?.match(/\w+/g) ?? [];
-    const isKeyword = name === "let" || (list !== undefined && AGGREGATES.includes(name));
+    const isKeyword = name === "let" || value !== undefined || (list !== undefined && AGGREGATES.includes(name));
     if (next === "=") {
       assigned.add(name);
       kept = indices;

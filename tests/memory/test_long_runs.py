@@ -30,6 +30,11 @@ def test_progress_rises_to_one():
     assert (fractions[0], fractions[-1], fractions.count(1)) == (0, 1, 1)
 
 
+def heed_interrupts():
+    """A shell starts its background jobs with Ctrl-C ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="this system has no pseudo-terminals")
 def test_a_terminal_gets_a_bar_and_ctrl_c_stops_the_run(tmp_path):
     """Left to run, it would take many minutes."""
@@ -37,7 +42,9 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_stops_the_run(tmp_path):
     arguments = ["run", "abc,ade,bdf,cef->", *[tmp_path / "cube.npy"] * 4, "--memory-limit=200MB", "--threads=1"]
     ours, theirs = os.openpty()
     command, environment = [sys.executable, "-m", "optimizer._cli", *arguments], os.environ | {"TERM": "xterm"}
-    process = subprocess.Popen(command, stderr=theirs, stdout=subprocess.PIPE, env=environment)
+    process = subprocess.Popen(
+        command, stderr=theirs, stdout=subprocess.PIPE, env=environment, preexec_fn=heed_interrupts
+    )
     try:
         shown = b""
         while b"%" not in shown:

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from optimizer._formats.levels import Levels, dense_levels, is_addressable, sparse_levels
 from optimizer._logical.query import Indices, members
-from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._plan.matmul import suits_tblis
 from optimizer._plan.nest import MOST_LOOPS
 from optimizer._plan.schedule import Assembly, Kernel
@@ -53,7 +52,7 @@ class Chooser:
     def _enumerate(self, candidate: Candidate) -> Iterator[Choice]:
         problem, inputs = self.problem, candidate.inputs
         loops = candidate.mask.bit_count()
-        if len(inputs) == 2 and not candidate.sparse and problem.semiring is PLUS_TIMES:
+        if len(inputs) == 2 and not candidate.sparse and problem.semiring.is_linear:
             yield from self._matmuls(candidate)
             if loops > _MOST_DENSE_LOOPS + 2 * (not problem.uses_blas) or (
                 problem.uses_blas and _is_product(candidate)

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from optimizer._errors import PlanError
 from optimizer._formats.levels import Levels, dense_levels, sparse_levels
 from optimizer._logical.query import Indices, members
-from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._plan.matmul import as_matmul
 from optimizer._plan.nest import MOST_LOOPS
 from optimizer._plan.schedule import Assembly
@@ -51,7 +50,7 @@ def _in_written_order(problem: Problem) -> Iterator[Choice]:
 
 def _step(candidate: Candidate) -> Choice:
     problem, inputs = candidate.problem, candidate.inputs
-    if len(inputs) == 2 and not candidate.sparse and problem.semiring is PLUS_TIMES:
+    if len(inputs) == 2 and not candidate.sparse and problem.semiring.is_linear:
         output = as_matmul(inputs[0].order, inputs[1].order, members(candidate.kept), problem.query.sizes).output
         loops = (*output, *members(candidate.mask & ~candidate.kept))
         readings = tuple(Reading(node.order, node.levels) for node in inputs)

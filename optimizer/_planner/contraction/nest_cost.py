@@ -6,7 +6,6 @@ from operator import itemgetter
 
 from optimizer._formats.levels import CSR, SPARSE_VECTOR, is_addressable
 from optimizer._logical.query import Indices, mask_of
-from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._plan.nest import GALLOP_RATIO, fits_lanes, operations
 from optimizer._plan.schedule import Assembly
 from optimizer._plan.temporaries import SWEEP_RATIO, can_hold_rows
@@ -300,7 +299,7 @@ class NestCost:
 
     def _is_matrix_product(self) -> bool:
         """Whether the reference executor hands the step to SciPy."""
-        if len(self.readings) != 2 or self.problem.semiring is not PLUS_TIMES:
+        if len(self.readings) != 2 or not self.problem.semiring.is_linear:
             return False
         return any(
             left.levels == CSR and right.order[:1] == left.order[1:] and self.candidate.kept == mask_of(kept)

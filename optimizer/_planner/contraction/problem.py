@@ -8,7 +8,7 @@ import numpy as np
 
 from optimizer._formats.levels import SPARSE_VECTOR, Levels, dense_levels
 from optimizer._logical.query import Cells, Indices, Query, mask_of
-from optimizer._logical.semirings import PLUS_TIMES, Semiring, working_dtype
+from optimizer._logical.semirings import Semiring, working_dtype
 from optimizer._plan.request import Request
 from optimizer._plan.schedule import Assembly, Conversion, Kernel
 from optimizer._planner.constants import Constants
@@ -114,7 +114,7 @@ class Problem:
         self.dtype = working_dtype(contraction.dtype)
         self.output_mask = mask_of(query.output)
         self.sparse_result = contraction.sparse
-        self.uses_blas = self.semiring is PLUS_TIMES and self.dtype.char in "fdFD"
+        self.uses_blas = self.semiring.is_linear and self.dtype.char in "fdFD"
         self.shares_operands = len(set(summaries)) < len(summaries)
         self.is_reused = all([summary.kept for summary in summaries if summary.sparse])
         self.all_leaves = (1 << len(summaries)) - 1

@@ -103,6 +103,7 @@ def _parts(search: Rewriter, outer: Node, inner: Node, nested: bool) -> Sequence
         inner.op is _DIVIDE
         and nested
         and isinstance(outer, Aggregate)
+        and inner.args[1].node.kind == "dense"
         and len(inner.args[1].axes) < len(inner.args[0].axes)
     ):
         return [inner.args[0], search.add(mapped(_DIVIDE, [constant(1, outer.dtype), inner.args[1]]))]

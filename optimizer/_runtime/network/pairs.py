@@ -8,9 +8,12 @@ from string import ascii_letters
 import numpy as np
 
 from optimizer._formats.fibres import Array
+from optimizer._formats.storage import Storage
 from optimizer._logical.query import Indices
-from optimizer._logical.semirings import PLUS_TIMES, Arithmetic
+from optimizer._logical.semirings import LOG, PLUS_TIMES, Arithmetic
+from optimizer._machine import require_bytes
 from optimizer._plan.nest import accumulator_for
+from optimizer._runtime.logarithms import through_exponentials
 from optimizer._runtime.matmul import contract
 
 Dense = tuple[Array, Indices]  # with the index on each axis
@@ -32,7 +35,7 @@ def tiny_step(
 
 
 def is_on_blas(arithmetic: Arithmetic) -> bool:
-    return arithmetic.semiring is PLUS_TIMES and arithmetic.dtype.char in "fdFD"
+    return arithmetic.semiring.is_linear and arithmetic.dtype.char in "fdFD"
 
 
 def dense_step(inputs: Sequence[Dense], kept: Indices, arithmetic: Arithmetic, threads: int) -> Dense:
@@ -41,6 +44,23 @@ def dense_step(inputs: Sequence[Dense], kept: Indices, arithmetic: Arithmetic, t
         return contract(*inputs[0], *inputs[1], kept, threads)[:2]
     semiring, dtype = arithmetic
     sizes = {index: size for array, axes in inputs for index, size in zip(axes, array.shape, strict=True)}
+    if (
+        semiring is LOG
+        and len(inputs) == 2
+        and len(kept) < len(sizes)
+        and math.prod(sizes.values()) > TINY
+        and dtype.char != "g"
+    ):
+        orders = [axes for _, axes in inputs]
+
+        def linear(storages: Sequence[Storage]) -> tuple[Storage, Indices]:
+            out, order, _ = contract(storages[0].values, orders[0], storages[1].values, orders[1], kept, threads)
+            return Storage(out.shape, (), out), order
+
+        storages = [Storage(array.shape, (), np.asarray(array)) for array, _ in inputs]
+        if made := through_exponentials(storages, orders, kept, True, linear):
+            return made[0].values, made[1]
+        require_bytes(math.prod(sizes.values()) * dtype.itemsize, "a step")
     # The summed indices are outermost, so that the sum adds whole rows.
     summed = [index for index in sizes if index not in kept]
     order = [*summed, *[index for index in sizes if index in kept]]

@@ -127,7 +127,7 @@ class Walk:
         if uses_zeros and move.seconds > _KEYED_CALL and self._prefers_nonzeros(inputs, indices, move):
             return keyed_step([keyed(tensor, zero) for tensor in inputs], move.kept, sizes, self._arithmetic)
         # Two transposed copies and the product; without a matrix product, every term at once.
-        is_spread = len(inputs) == 2 and self._arithmetic.semiring.name != "plus_times"
+        is_spread = len(inputs) == 2 and not self._arithmetic.semiring.is_linear
         if is_spread and move.seconds > _LONGEST_SPREAD:
             raise MemoryLimitError("a step needs a plan, since it has too many terms to hold at once")
         needed = cells([sizes[index] for index in indices]) if is_spread else move.seconds / _CELL
