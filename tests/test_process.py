@@ -51,7 +51,9 @@ print([name for name in sys.modules.keys() - before if name.startswith("optimize
 def test_names_that_are_imported_on_first_use_are_like_the_others():
     code = """
 import optimizer
-assert set(optimizer.__all__) == {name for name in dir(optimizer) if not name.startswith("_")}
+public = {name for name in dir(optimizer) if not name.startswith("_")}
+from optimizer._frontend.namespace import NAMESPACE
+assert set(optimizer.__all__) == public - (NAMESPACE.keys() - set(optimizer.__all__))
 assert not hasattr(optimizer, "absent")
 from optimizer import *
 print([name for name in optimizer.__all__ if globals()[name].__name__ != name])

@@ -4,6 +4,7 @@
 path, and imports NumPy only once a call has been timed or has imported it itself.
 """
 
+import math
 import os
 import pickle
 import runpy
@@ -18,6 +19,8 @@ from typing import Any
 
 # The idle threads of BLAS and OpenMP spin for up to about 0.2 s, on cores that the next contender needs.
 _MOST_SPINNING_SECONDS = 0.3
+# A sparse answer with more cells is compared by its product with a random vector.
+_MOST_COMPARED_CELLS = 10**8
 
 
 @cache
@@ -80,7 +83,11 @@ class Guest:
         result = self._call()
         import numpy as np
 
-        return np.asarray(result.toarray() if hasattr(result, "toarray") else result)
+        if not hasattr(result, "toarray"):
+            return np.asarray(result)
+        if math.prod(result.shape) <= _MOST_COMPARED_CELLS:
+            return result.toarray()
+        return result @ np.random.default_rng(0).standard_normal(result.shape[-1])
 
     def fingerprints(self) -> list[tuple[Any, ...]]:
         arrays = _arrays_in(self._call()) if self._has_values else ()

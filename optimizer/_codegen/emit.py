@@ -187,6 +187,8 @@ class _Emitter(Instructions):
         if op in ("minimum", "maximum"):
             name = op if kind == "f" else ("s" if kind == "i" else "u") + op[:3]
             return self.intrinsic(f"{name}.{suffix(type_)}", llvm, [(llvm, left), (llvm, right)], "nsz" * (kind == "f"))
+        if op == "logaddexp":
+            return applied(self, op, [left, right], type_, type_)
         if kind not in "fc":
             return self.value(f"{_INDEX_OPS.get(op) or _INTEGER_OPS[op]} {llvm} {left}, {right}")
         if kind == "f" or op == "add":

@@ -94,7 +94,12 @@ class Lookups:
         for number, level in self._searched.get(depth, ()):
             crd, low, high = self._fibre(number, level)
             wanted = frame.coordinates[frame.spec.factors[number].loops[level]]
-            frame.positions[number] = at = lower_bound(code, crd, low, high, wanted)
+            # Where the patterns are alike, it is the entry after the last one that was found.
+            with code.at_start():
+                at = frame.positions[number] = code.let("guess", -1)
+            code.set(at, at + 1)
+            with code.when((at < low) | _head(crd, at, high, Const(-1)).differs(wanted)):
+                code.set(at, lower_bound(code, crd, low, high, wanted))
             frame.found[number] = code.let("found", _head(crd, at, high, Const(-1)).equals(wanted))
 
     def _cursor(self, number: int, level: int, start: Expr, stop: Expr) -> _Cursor:

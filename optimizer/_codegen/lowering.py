@@ -5,6 +5,7 @@ product is carried inwards; below it, each loop sums into a register and hands t
 An expression is a product of one factor, and its terms are computed at the shallowest loops that bind them.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,7 +29,8 @@ from optimizer._codegen.ir import (
     combined,
     type_of,
 )
-from optimizer._codegen.outputs import OUTPUTS
+from optimizer._codegen.log_sums import log_sum
+from optimizer._codegen.outputs import output_for
 from optimizer._codegen.row_temporary import RowTemporary
 from optimizer._codegen.spec import GROUP, Spec
 from optimizer._codegen.terms import Terms
@@ -93,7 +95,7 @@ class _Lowering:
         self.counted = (
             self.last if only_ones and self.last > self.output_depth and frame.semiring.add is np.add else None
         )
-        self.output = RowTemporary(frame) if spec.readers else OUTPUTS[spec.assembly](frame)
+        self.output = RowTemporary(frame) if spec.readers else output_for(frame)
         self.traversal = Traversal(
             frame, self.counted, self._entered, -1 if spec.when is None else terms.depths[spec.when]
         )
@@ -223,13 +225,18 @@ class _Lowering:
             return Convert(terms, self.spec.sink.accumulator), matched
 
         zero = frame.total(self.spec.lanes if depth <= self.deepest_wide else 1)
+
+        def each(take: Callable[[Expr], None]) -> None:
+            with traversal.loop(depth, self._hint(depth)), code.when(traversal.advance(depth)):
+                inner, has_terms = self._sum(depth + 1, False, multiplied_above) if depth < self.last else (None, None)
+                with code.when(has_terms):
+                    self._count(depth)
+                    take(self._flatten(self._joined(self._times(_Product(), depth), inner)))
+
+        if frame.semiring.add is np.logaddexp and depth == self.last:
+            return log_sum(code, each, Type(frame.dtype, type_of(zero).lanes), self.spec.sink.accumulator), matched
         total = code.let("total", self._sum_in_groups(depth) if self.spec.grouped and depth == self.last else zero)
-        with traversal.loop(depth, self._hint(depth)), code.when(traversal.advance(depth)):
-            inner, has_terms = self._sum(depth + 1, False, multiplied_above) if depth < self.last else (None, None)
-            with code.when(has_terms):
-                self._count(depth)
-                term = self._flatten(self._joined(self._times(_Product(), depth), inner))
-                code.set(total, combined(self.add, total, term))
+        each(lambda term: code.set(total, combined(self.add, total, term)))
         return total, matched
 
     def _sum_in_groups(self, depth: int) -> Expr:

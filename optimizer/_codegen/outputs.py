@@ -118,6 +118,12 @@ class _Rows(_Growing):
     def _close_row(self) -> None:
         pass
 
+    def _clear_block(self) -> None:
+        """That of the next entry."""
+        cells = self.code.let("block", _product([self._size(loop) for loop in self.tail]))
+        with self.code.loop("cell", self.entries * cells, (self.entries + 1) * cells, "vectorise") as cell:
+            self.code.set(self.values[cell], self.frame.constant(self.frame.semiring.zero))
+
 
 class Append(_Rows):
     """The next entry is built in place, and kept only if some product reached it."""
@@ -125,16 +131,15 @@ class Append(_Rows):
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame)
         self.reached = self.code.let("reached", 0)
+        self.writes_once = writes_once(sorted({*range(self.sparse[-1]), *self.spec.sink.output}), frame.lane)
 
     def enter(self, depth: int) -> None:
         super().enter(depth)
         if depth == self.sparse[-1]:
             self._stop_if_full()
             self.code.set(self.reached, 0)
-            if self.tail:
-                cells = self.code.let("block", _product([self._size(loop) for loop in self.tail]))
-                with self.code.loop("cell", self.entries * cells, (self.entries + 1) * cells, "vectorise") as cell:
-                    self.code.set(self.values[cell], self.frame.constant(self.frame.semiring.zero))
+            if self.tail and not (self.writes_once and self.tail == (self.frame.lane,)):
+                self._clear_block()
 
     def write(self, value: Expr) -> None:
         self._accumulate(self.entries, value)
@@ -183,6 +188,33 @@ class Workspace(_Rows):
             code.set(self.seen[coordinate], 0)
 
 
+class Slots(_Rows):
+    """A workspace for entries with dense blocks. It holds each column's entry, and the blocks are added up in place.
+
+    A slot is believed only if its entry is of this row and has that column, so none is ever cleared (Briggs and
+    Torczon, "An efficient representation for sparse sets", 1993).
+    """
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame)
+        self.slots = frame.allocate(Buffer("slots", "int64"), "axis", self.sparse[-1])
+        self.writes_once = False
+
+    def write(self, value: Expr) -> None:
+        code, coordinate = self.code, self.frame.coordinates[self.sparse[-1]]
+        entry = code.let("entry", self.slots[coordinate])
+        in_row = code.let("in_row", (self.row_start <= entry) & (entry < self.entries))
+        column = Select(in_row, self.columns[-1][Select(in_row, entry, Const(0))], Const(-1))
+        with code.when(column.differs(coordinate)):
+            self._stop_if_full()
+            self._clear_block()
+            code.set(entry, self.entries)
+            code.set(self.slots[coordinate], entry)
+            code.set(self.columns[-1][entry], coordinate)
+            code.set(self.entries, entry + 1)
+        self._accumulate(entry, value)
+
+
 class Hash(_Growing):
     """Open addressing. `capacity` is a power of two, and the table's twice as many slots start as zeros."""
 
@@ -224,13 +256,11 @@ class Hash(_Growing):
             self.code.set(self.frame.tally[words.ENTRIES], self.entries)
 
 
-OUTPUTS: dict[str, type[Output]] = {
-    "dense": Output,
-    "pattern": Output,
-    "append": Append,
-    "workspace": Workspace,
-    "hash": Hash,
-}
+def output_for(frame: Frame) -> Output:
+    spec = frame.spec
+    if spec.assembly == "workspace":
+        return Workspace(frame) if spec.sparse_depth == len(spec.sink.output) else Slots(frame)
+    return {"append": Append, "hash": Hash}.get(spec.assembly, Output)(frame)
 
 
 def _product(factors: Sequence[Expr]) -> Expr:

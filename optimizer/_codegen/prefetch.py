@@ -16,9 +16,10 @@ _LINES_OF_LONG_ROW = 4
 
 def prefetch(frame: Frame, depth: int, driver: int, at: Expr) -> None:
     """The loop at `depth` stands at position `at` of the factor `driver`."""
-    arrays = frame.factors[driver]
-    level, entries = arrays.levels[-1], arrays.entries
-    if frame.spec.factors[driver].loops[len(arrays.levels) - 1] != depth:
+    arrays, own_level = frame.factors[driver], frame.spec.factors[driver].loops.index(depth)
+    level, entries = arrays.levels[own_level], arrays.entries
+    # Only then is the level's length known, which is the number of entries.
+    if not _is_flat_below(frame.spec.factors[driver], own_level):
         return
     assert level is not None and entries is not None
 
@@ -27,31 +28,39 @@ def prefetch(frame: Frame, depth: int, driver: int, at: Expr) -> None:
         return frame.code.let("ahead", level[1][binary("minimum", at + distance, entries - 1)])
 
     for factor, own in zip(frame.spec.factors, frame.factors, strict=True):
-        if not (factor.form.large and len(factor.loops) == 2 and factor.loops[0] == depth < factor.loops[1]):
+        if not (factor.form.large and len(factor.loops) > 1 and factor.loops[0] == depth < min(factor.loops[1:])):
             continue
         if not own.levels and factor.form.unit_stride:
             offsets = _lines_of_row(frame, factor)
             row = ahead(min(max(_LINES_AHEAD // len(offsets), _NEAREST), _FARTHEST)) * own.strides[0]
             for offset in offsets:
                 frame.code.emit(Prefetch(own.values[row + offset]))
-        elif own.levels[:1] == [None] and factor.role == "drives":
+        elif own.levels[:1] == [None] and factor.role == "drives" and _is_flat_below(factor, 1):
             _prefetch_fibre(frame, factor, own, ahead(_NEAREST), ahead(2 * _NEAREST))
+
+
+def _is_flat_below(factor: Factor, level: int) -> bool:
+    """Whether a position on this level is also that on each lower one."""
+    return set(range(level + 1, len(factor.form.levels))) <= set(factor.form.singles)
 
 
 def _lines_of_row(frame: Frame, factor: Factor) -> list[int]:
     step = max(_LINE // np.dtype(factor.dtype).itemsize, 1)
-    cells = frame.spec.lanes if factor.loops[1] == frame.lane else _LINES_OF_LONG_ROW * step
+    cells = frame.spec.lanes if factor.loops[1] == frame.lane else _LINES_OF_LONG_ROW * step * (len(factor.loops) - 1)
     return sorted({*range(0, cells, step), cells - 1})
 
 
 def _prefetch_fibre(frame: Frame, factor: Factor, own: Arrays, near: Expr, far: Expr) -> None:
     """Where a fibre starts is itself a gather, so it is asked for earlier still."""
     assert own.levels[1] is not None
-    pos, crd = own.levels[1]
-    if factor.form.single:
-        start, wanted = far, [crd[far]]
+    pos, columns = own.levels[1][0], [level[1] for level in own.levels[1:] if level]
+    if 1 in factor.form.singles:
+        start, wanted = far, [crd[far] for crd in columns]
     else:
         start = frame.code.let("ahead", pos[near])
-        wanted = [pos[far], crd[start], crd[start + _LINE // np.dtype(crd.dtype).itemsize]]
-    for load in wanted if factor.form.ones else [*wanted, own.values[start]]:
+        wanted = [
+            pos[far],
+            *[crd[start + n * _LINE // np.dtype(crd.dtype).itemsize] for crd in columns for n in (0, 1)],
+        ]
+    for load in wanted if factor.form.ones or len(own.strides) > 1 else [*wanted, own.values[start]]:
         frame.code.emit(Prefetch(load))

@@ -13,7 +13,8 @@ from optimizer._codegen.ir import (
     converted,
 )
 from optimizer._codegen.outputs import Output
-from optimizer._codegen.readers import Readers
+from optimizer._codegen.readers import Readers, State
+from optimizer._codegen.selections import Best
 from optimizer._plan.expression import cost_of
 from optimizer._plan.temporaries import SWEEP_RATIO
 
@@ -36,6 +37,7 @@ class RowTemporary(Output):
         self.reached = frame.allocate(Buffer("reached", "int32"), "axis", self.axis)
         self.entries, self.diagonal, self.terms = (code.let(name, 0) for name in ("entries", "diagonal", "terms"))
         cost = sum([cost_of(term) for reader in self.spec.readers for term in reader.terms])
+        cost += _DEAR * any([reader.selection for reader in self.spec.readers])  # its branch rules out vectors
         self.sweep_ratio = SWEEP_RATIO if cost < _DEAR else _DEAR_SWEEP_RATIO
         # `reached` is a ring. It wraps only in a row with so many terms that the whole row is swept.
         self.ring = code.let("ring", 0)
@@ -60,10 +62,12 @@ class RowTemporary(Output):
     def _close_row(self) -> None:
         code, frame = self.code, self.frame
         size: Expr = frame.sizes[self.axis]
-        totals = self.readers.totals()
+        totals = self.readers.open()
+        for best in [state for state in totals if isinstance(state, Best)]:
+            best.offer_unstored(size, lambda cell: converted(self.sums[cell], frame.dtype).equals(frame.constant(0)))
         added = [totals]
         if self.spec.mirrored:
-            size, alone = frame.coordinates[0], self.readers.totals()
+            size, alone = frame.coordinates[0], self.readers.open()
             added += totals, alone
             code.emit(Count(self.diagonal, self._drain(size, alone)))
         with code.when(size <= self.terms * self.sweep_ratio), code.loop("cell", 0, size, "interleave") as cell:
@@ -73,7 +77,7 @@ class RowTemporary(Output):
         self.readers.close(*added)
         code.set(self.terms, 0)
 
-    def _drain(self, cell: Expr, totals: Sequence[Var]) -> Expr:
+    def _drain(self, cell: Expr, totals: Sequence[State]) -> Expr:
         """Returns 1 if the cell held an entry, or else 0."""
         code, frame = self.code, self.frame
         entry = code.let("entry", converted(self.sums[cell], frame.dtype))

@@ -36,7 +36,7 @@ class Form(NamedTuple):
     ones: bool
     large: bool = False  # so that its rows are worth prefetching
     long: bool = False  # its last fibres, on average, so that they are worth summing in groups
-    single: bool = False  # each of those has exactly one entry, as in a key or a permutation matrix
+    singles: tuple[int, ...] = ()  # the levels whose fibres have exactly one entry, as in a key or a permutation matrix
 
 
 class Factor(NamedTuple):
@@ -48,6 +48,14 @@ class Factor(NamedTuple):
     leader: int  # the factor whose positions it takes: a driver that has the same tree, or else itself
 
 
+class Selection(NamedTuple):
+    """The best few cells of each row, by the maximum or the minimum of its sink."""
+
+    kept: int
+    fill: int  # the factor that has the value of the unstored cells
+    dtype: str | None  # in which the positions and the values are given; None if only the position is
+
+
 class Sink(NamedTuple):
     """What is aggregated, and into what."""
 
@@ -56,6 +64,7 @@ class Sink(NamedTuple):
     accumulator: str  # the type of a running total
     stored: str  # the type of the output's array, which is as wide if totals run in it
     terms: tuple[Term, ...] = ()  # whose inputs are factors; without any, it is the factors' product
+    selection: Selection | None = None
 
 
 class Spec(NamedTuple):
@@ -93,14 +102,16 @@ def form_of(storage: Storage) -> Form:
     if not tree:
         return _form((), values.strides[-1:] == (values.itemsize,), True, False, values.nbytes > _CACHED_BYTES)
     levels = tuple([level and _INDEX_TYPES[level.pos.itemsize, level.crd.itemsize] for level in tree])
+    singles: tuple[int, ...] = ()
+    if len(values) > _FEW_ENTRIES:
+        singles = tuple([depth for depth, level in enumerate(tree) if level and level.is_single])
     if len(storage.shape) > len(tree):
-        return _form(levels, values.strides[-1] == values.itemsize, storage.ordered, False, False)
+        return _form(levels, values.strides[-1] == values.itemsize, storage.ordered, False, False, False, singles)
     last = tree[-1]
     assert last is not None
     large = last.pos.nbytes + last.crd.nbytes > 2 * _CACHED_BYTES
-    entries, pos = len(values), last.pos
-    single = len(pos) - 1 == entries > _FEW_ENTRIES and bool((pos[:-1] < pos[1:]).all())
-    return _form(levels, False, storage.ordered, storage.ones, large, entries >= 2 * GROUP * len(pos), single)
+    long = len(values) >= 2 * GROUP * len(last.pos)
+    return _form(levels, False, storage.ordered, storage.ones, large, long, singles)
 
 
 # Equal forms are then one object, which makes the keys that hold them quick to compare.
@@ -118,15 +129,20 @@ def specify(step: Step, inputs: Inputs, sizes: Sequence[int]) -> tuple[Spec, lis
     arithmetic = arithmetic_of(step.semiring, step.dtype)
     factors, sources, numbers = _factors(step, inputs, arithmetic)
     output, sparse_depth = tuple(map(step.loops.index, step.output)), step.levels.depth
-    last = len(step.loops) - 1
+    last, assembly = len(step.loops) - 1, step.assembly
     dtypes = [np.dtype(term.dtype) for term in step.expression if term.dtype != "bool"]
     in_lanes = (
         last > 0
         and all(fits_lanes(sizes[step.loops[-1]], dtype) for dtype in (arithmetic.dtype, *dtypes))
         and last not in output[: max(len(output) - 1, sparse_depth)]
+        and (last in output or arithmetic.semiring.add is not np.logaddexp)
         and all(last not in f.loops[:-1] and (last not in f.loops or f.form.unit_stride) for f in factors)
     )
     driving = [n for n, f in enumerate(factors) if (f.role, f.leader) == ("drives", n)]
+    if assembly == "workspace" and sparse_depth > 1:
+        # Where keys leave one way to each cell of a row, there is nothing to add up.
+        keyed = {factors[n].loops[level] for n in driving for level in factors[n].form.singles}
+        assembly = "append" if keyed.issuperset(range(sparse_depth - 1, output[sparse_depth - 1])) else assembly
     mask = -1
     if step.assembly == "pattern":
         mask = next(n for n in driving if factors[n].loops[: len(factors[n].form.levels)] == output[:sparse_depth])
@@ -134,7 +150,10 @@ def specify(step: Step, inputs: Inputs, sizes: Sequence[int]) -> tuple[Spec, lis
     drivers = [inputs.forms[sources[n]] for n in driving if last in factors[n].loops[: len(factors[n].form.levels)]]
     accumulator = accumulator_for(arithmetic.dtype, math.inf if inputs.long else 0).name
     # Slices of the outermost loop add up their parts of a cell, unless that loop is an output index.
-    is_final = 0 in output and (step.assembly == "workspace" or writes_once(output, last if in_lanes else None))
+    is_final = 0 in output and (
+        (step.assembly == "workspace" and sparse_depth == len(output))
+        or writes_once(output, last if in_lanes else None)
+    )
     stored = arithmetic.dtype.name if is_final and step.assembly != "hash" else accumulator
     spec = Spec(
         factors,
@@ -146,7 +165,7 @@ def specify(step: Step, inputs: Inputs, sizes: Sequence[int]) -> tuple[Spec, lis
         Sink(output, arithmetic, accumulator, stored, _reading(step.expression, numbers)),
         step.when,
         sparse_depth,
-        step.assembly,
+        assembly,
         mask,
         step.levels._replace(tail=0) == CSR and step.assembly in ("append", "workspace"),
         "int32" if all(sizes[index] < 2**31 for index in step.sparse_part) else "int64",
@@ -154,6 +173,7 @@ def specify(step: Step, inputs: Inputs, sizes: Sequence[int]) -> tuple[Spec, lis
         and drivers[0].long
         and last not in output
         and arithmetic.dtype.kind in "iuf"
+        and arithmetic.semiring.add is not np.logaddexp
         and not step.expression,
     )
     return spec, sources
@@ -168,9 +188,10 @@ def _factors(step: Step, inputs: Inputs, arithmetic: Arithmetic) -> tuple[tuple[
     leaders: dict[Hashable, int] = {}
     factors = []
     for number, (loops, source, role) in enumerate(ranked):
+        walk = loops[: len(forms[source].levels)], inputs.trees[source]
         if role == "drives" and forms[source].levels and step.expression:
-            leaders.setdefault((loops, inputs.trees[source]), number)
-        leader = leaders.get((loops, inputs.trees[source]), number) if role != "unites" else number
+            leaders.setdefault(walk, number)
+        leader = leaders.get(walk, number) if role != "unites" else number
         form = forms[source]._replace(ones=forms[source].ones and arithmetic.semiring.one == 1, long=False)
         power = 0 if step.expression else keys.count((loops, source, role))
         factors.append(Factor(loops, form, power, dtypes.get(source, arithmetic.dtype.name), role, leader))
@@ -189,14 +210,17 @@ def with_readers(
     sizes: Sequence[int],
     mirrored: bool,
 ) -> Spec:
-    """The kernel in which these steps read its output, the `tensors`. `forms` are those of their other inputs."""
+    """The kernel in which these steps read its output, the `tensors`. `forms` are those of their other inputs.
+
+    The steps are those of `fused_readers`.
+    """
     factors, sinks = list(spec.factors), []
     others = iter(forms)
     for step in readers:
-        arithmetic, terms = (
-            arithmetic_of(step.semiring, step.dtype),
-            step.expression or product_terms(range(len(step.inputs)), step.dtype, step.semiring),
-        )
+        terms = step.expression or product_terms(range(len(step.inputs)), step.dtype, step.semiring)
+        arithmetic = arithmetic_of(step.semiring, step.dtype)
+        if step.how:
+            arithmetic = arithmetic_of("min" if step.how.name == "argmin" else "max", terms[-1].dtype)
         axes = next(access.axes for access in step.inputs if access.tensor in tensors)
         loop_of = dict(zip(axes, spec.sink.output, strict=True))
         numbers, dtypes = [], input_dtypes(terms)
@@ -206,10 +230,14 @@ def with_readers(
                 loops, dtype = tuple([loop_of[index] for index in access.order]), dtypes.get(position, arithmetic.dtype)
                 factors.append(Factor(loops, next(others)._replace(large=False), 0, dtype.name, "probes", len(factors)))
         summed = math.prod([sizes[index] for index in step.loops if index not in step.output])
-        total = accumulator_for(arithmetic.dtype, summed * (arithmetic.semiring.add is np.add)).name
-        sinks.append(
-            Sink(tuple([loop_of[index] for index in step.output]), arithmetic, total, total, _reading(terms, numbers))
-        )
+        total = accumulator_for(arithmetic.dtype, summed * arithmetic.semiring.rounds).name
+        sink = Sink(spec.sink.output[:-1], arithmetic, total, total, _reading(terms, numbers))
+        if step.how:
+            is_top = step.how.name == "top_k"
+            kept = sizes[step.output[-1]] // 2 if is_top else 1
+            sinks.append(sink._replace(selection=Selection(kept, numbers[-1], step.dtype if is_top else None)))
+        else:
+            sinks.append(sink._replace(output=tuple([loop_of[index] for index in step.output])))
     by_rows = [(f.loops, len(f.form.levels), f.form.ordered) for f in factors] == _ROW_BY_ROW
     tiled = spec.assembly == "dense"
     stored = spec._replace(factors=tuple(factors), lanes=1, sparse_depth=0, assembly="dense", counts_rows=False)

@@ -5,6 +5,7 @@ they lie along vectors, and a few rows of the first side meet it in registers. T
 from the innermost cache, by the steps that it is for.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -111,8 +112,12 @@ class TileTemporary:
 
     def _read_along(self, axis: int, row: Expr, cells: Expr, first: Expr, count: Expr) -> None:
         """Below the diagonal of a symmetric product, a row of the tile is also a part of a column."""
-        frame, code, readers = self._frame, self._code, Readers(self._frame, axis)
-        frame.coordinates[_ROW + _COLUMN - axis], totals = row, readers.totals()
-        with code.loop("column", 0, count, "interleave") as column:
-            readers.take(code.let(f"x{axis}", first + column), self._tile[cells + column], None, totals)
-        readers.close(totals)
+        frame, code = self._frame, self._code
+
+        def entries(take: Callable[[Expr], None]) -> None:
+            with code.loop("column", 0, count, "interleave") as column:
+                frame.coordinates[axis] = code.let(f"x{axis}", first + column)
+                take(self._tile[cells + column])
+
+        frame.coordinates[_ROW + _COLUMN - axis] = row
+        Readers(frame, axis).take_run(entries)

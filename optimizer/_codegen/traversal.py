@@ -96,7 +96,7 @@ class Traversal:
         assert arrays is not None
         pos, crd = arrays
         parent = frame.positions[number]
-        single = factor.form.single and level == len(factor.form.levels) - 1
+        single = level in factor.form.singles
         start = frame.code.let(f"a{number}_lo", parent if single else pos[parent])
         stop = frame.code.let(f"a{number}_hi", parent + 1 if single else pos[parent + 1])
         if factor.loops[level] == 0:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from optimizer._errors import MemoryLimitError
-from optimizer._formats.fibres import Array, Level, changes, coordinates_of, index_type, unroll
+from optimizer._formats.fibres import Array, Level, changes, coordinates_of, index_type, sort_rows, unroll
 from optimizer._formats.levels import is_addressable
 from optimizer._formats.scipy_arrays import sorts_sooner_in_numpy
 from optimizer._formats.storage import Storage, filled, from_coordinates, grow_tree, is_foreign
@@ -44,7 +44,16 @@ def arrange(storage: Storage, placement: tuple[int, ...]) -> Storage:
     if kept_depth < depth:
         on_diagonal = np.logical_and.reduce([columns[a] == columns[sources[placement[a]]] for a in range(depth)])
         columns, values = [column[on_diagonal] for column in columns], values[on_diagonal]
-    arranged = from_coordinates(shape, [columns[axis] for axis in sources[:kept_depth]], values)
+    columns = [columns[axis] for axis in sources[:kept_depth]]
+    # The last levels may keep their order, and a stable sort then need not look at them.
+    moved = max([level for level in range(1, kept_depth) if sources[level - 1] > sources[level]], default=0)
+    if storage.ordered and kept_depth == depth > 2 and moved:
+        require_bytes(values.nbytes + len(values) * (24 + 8 * depth), "sorting a sparse tensor's entries")
+        order = sort_rows(columns[:moved], shape[:moved])[0]
+        order = np.arange(len(values)) if order is None else order
+        arranged = Storage(shape, grow_tree(shape, [column.take(order) for column in columns]), values.take(order, 0))
+    else:
+        arranged = from_coordinates(shape, columns, values)
     arranged.ones = storage.ones
     return arranged
 
@@ -219,11 +228,13 @@ def densify(storage: Storage, zero: float) -> Array:
 def sparsify(storage: Storage, zero: float | None) -> Storage:
     """Make every level part of the tree, and drop the values equal to `zero`, if that is given."""
     values = storage.values
+    if len(storage.tree) == len(storage.shape) > 0:
+        parts = (values[start : start + _SCAN] for start in range(0, len(values), _SCAN))
+        if zero is None or not any((part == zero).any() for part in parts):
+            return storage
     require_bytes(values.size * (1 + 8 * (values.ndim == 1 and len(storage.tree) == 2)), "finding a tensor's nonzeros")
     stored = np.ones(values.shape, dtype=bool) if zero is None else values != zero
     entries = int(np.count_nonzero(stored))
-    if len(storage.tree) == len(storage.shape) and entries == len(values):
-        return storage
     require_bytes(entries * (values.itemsize + 12 * len(storage.shape)), f"a tensor of {entries:,} entries")
     if values.ndim == 1 and storage.tree[:1] == (None,) and len(storage.tree) == 2 and (rows := storage.tree[1]):
         kept, earlier = np.flatnonzero(stored), np.zeros(len(values) + 1, rows.pos.dtype)
@@ -241,6 +252,15 @@ def sparsify(storage: Storage, zero: float | None) -> Storage:
     if storage.ordered or values.ndim == 1:
         return Storage(storage.shape, grow_tree(storage.shape, columns), values[stored], storage.ordered)
     return from_coordinates(storage.shape, columns, values[stored])
+
+
+def in_blocks(storage: Storage, tail: int) -> Storage:
+    """The last levels of a sorted tree become a dense block under each entry."""
+    depth, columns = len(storage.shape) - tail, listed(storage)
+    opens = np.logical_or.reduce([changes(column) for column in columns[:depth]])
+    values = filled((int(np.count_nonzero(opens)), *storage.shape[depth:]), storage.values.dtype, 0)
+    values[opens.cumsum() - 1, *columns[depth:]] = storage.values
+    return Storage(storage.shape, grow_tree(storage.shape, [column[opens] for column in columns[:depth]]), values)
 
 
 def _narrow_inner(storage: Storage, shape: tuple[int, ...], axis: int, start: int) -> Storage:
@@ -283,6 +303,9 @@ def narrow(storage: Storage, axis: int, start: int, stop: int) -> Storage:
     tree = [root]
     for level in storage.tree[1:]:
         assert level is not None
+        if level.is_single:
+            tree.append(Level(level.size, level.pos[: high - low + 1], level.crd[low:high], min(high - low, 1)))
+            continue
         pos = level.pos[low : high + 1]
         low, high = int(pos[0]), int(pos[-1])
         tree.append(Level(level.size, pos - low, level.crd[low:high]))

@@ -14,11 +14,11 @@ class Level:
 
     __slots__ = ("_keys", "_longest", "crd", "pos", "size")
 
-    def __init__(self, size: int, pos: Array, crd: Array) -> None:
+    def __init__(self, size: int, pos: Array, crd: Array, longest: int | None = None) -> None:
         self.size = size
         self.pos = pos
         self.crd = crd
-        self._longest: int | None = None
+        self._longest = longest
         self._keys: tuple[Array, Array | None] | None = None
 
     @property
@@ -28,6 +28,11 @@ class Level:
             parts = (self.pos[start : start + _SCAN + 1] for start in range(0, len(self.pos), _SCAN))
             self._longest = max([int(np.diff(part).max(initial=0)) for part in parts])
         return self._longest
+
+    @property
+    def is_single(self) -> bool:
+        """Whether each fibre has exactly one entry, whose position is then its parent's."""
+        return len(self.pos) - 1 == len(self.crd) and self.longest == 1
 
     def parents(self) -> Array:
         return np.repeat(np.arange(len(self.pos) - 1), np.diff(self.pos))
@@ -63,15 +68,17 @@ def unroll(starts: Array, lengths: Array) -> tuple[Array, Array]:
 
 
 def coordinates_of(tree: Tree) -> list[Array]:
-    """One array for each level, with one coordinate for each entry."""
+    """One array for each level, with one coordinate for each entry. They may be the tree's own."""
     columns: list[Array] = []
     for depth, level in enumerate(tree):
         if level is None:
             continue
-        lengths = np.diff(level.pos)
         if depth == 1 and tree[0] is None:
-            columns = [np.arange(len(lengths), dtype=index_type(len(lengths)))]
-        columns = [*(np.repeat(column, lengths) for column in columns), level.crd]
+            columns = [np.arange(len(level.pos) - 1, dtype=index_type(len(level.pos)))]
+        if columns and not level.is_single:
+            lengths = np.diff(level.pos)
+            columns = [np.repeat(column, lengths) for column in columns]
+        columns.append(level.crd)
     return columns
 
 

@@ -12,8 +12,8 @@ from optimizer._frontend.elementwise import ELEMENTWISE
 from optimizer._frontend.lazy import API_VERSIONS, Lazy, lazy, matmul, permute_dims
 
 _DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128"
-_FUNCTIONS = """all any argmax argmin count_nonzero cumulative_prod cumulative_sum max mean min prod searchsorted std sum
-    tensordot var vecdot"""
+_FUNCTIONS = """all any argmax argmin count_nonzero cumulative_prod cumulative_sum max mean min prod searchsorted std
+    sum tensordot var vecdot"""
 _SHAPING = "broadcast_to concat expand_dims flip matrix_transpose moveaxis reshape squeeze stack tril triu"
 
 

@@ -11,6 +11,7 @@ from optimizer._errors import DTypeError, ShapeError
 from optimizer._frontend.arithmetic import pointwise, where
 from optimizer._logical.nodes import How, Use, cast, constant, folded, mapped, masked, oriented, over_stored, sizes_of
 from optimizer._logical.operators import ADD, AGGREGATES, CAST
+from optimizer._logical.sparsity import split
 from optimizer._logical.transforms import entries_and_fill, moved, transformed
 
 Labels = Sequence[Any]
@@ -141,6 +142,9 @@ def logsumexp(use: Use, over: Labels) -> Use:
     scores = _scores(use, "logsumexp")
     if not _count(use, over):
         return cast(pointwise("log", [folded(ADD, scores, over)]), _inexact(use.node.dtype))
+    if (found := split(scores)) and found.support is None:
+        return cast(folded(AGGREGATES["logsumexp"], scores, over), _inexact(use.node.dtype))
+    # A maximum and a sum can count the cells that are not stored.
     weights, shift = _shifted(scores, folded(AGGREGATES["max"], scores, over))
     return cast(pointwise("add", [pointwise("log", [folded(ADD, weights, over)]), shift]), _inexact(use.node.dtype))
 

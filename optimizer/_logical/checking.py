@@ -97,6 +97,8 @@ def _fits(node: Node, signatures: Sequence[Signature]) -> bool:
         semiring = semiring_of(node)
         if semiring and semiring.zero:
             return node.dtype.kind == "f" and (node.kind == "dense" or node.fill == semiring.zero)
+        if node.op.function is np.logaddexp and (node.dtype.kind != "f" or node.args[0].node.kind != "dense"):
+            return False
         return bool(semiring) or node.kind == "dense" or node.args[0].node.kind != "dense"
     if isinstance(node, Transform):
         output, sparse = node.whole.axes, [arg.node.kind == "sparse" for arg in node.args]

@@ -296,6 +296,11 @@ def is_times(node: Node) -> bool:
     return isinstance(node, Map) and node.op is MULTIPLY
 
 
+def is_sum(node: Node) -> bool:
+    """Or a difference."""
+    return isinstance(node, Map) and node.op.name in MULTIPLY.distributes_over
+
+
 def with_args(node: Node, args: Iterable[Use]) -> Use:
     return replace(node, args=tuple(args)).whole
 

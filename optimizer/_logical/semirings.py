@@ -31,6 +31,11 @@ class Semiring:
         return self is PLUS_TIMES or self is LOG
 
     @property
+    def rounds(self) -> bool:
+        """Whether each term of a sum of floats adds to its error."""
+        return self.add in (np.add, np.logaddexp)
+
+    @property
     def kinds(self) -> str:
         """Of the dtypes that it works in."""
         return {"numbers": "biufc", "floats": "f", "nonnegative": "biuf", "bools": "b"}[self.domain]
@@ -51,8 +56,8 @@ SEMIRINGS = {
         LOG,
     )
 }
-# These two aggregate an expression, and have no product.
-EXTREMES = {"max": np.maximum, "min": np.minimum}
+# These aggregate an expression, and have no product.
+FOLDS = {"max": np.maximum, "min": np.minimum, "logsumexp": np.logaddexp}
 CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
 
 
@@ -103,8 +108,8 @@ class Arithmetic(NamedTuple):
 @cache
 def arithmetic_of(name: str, dtype_name: str) -> Arithmetic:
     dtype = np.dtype(dtype_name)
-    if name in EXTREMES:
-        semiring = Semiring(name, EXTREMES[name], np.multiply, extreme_of(dtype, highest=name == "min"), 1, "numbers")
+    if name in FOLDS:
+        semiring = Semiring(name, FOLDS[name], np.multiply, extreme_of(dtype, highest=name == "min"), 1, "numbers")
     else:
         semiring = OR_AND if dtype.kind == "b" and SEMIRINGS[name].zero == 0 else SEMIRINGS[name]
     return Arithmetic(semiring, working_dtype(dtype))

@@ -36,8 +36,12 @@ class Dataflow:
     def compacts(self, number: int) -> bool:
         """Whether its output is reduced to its entries, with every level in the tree, for its readers."""
         step = self.steps[number]
-        is_loose = self.padded[number] or step.levels.tail > 0
-        return step.gives == "sparse" and is_loose and not self.is_only_a_result(number)
+        if step.gives != "sparse" or self.is_only_a_result(number):
+            return False
+        reads = [
+            a for reader in self.readers[number] for a in self.steps[reader].inputs if a.tensor == self.first + number
+        ]
+        return self.padded[number] or (step.levels.tail > 0 and not any([access.levels.tail for access in reads]))
 
     def overwritable(self, number: int, released: Collection[int]) -> int | None:
         """The place of an input that a dense pointwise step can write over: nothing else reads it, now or later."""

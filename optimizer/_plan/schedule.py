@@ -134,9 +134,12 @@ class Partition:
 
 @dataclass(frozen=True, slots=True)
 class Guard:
-    """What a plan assumes beyond shapes. Only operands can be the "same" tensor, or "symmetric"."""
+    """What a plan assumes beyond shapes. Only operands can be the "same" tensor, "symmetric" or "keyed".
 
-    kind: Literal["same", "symmetric", "finite"]
+    A keyed tensor has at most one entry for each coordinate of its first axis.
+    """
+
+    kind: Literal["same", "symmetric", "keyed", "finite"]
     tensors: tuple[int, ...]
 
 

@@ -36,7 +36,9 @@ class Section(NamedTuple):
 
 
 def stages(schedule: Schedule, large_bytes: float = _SLIGHT_BYTES) -> list[Stage]:
-    """In an order in which they can run. An einsum is one stage, and every index of a result can be cut."""
+    """In an order in which they can run. An einsum is one stage, and every index of a result can be cut,
+    unless a transform makes it.
+    """
     flow = Dataflow(schedule)
     found: dict[int, Stage] = {}
     wanted = set(flow.results)
@@ -55,7 +57,8 @@ def _grown(flow: Dataflow, last: int, large_bytes: float) -> Stage:
 
     inside = set(flow.einsum_of(last))
     indices = frozenset([index for number in inside for index in flow.steps[number].loops])
-    essential = flow.steps[last].output if last in flow.results else ()
+    indices = cuttable(inside, indices) if flow.steps[last].how else indices
+    essential = indices.intersection(flow.steps[last].output if last in flow.results else ())
     for number in reversed(range(last)):
         step = flow.steps[number]
         if number in inside or inside.isdisjoint(flow.readers[number]) or number in flow.results:

@@ -13,7 +13,7 @@ import numpy as np
 
 from optimizer._logical.semirings import LOG, PLUS_TIMES
 from optimizer._plan.dataflow import Dataflow
-from optimizer._plan.expression import is_compilable
+from optimizer._plan.expression import is_compilable, product_terms
 from optimizer._plan.guards import Identities, operand_guards, repeats
 from optimizer._plan.schedule import Cut, Guard, Partition, Schedule, Step
 
@@ -23,6 +23,9 @@ SWEEP_RATIO = 5
 MOST_PAIRED = 512
 _LONGEST_THIN = 128
 _FEWEST_PAIRED = 48
+# A row's best cells are kept in order by insertion, which suits only so many.
+_MOST_SELECTED = 64
+_SELECTIONS = ("argmax", "argmin", "top_k")
 _REAL = ("float32", "float64")
 
 
@@ -31,6 +34,8 @@ class Fusion(NamedTuple):
     readers: tuple[int, ...]
     # The product is a matrix times its own transpose, so rows stop at the diagonal.
     mirrored: bool
+    # For each reader, the step that meets the temporary: itself or, before a selection, one that maps it.
+    entrances: tuple[int, ...]
 
 
 def can_hold_rows(semiring: str, dtype: np.dtype) -> bool:
@@ -59,6 +64,7 @@ def is_pairwise(step: Step, sizes: Sequence[int]) -> bool:
         and min(sizes[row], sizes[column]) >= _FEWEST_PAIRED
         and 0 < sizes[summed] <= (MOST_PAIRED if step.kernel == "loops" else _LONGEST_THIN)
         and _is_real(step)
+        and not _is_logarithmic(step)
     )
 
 
@@ -67,35 +73,84 @@ def fusion_of(schedule: Schedule, flow: Dataflow, numbers: Sequence[int]) -> Fus
     if product.check or not (_holds_rows(schedule, flow, numbers[0]) or is_pairwise(product, schedule.sizes)):
         return None
     copies = (numbers[0], *(n for n, earlier in repeats(schedule, numbers).items() if earlier == numbers[0]))
-    readers = [number for number in numbers if number not in copies]
+    relays = {reader: n for n in numbers if n not in copies and (reader := _relayed_to(flow, n)) in numbers}
+    readers = [number for number in numbers if number not in copies and number not in relays.values()]
+    entrances = tuple([relays.get(number, number) for number in readers])
     tensors = {flow.first + number for number in copies}
     is_inspected = any(guard.kind == "finite" and tensors.intersection(guard.tensors) for guard in schedule.guards)
     if is_inspected or not readers or flow.outputs(numbers) != readers:
         return None
-    if not all(
-        _reads_at_once(schedule.steps[n], tensors) and set(flow.producers[n]).isdisjoint(readers) for n in readers
-    ):
-        return None
+    for number, entrance in zip(readers, entrances, strict=True):
+        step, first = schedule.steps[number], schedule.steps[entrance]
+        fits = _selects_at_once(step, first, tensors, schedule.sizes) if step.how else _reads_at_once(step, tensors)
+        others = {*flow.producers[number], *flow.producers[entrance]} - {*copies, entrance}
+        if not fits or not others.isdisjoint(numbers) or (product.sparse_part and _is_logarithmic(step)):
+            return None
     # Half of a row can stand in for a column only in a total. A tile is simply read again, down its other side.
     steps = [schedule.steps[number] for number in readers]
     if product.sparse_part:
         mirrors = all(not step.output and all(a.tensor in tensors for a in step.inputs) for step in steps)
     else:
         mirrors = all(len(step.output) < len(product.output) for step in steps)
-    return Fusion(copies, tuple(readers), mirrors and _is_gram(product, Identities(schedule.guards)))
+    # Down a column, a state would have to be merged for every cell.
+    mirrors = mirrors and not any(step.how or _is_logarithmic(step) for step in steps)
+    return Fusion(copies, tuple(readers), mirrors and _is_gram(product, Identities(schedule.guards)), entrances)
+
+
+def fused_readers(schedule: Schedule, fusion: Fusion) -> list[Step]:
+    """A selection has taken in the expression of what it selects from. Its last input is still the fill value."""
+    steps = []
+    for number, entrance in zip(fusion.readers, fusion.entrances, strict=True):
+        step, first = schedule.steps[number], schedule.steps[entrance]
+        if step.how:
+            inputs = step.inputs[:1] if first is step else first.inputs
+            source = schedule.steps[fusion.copies[0]] if first is step else first
+            terms = first.expression or product_terms(range(len(inputs)), source.dtype, first.semiring)
+            step = replace(step, inputs=(*inputs, step.inputs[1]), expression=terms)
+        steps.append(step)
+    return steps
+
+
+def _relayed_to(flow: Dataflow, number: int) -> int | None:
+    """The selection that alone reads a pointwise step."""
+    step, readers = flow.steps[number], flow.readers[number]
+    if step.how or step.check or len(step.output) < len(step.loops) or len(readers) != 1:
+        return None
+    reader = flow.steps[readers[0]]
+    is_selected = reader.how and reader.how.name in _SELECTIONS and reader.inputs[0].tensor == flow.first + number
+    return readers[0] if is_selected else None
+
+
+def _selects_at_once(step: Step, first: Step, tensors: set[int], sizes: Sequence[int]) -> bool:
+    """Whether it selects along the temporary's rows."""
+    assert step.how is not None
+    rows, kept = step.inputs[0], sizes[step.output[-1]] // 2 if step.how.name == "top_k" else 1
+    if step.how.name not in _SELECTIONS or rows.order != rows.axes or not 0 < kept <= _MOST_SELECTED:
+        return False
+    if first is step:
+        return rows.tensor in tensors
+    in_order = all(access.axes == first.output for access in first.inputs if access.tensor in tensors)
+    return in_order and np.dtype(first.dtype).kind in "iuf" and _meets_entries(first, tensors)
 
 
 def _holds_rows(schedule: Schedule, flow: Dataflow, number: int) -> bool:
     step = schedule.steps[number]
     return (
         step.assembly == "workspace"
-        and len(step.output) > 1
+        and step.levels.depth == len(step.output) > 1
         and not (step.expression or schedule.strict or flow.padded[number] or 0 in schedule.shape(step.loops))
         and can_hold_rows(step.semiring, np.dtype(step.dtype))
     )
 
 
 def _reads_at_once(step: Step, tensors: set[int]) -> bool:
+    is_dense = not any(access.levels.depth for access in step.inputs)
+    return (
+        step.assembly == "dense" and (len(step.output) < len(step.loops) or is_dense) and _meets_entries(step, tensors)
+    )
+
+
+def _meets_entries(step: Step, tensors: set[int]) -> bool:
     """Whether it visits the temporary's entries and no other cells, with nothing else but dense tensors."""
     own = [access for access in step.inputs if access.tensor in tensors]
     return (
@@ -103,19 +158,18 @@ def _reads_at_once(step: Step, tensors: set[int]) -> bool:
         and all(access.axes == own[0].axes and access.role == "drives" for access in own)
         and sorted(own[0].axes) == sorted(step.loops)
         and not any(access.levels.depth for access in step.inputs if access not in own)
-        and (step.kernel, step.assembly, step.when) == ("loops", "dense", None)
-        and (len(step.output) < len(step.loops) or not own[0].levels.depth)
+        and (step.kernel, step.when) == ("loops", None)
         and _is_real(step)
         and (bool(step.expression) or can_hold_rows(step.semiring, np.dtype(step.dtype)))
     )
 
 
 def _is_real(step: Step) -> bool:
-    return (
-        step.semiring != LOG.name
-        and is_compilable(step.expression)
-        and all(np.dtype(term.dtype).kind != "c" for term in step.expression)
-    )
+    return is_compilable(step.expression) and all(np.dtype(term.dtype).kind != "c" for term in step.expression)
+
+
+def _is_logarithmic(step: Step) -> bool:
+    return step.semiring in (LOG.name, "logsumexp")
 
 
 def _is_gram(step: Step, identities: Identities) -> bool:
@@ -152,7 +206,9 @@ def with_fusions(
     for number in products:
         step = schedule.steps[number]
         copies = [number, *(copy for copy, earlier in repeated.items() if earlier == number)]
-        numbers = tuple(sorted({*copies, *(reader for copy in copies for reader in flow.readers[copy])}))
+        readers = {reader for copy in copies for reader in flow.readers[copy]}
+        readers |= {selection for reader in readers if (selection := _relayed_to(flow, reader)) is not None}
+        numbers = tuple(sorted({*copies, *readers}))
         taken = [partition.steps for partition in schedule.partitions]
         if numbers not in taken and not all(set(steps).isdisjoint(numbers) for steps in taken):
             continue
@@ -169,7 +225,8 @@ def with_fusions(
 
 
 def _sums_a_power(schedule: Schedule, flow: Dataflow, fusion: Fusion) -> bool:
-    return all(1 < len(schedule.steps[n].inputs) == len(flow.producers[n]) for n in fusion.readers)
+    steps = schedule.steps
+    return all(1 < len(steps[n].inputs) == len(flow.producers[n]) and not steps[n].how for n in fusion.readers)
 
 
 def _mirrored_if_possible(

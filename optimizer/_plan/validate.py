@@ -11,7 +11,7 @@ from optimizer._logical.checking import check_listing, check_number, check_type,
 from optimizer._logical.nodes import MOST_AXES
 from optimizer._logical.program import Signature
 from optimizer._logical.query import Indices, Query
-from optimizer._logical.semirings import EXTREMES, PLUS_TIMES, SEMIRINGS
+from optimizer._logical.semirings import FOLDS, PLUS_TIMES, SEMIRINGS
 from optimizer._logical.transforms import TRANSFORMS, is_well_formed
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.expression import depths_of, input_dtypes, is_well_typed
@@ -101,9 +101,12 @@ def _check_access(access: Access, tensor: _Tensor, step: Step, schedule: Schedul
         fits = not tensor.sparse_axes and len(access.axes) == access.levels.depth == 1 and not step.expression
         require(fits, f"{where}: only a dense vector in a product can be reduced to its nonzeros")
     else:
-        require(
-            set(access.sparse_part) == set(access.axes[: tensor.sparse_axes]), f"{where}: the wrong levels are sparse"
-        )
+        fits = set(access.sparse_part) == set(access.axes[: tensor.sparse_axes])
+        if made and made.gives == "sparse" and len(access.axes) == len(access.order) and not step.how:
+            fits = fits or (
+                bool(access.sparse_part) and access.order[access.levels.depth :] == access.axes[made.levels.depth :]
+            )
+        require(fits, f"{where}: the wrong levels are sparse")
     in_loop_order = tuple(index for index in step.loops if index in access.sparse_part)
     fits = access.sparse_part == in_loop_order or access.role == "probes" or step.how is not None
     require(fits, f"{where}: the sparse levels must follow the loop order")
@@ -152,17 +155,14 @@ def _check_expression(step: Step, where: str) -> None:
         all(dtypes[t.input or 0] == t.dtype for t in terms if t.op == "read"), f"{where} reads an input in two types"
     )
     fits = step.when is None or (step.when in range(len(terms)) and terms[step.when].dtype == "bool")
-    dense = [not access.levels.depth for access in step.inputs]
-    under = depths_of(terms, dense)
-    fits = (
-        fits
-        and (step.when is None or under[step.when] < 1)
-        and all(a.levels.tail == 0 for a in step.inputs if a.levels.depth)
-    )
+    under = depths_of(terms, [access.levels.tail > 0 or not access.levels.depth for access in step.inputs])
+    fits = fits and (step.when is None or under[step.when] < 1)
+    fits = fits and all(access.role == "drives" or not access.levels.tail for access in step.inputs)
     require(fits and terms[-1].dtype == step.dtype, f"{where}: the expression has the wrong type")
     require(step.kernel == "loops" and step.gives != "part", f"{where}: an expression is a nest of its own")
     fits = step.semiring in SEMIRINGS and np.dtype(step.dtype).kind in SEMIRINGS[step.semiring].kinds
-    require(fits or step.semiring in EXTREMES, f"{where} cannot aggregate by {step.semiring!r}")
+    fits = fits or (step.semiring in FOLDS and (step.semiring != "logsumexp" or np.dtype(step.dtype).kind == "f"))
+    require(fits, f"{where} cannot aggregate by {step.semiring!r}")
 
 
 def _check_assembly(step: Step, schedule: Schedule, where: str) -> None:
@@ -176,7 +176,7 @@ def _check_assembly(step: Step, schedule: Schedule, where: str) -> None:
         case "append":
             fits = step.loops[:depth] == sparse
         case "workspace":
-            fits = not tail and step.loops[: depth - 1] == sparse[:-1]
+            fits = step.loops[: depth - 1] == sparse[:-1] and (not tail or depth > 1)
             fits = fits and math.prod(schedule.shape(sparse[-1:])) < 2**31
         case "hash":
             fits = not tail

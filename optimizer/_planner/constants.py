@@ -14,6 +14,8 @@ from optimizer._plan.nest import COPY_BYTE_SECONDS, THREAD_SECONDS
 _FORMAT_VERSION = 1
 # Threads rarely scale perfectly: slices are uneven and share the memory bus.
 _THREAD_EFFICIENCY = 0.88
+# Memory is this many times slower if a tensor's rows are taken out of order (timed on 36,692 × 4 × 16, head by head).
+SKIPPING = 2
 
 
 @dataclass(frozen=True, slots=True)

@@ -79,7 +79,9 @@ class Costs:
         self.effort = 0  # spent on pricing so far, in contractions of two factors, which take about a millisecond
         self.fragments: dict[Node, Fragment] = {}
         self._inputs = summaries
+        self.keyed: set[int] = set()  # the operands whose first axis a rewrite has taken for a key
         self._chosen = chosen or {}
+        self._exported: set[Node] = set()
         self._summaries: dict[Node, Summary] = {}
         # A cycle of references would keep the operands alive until the collector next runs.
         weakly = weakref.proxy(self)
@@ -108,9 +110,23 @@ class Costs:
         """Of everything that the outputs need, counting a shared node once."""
         return sum(self.fragments[node].seconds for node in self.formed(o for o in outputs if not is_constant(o.node)))
 
+    def export(self, outputs: Sequence[Use]) -> None:
+        """A sparse result that nothing reads is built as the caller will get it, without dense blocks."""
+        made = {output.node for output in outputs if output.node.kind != "dense" and output.node.args}
+        if len(outputs) > 1:
+            made -= {leaf for node in self.formed(outputs) for leaf in self.of(node).leaves}
+        self._exported |= made
+        for node in made.intersection(self.fragments):
+            if not self.fragments[node].refusal and self.fragments[node].steps[-1].levels.tail:
+                del self.fragments[node]
+
     def entries(self, node: Node) -> float:
         """Roughly, the values that the node would store."""
         return self._inlining.entries(node)
+
+    def weight(self, node: Node) -> float:
+        """In additions, for one cell of a map and the maps that are fused into it."""
+        return self._inlining.weight(node)[1]
 
     def summary(self, node: Node) -> Summary:
         """Of a node that is computed, only the layout and an estimated count are known."""
@@ -122,6 +138,9 @@ class Costs:
             if node.kind != "dense":
                 nnz = min(nnz, 2**62, nnz if fragment.refusal else math.ceil(fragment.steps[-1].estimate.nnz))
                 levels = sparse_levels(node.shape[order[0]], node.ndim, nnz)
+                if not fragment.refusal and not any([step.padded for step in fragment.steps]):
+                    last = fragment.steps[-1].levels
+                    levels = last if last.depth and last.tail else levels
             self._summaries[node] = Summary(node.shape, nnz, node.dtype, order, levels)
         return self._summaries[node]
 
@@ -144,7 +163,7 @@ class Costs:
         leaves, orders = tuple([arg.node for arg in node.args]), []
         for arg, axes in zip(node.args, contraction.query.inputs, strict=True):
             orders.append(tuple([axes[arg.axes.index(x)] for x in order_of(arg.axes, node.whole.axes, node.how.at)]))
-        step = transform_step(contraction, node.how, orders, list(map(self.summary, leaves)), self.request)
+        step = transform_step(contraction, node.how, orders, [self.summary(x).unblocked for x in leaves], self.request)
         return Fragment(contraction, leaves, [step])
 
     def _options(self, node: Node) -> Iterator[Fragment]:
@@ -169,13 +188,15 @@ class Costs:
 
     def _einsum(self, node: Node, factors: Sequence[Use], semiring: Semiring) -> Fragment:
         self.effort += 2 ** min(max(len(factors) - 2, 0), 5)
-        contraction = Contraction(_query(node, factors), node.dtype, semiring, node.kind != "dense")
+        contraction = self._contraction(node, factors, semiring)
         leaves = tuple([factor.node for factor in factors])
         summaries, unit = list(map(self.summary, leaves)), constants.current()
         # Casting is the same for every plan of an einsum, but not for every form of a program.
         cast = sum([s.stored for s in set(summaries) if s.dtype != node.dtype and not s.kept])
         fragment = Fragment(contraction, leaves, [], None, cast * (unit.value + node.dtype.itemsize * unit.fresh_byte))
-        if steps := self._chosen.get((contraction, tuple([summary.sparse for summary in summaries]))):
+        if steps := self._chosen.get(
+            (contraction._replace(blocks=False), tuple([summary.sparse for summary in summaries]))
+        ):
             return fragment._replace(plans=[price(Problem(contraction, summaries, self.request, Uniform, unit), steps)])
         try:
             return fragment._replace(plans=best_plans(contraction, summaries, self.request))
@@ -203,8 +224,7 @@ class Costs:
 
     def _nest(self, node: Node, semiring: Semiring | None, expression: Expression, visits_entries: bool) -> Fragment:
         self.effort += 1
-        query = _query(node, expression.leaves)
-        contraction = Contraction(query, node.dtype, semiring or PLUS_TIMES, node.kind != "dense")
+        contraction = self._contraction(node, expression.leaves, semiring or PLUS_TIMES)
         fragment = Fragment(contraction, tuple([leaf.node for leaf in expression.leaves]), [], expression)
         if node.kind != "dense" and not visits_entries and 0 not in node.sizes:
             return fragment._replace(refusal="the program has an aggregate whose unstored cells cannot be counted")
@@ -212,6 +232,12 @@ class Costs:
             return fragment._replace(plans=[self._nest_planner(node, fragment).best()])
         except PlanError as error:
             return fragment._replace(refusal=str(error))
+
+    def _contraction(self, node: Node, leaves: Sequence[Use], semiring: Semiring) -> Contraction:
+        is_sparse = node.kind != "dense"
+        return Contraction(
+            _query(node, leaves), node.dtype, semiring, is_sparse, is_sparse and node not in self._exported
+        )
 
     def _nest_planner(self, node: Node, fragment: Fragment) -> NestPlanner:
         assert fragment.expression is not None

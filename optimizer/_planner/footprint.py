@@ -172,7 +172,7 @@ class Footprint:
         if self.flow.compacts(number):
             items.append(_Item(step.estimate.stored * itemsize + _compacting(step), step.output))
         if step.assembly == "workspace":
-            items.append(_Item(self._cells(step.output[-1:]) * (itemsize + 5), step.output[-1:]))
+            items.append(_Item(self._cells(step.sparse_part[-1:]) * (itemsize + 5), step.sparse_part[-1:]))
         elif step.kernel == "loops" and set(step.loops[: len(step.output)]) != set(step.output):
             wide = accumulator_for(
                 working_dtype(np.dtype(step.dtype)), self._cells(step.loops) / (self._cells(step.output) or 1)

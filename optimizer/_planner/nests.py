@@ -14,7 +14,7 @@ from optimizer._errors import PlanError
 from optimizer._formats.levels import Levels, dense_levels, sparse_levels
 from optimizer._logical.listing import name_of
 from optimizer._logical.operators import MULTIPLY
-from optimizer._logical.query import HUGE, Indices, cells
+from optimizer._logical.query import HUGE, Indices, cells, mask_of
 from optimizer._logical.semirings import PLUS_TIMES, working_dtype
 from optimizer._plan.expression import cost_of, depths_of, is_compilable
 from optimizer._plan.nest import MOST_LOOPS
@@ -23,7 +23,7 @@ from optimizer._plan.schedule import Access, Assembly, Estimate, Step
 from optimizer._plan.temporaries import is_pairwise
 from optimizer._planner import constants
 from optimizer._planner.contraction.candidate import Candidate
-from optimizer._planner.contraction.choices import crowding_seconds, entries_of, sparse_assembly
+from optimizer._planner.contraction.choices import crowding_seconds, entries_of, fits_slots, sparse_assembly
 from optimizer._planner.contraction.conversion_cost import export_seconds, reading
 from optimizer._planner.contraction.default import default_loops
 from optimizer._planner.contraction.loop_order import loop_orders
@@ -42,14 +42,18 @@ _TERM_SECONDS = 3e-6
 
 
 class NestPlanner:
-    """`whole` has the indices of each leaf, and `aggregate` is a semiring's name, "max" or "min"."""
+    """`whole` has the indices of each leaf, and `aggregate` is a semiring's name or one of the `FOLDS`."""
 
     def __init__(
         self, whole: Contraction, aggregate: str, expression: Expression, summaries: Sequence[Summary], request: Request
     ) -> None:
         self._whole, self._aggregate, self._expression, self._request = whole, aggregate, expression, request
-        self._summaries = summaries
         query, roles = whole.query, expression.roles
+        # A condition is a matter of entries, so it does not look into dense blocks.
+        self._summaries = summaries = [
+            summary if role == "drives" and expression.when is None else summary.unblocked
+            for summary, role in zip(summaries, roles, strict=True)
+        ]
         if len(query.sizes) > MOST_LOOPS:
             raise PlanError(f"the program needs a step over more than {MOST_LOOPS} indices, which is the limit")
         self._widest = max([working_dtype(np.dtype(term.dtype)) for term in expression.terms], key=lambda t: t.itemsize)
@@ -62,13 +66,15 @@ class NestPlanner:
             size = query.sizes[index]
             tensors.append(((index,), Summary((size,), size, self._widest, (0,), dense_levels(1))))
         self._problem = self._problem_of(tensors)
+        if united:  # it is never built, and its members' conversions are priced on their own
+            self._problem.leaves[len(self._drivers)].weight = 0.0
         self._candidate = Candidate(self._problem, self._problem.leaves, self._problem.output_mask)
         lookups = [(query.inputs[number], summaries[number]) for number in self._others]
         self._lookups = self._problem_of(lookups).leaves if lookups else ()
 
     def _problem_of(self, tensors: Sequence[tuple[Indices, Summary]]) -> Problem:
         query = replace(self._whole.query, inputs=tuple([axes for axes, _ in tensors]))
-        contraction = Contraction(query, self._widest, PLUS_TIMES, self._whole.sparse)
+        contraction = Contraction(query, self._widest, PLUS_TIMES, self._whole.sparse, self._whole.blocks)
         # A strict request reads no dense vector as a sparse one, which only a product may do.
         request = self._request._replace(strict=True)
         return Problem(contraction, [summary for _, summary in tensors], request, Uniform, constants.current())
@@ -83,7 +89,7 @@ class NestPlanner:
             own = summaries[number].nnz / (cells(summaries[number].shape) or 1)
             share += own - share * own
         shape = query.shape(axes)
-        nnz = math.ceil(min(cells(shape) * share, 2**62))
+        nnz = math.ceil(cells(shape) * share)
         return axes, Summary(shape, nnz, self._widest, tuple(range(len(axes))), sparse_levels(shape[0], len(axes), nnz))
 
     def best(self) -> Priced:
@@ -91,6 +97,8 @@ class NestPlanner:
             return self.priced(default_loops(self._candidate))
         orders = loop_orders(self._candidate, _ORDERS, _BEAM)
         orders.append((*self._whole.query.output, *[x for x in orders[0] if x not in self._whole.query.output]))
+        if self._others:  # the search does not see what they cost
+            orders.append(default_loops(self._candidate))
         return min(map(self.priced, dict.fromkeys(orders)), key=lambda priced: priced.seconds)
 
     def priced(self, loops: Indices) -> Priced:
@@ -158,23 +166,30 @@ class NestPlanner:
             in_vector = nest.vectorised and depth == len(nest.loops) - 1
             each = unit.lane * 2 * (np.dtype(term.dtype).itemsize / 8 if in_vector else _SCALAR_SLOWDOWN)
             # Reading the factors has been priced with their multiplication.
-            is_product = term.op == MULTIPLY.name and all(terms[arg].op == "read" for arg in term.args)
+            reads = [terms[arg].op == "read" for arg in term.args]
+            is_product = term.op == MULTIPLY.name and (all(reads) or (any(reads) and term is terms[-1]))
             nest.serial += nest.tuples[depth + 1] * cost_of(term) * each * (not is_product)
             flops += nest.tuples[depth + 1] * (cost_of(term) > 0)
         return 0.0 if 0 in query.sizes else min(flops, HUGE)
 
     def _output(self, nest: NestCost) -> tuple[Indices, Levels, Assembly]:
-        """A sparse one has every level in its tree."""
         query, candidate = self._whole.query, self._candidate
         kept = tuple([index for index in nest.loops if index in query.output])
         if not self._whole.sparse:
             return kept, dense_levels(len(kept)), "dense"
+        held = candidate.sparse_mask | mask_of(tuple([index for node in self._lookups for index in node.order]))
+        sparse = tuple([index for index in kept if held >> index & 1 or not self._whole.blocks]) or kept
+        tail, entries = tuple([index for index in kept if index not in sparse]), entries_of(candidate)
         if len(candidate.sparse) == 1 and self._expression.when is None and "unites" not in self._expression.roles:
             for order, levels, *_ in nest.readings:
-                if levels.depth and order == kept:
-                    return kept, levels, "pattern"
+                if levels.depth and order[: levels.depth] == sparse:
+                    return sparse + tail, levels._replace(tail=len(tail)), "pattern"
+        is_appended = nest.loops[: len(sparse)] == sparse
+        if tail and (is_appended or fits_slots(nest.loops, sparse, query.sizes, nest.tuples[-1])):
+            levels = sparse_levels(query.sizes[sparse[0]], len(sparse), entries, len(tail))
+            return sparse + tail, levels, "append" if is_appended else "workspace"
         output, assembly = sparse_assembly(nest.loops, kept, (), query.sizes, nest.tuples[-1])
-        return output, sparse_levels(query.sizes[output[0]], len(output), entries_of(candidate)), assembly
+        return output, sparse_levels(query.sizes[output[0]], len(output), entries), assembly
 
     def _reference_seconds(self, nest: NestCost) -> float:
         unit, terms = self._problem.constants, self._expression.terms

@@ -19,7 +19,7 @@ from optimizer._machine import collector_paused
 from optimizer._plan.explain import Explanation
 from optimizer._plan.guards import guarded
 from optimizer._plan.request import Cargo, Holding, Machines, Request
-from optimizer._plan.schedule import Rejected, Result, Schedule, Step
+from optimizer._plan.schedule import Guard, Rejected, Result, Schedule, Step
 from optimizer._planner import constants
 from optimizer._planner.assembly import assemble
 from optimizer._planner.cluster_grid import Cutter, Grid
@@ -48,6 +48,7 @@ class Decision(NamedTuple):
     outputs: Sequence[Use]
     fragments: dict[Node, Fragment]
     schedule: Schedule | None  # if it has been assembled with those estimates
+    keyed: tuple[int, ...] = ()  # the operands whose first axis it takes for a key
 
 
 DECISIONS: Cache[Decision] = Cache(512)
@@ -159,12 +160,12 @@ PLANNER = Planner()
 
 
 def decided(program: Program, costs: Costs) -> Decision:
-    outputs = chosen_outputs(program, costs)
+    costs.export(outputs := chosen_outputs(program, costs))
     fragments = {node: costs.of(node) for node in costs.formed(outputs)}
     for fragment in fragments.values():
         if fragment.refusal:
             raise PlanError(fragment.refusal)
-    return Decision(outputs, fragments, None)
+    return Decision(outputs, fragments, None, tuple(sorted(costs.keyed)))
 
 
 def _key(program: Program, summaries: Sequence[Summary], request: Request) -> Hashable:
@@ -192,6 +193,8 @@ def _scheduled(
     ]
     symmetric = [twins[s][0] for s in twins if any([each.count(s) > 1 for each in factors]) and s.symmetric]
     schedule = streamed(guarded(schedule, list(twins.values()), symmetric), list(twins.values()), symmetric)
+    if decision.keyed:
+        schedule = replace(schedule, guards=(*schedule.guards, Guard("keyed", decision.keyed)))
     footprint = Footprint(schedule, [Holding(summary.stored) for summary in summaries])
     peak, _ = footprint.peak(schedule.partitions, math.inf, request.threads)
     rejected = []

@@ -1,10 +1,12 @@
 """The search among the ways to compute each node, for the one with the least predicted time."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from optimizer._logical.nodes import Aggregate, Node, Use, factors_of, in_order, semiring_of, with_args
+from optimizer._logical.nodes import Aggregate, Node, Use, factors_of, in_order, is_sum, semiring_of, with_args
+from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._planner.costs import Costs
 
 MOST_NESTING = 40
@@ -23,6 +25,7 @@ class Way(NamedTuple):
     use: Use
     handicap: float = 1.0  # the factor on its predicted time; with 0 it is taken unpriced
     checked: bool = False  # it equals what was written only in the cells that come out finite
+    keyed: tuple[int, ...] = ()  # the operands whose first axis it takes for a key
 
 
 class Expansion(NamedTuple):
@@ -53,7 +56,9 @@ class Rewriter:
         self._rules = rules
         self._needed = needed
         self._best: dict[Node, Use] = {}
+        self._deferred: set[Node] = set()  # they are searched only with what their reader's search leaves over
         self._budget = 0.0
+        self._started = 0  # the effort at which the node at hand was taken up
         self._nesting = 0
 
     @property
@@ -62,9 +67,11 @@ class Rewriter:
 
     def rewritten(self, outputs: Sequence[Use]) -> list[Use]:
         start = self.costs.effort
-        for node in in_order(outputs, needs=_arguments):
+        nodes = in_order(outputs, needs=_arguments)
+        self._deferred = _joined_tables(nodes) - {output.node for output in outputs} if self._rules else set()
+        for node in [node for node in nodes if node not in self._deferred]:
             seconds = sum(map(self._seconds_as_written, [node, *(arg.node for arg in _arguments(node))]))
-            spent = self.costs.effort - start
+            self._started, spent = self.costs.effort, self.costs.effort - start
             share = _NODE_BUDGET if spent < _PROGRAM_BUDGET or seconds > _WORTH_A_SEARCH else -1
             self._budget = start + min(spent + share + seconds * _EFFORT_PER_SECOND, _MOST_EFFORT)
             self.best(node.whole)
@@ -74,7 +81,7 @@ class Rewriter:
         """A map is only fused into others, so it is not priced: it gets a nanosecond for each cell."""
         if not self._rules or not node.args:
             return 0.0
-        written = self._on_best_arguments(node).node
+        written = node if self._defers(node) else self._on_best_arguments(node).node
         if not isinstance(node, Aggregate):
             return 1e-9 * self.costs.entries(written)
         fragment = self.costs.of(written)
@@ -85,11 +92,15 @@ class Rewriter:
         node, axes = self.add(use)
         if node not in self._best:
             self._nesting += 1
-            self._best[node] = written = self._on_best_arguments(node)
-            if node.args and 0 not in node.sizes:
-                self._best[node] = self._choose(node, written)
+            self._best[node] = node.whole if self._defers(node) else self._on_best_arguments(node)
+            self._best[node] = (
+                self._choose(node) if node.args and 0 not in node.sizes else self._on_best_arguments(node)
+            )
             self._nesting -= 1
         return self._best[node].renamed(axes)
+
+    def _defers(self, node: Node) -> bool:
+        return bool(self._deferred) and any([arg.node in self._deferred for arg in _arguments(node)])
 
     def _on_best_arguments(self, node: Node) -> Use:
         args = list(map(self.best, _arguments(node)))
@@ -102,18 +113,23 @@ class Rewriter:
             ]
         return self.add(with_args(node, args))
 
-    def _choose(self, node: Node, written: Use) -> Use:
+    def _choose(self, node: Node) -> Use:
         if not self.has_budget:
-            return next((way.use for rule in self._needed for way in rule(self, node)), written)
+            return next((way.use for rule in self._needed for way in rule(self, node)), self._on_best_arguments(node))
         found = []
         for way in (way for rule in self._rules for way in rule(self, node) if _is_like(way.use.node, node)):
             if not way.handicap:
                 return way.use
             found.append(way)
+            if self._nesting == 1:  # no more can be gained than this way takes
+                worth = _NODE_BUDGET + self.costs.seconds([way.use]) * _EFFORT_PER_SECOND
+                self._budget = min(self._budget, self._started + worth)
+        written = self._on_best_arguments(node)
         if not found:
             return written
         way = min([*found, Way(written)], key=lambda way: self.costs.seconds([way.use]) * way.handicap)
         use = self.checked(way.use, written) if way.checked else way.use
+        self.costs.keyed.update(way.keyed)
         if way.use.node in self.proposed:
             self.expansions[use.node] = self.proposed[way.use.node].renamed(way.use.axes).renamed(axes_by_label(use))
         return use
@@ -133,6 +149,14 @@ class Rewriter:
 def _arguments(node: Node) -> list[Use]:
     """The product under an einsum is no value of its own, so an einsum's arguments are its factors."""
     return factors_of(node) if isinstance(node, Aggregate) and semiring_of(node) else list(node.args)
+
+
+def _joined_tables(nodes: Sequence[Node]) -> set[Node]:
+    """The einsums over a sum that only one other einsum reads, which will most likely take them apart."""
+    readers = Counter([arg for node in nodes for arg in {use.node for use in _arguments(node)}])
+    einsums = {node for node in nodes if isinstance(node, Aggregate) and semiring_of(node) is PLUS_TIMES}
+    read = {use.node for node in einsums for use in _arguments(node) if readers[use.node] == 1}
+    return {node for node in einsums & read if any([is_sum(use.node) for use in _arguments(node)])}
 
 
 def _is_like(one: Node, other: Node) -> bool:

@@ -15,7 +15,7 @@ from optimizer._formats.mapping import release_pages
 from optimizer._formats.scipy_arrays import is_scipy_sparse
 from optimizer._machine import SLIGHT_BYTES, Allowance, resident_bytes, spare_bytes, trim_heap
 from optimizer._plan.schedule import Result, Schedule
-from optimizer._plan.sections import Section, on_block, section, stages, whole_output
+from optimizer._plan.sections import Section, Stage, on_block, section, stages, whole_output
 from optimizer._runtime.call import Call, Work
 from optimizer._runtime.limits import COMPILER_BYTES
 from optimizer._runtime.progress import Portion
@@ -50,7 +50,7 @@ def blocks_of(
         maker.make_whole(stage.steps)
     size = call.planner.result_bytes(replace(schedule, results=(result,)))
     block_bytes = min((settings.limit or spare_bytes()) * _BLOCK_SHARE, _LARGEST_BLOCK)
-    yield from maker.blocks(last.steps, result, {}, 1.0, int(np.clip(np.ceil(size / block_bytes), 1, _MOST_BLOCKS)))
+    yield from maker.blocks(last, result, {}, 1.0, int(np.clip(np.ceil(size / block_bytes), 1, _MOST_BLOCKS)))
     if recorder:
         recorder.starting(schedule).absorb(maker.records, perf_counter() - started)
         recorder.notes.append(f"the result was written in {len(maker.records) - len(earlier)} block(s)")
@@ -121,15 +121,16 @@ class _BlockMaker:
         result = whole_output(self._schedule, steps[-1])
         self._tensors[result.tensor] = self._compute(section(self._schedule, steps, result, ()), {}, 1.0, Call.tensor)
 
-    def blocks(self, steps: Sequence[int], result: Result, box: Box, share: float, parts: int) -> Iterator[Block]:
-        """Cuts the first axis that can be cut, and cuts again any block that does not fit."""
+    def blocks(self, stage: Stage, result: Result, box: Box, share: float, parts: int) -> Iterator[Block]:
+        """Cuts the first axis that is still long, and cuts again any block that does not fit."""
         schedule = self._schedule
         spans = {index: box.get(index, (0, schedule.sizes[index])) for index in schedule.indices_of(result)}
         index = next((index for index, (start, stop) in spans.items() if stop - start > 1), None)
+        index = index if index in stage.indices else None
         if parts == 1 or index is None:
             try:
                 # Held in a list, so that this frame keeps no reference to a block that it has yielded.
-                results = [self._compute(section(schedule, steps, result, box), box, share, Call.run)]
+                results = [self._compute(section(schedule, stage.steps, result, box), box, share, Call.run)]
             except MemoryLimitError:
                 if index is None:
                     raise
@@ -141,7 +142,7 @@ class _BlockMaker:
         ranges = even_ranges(stop - start, parts)
         for low, high in ranges:
             inner = box | {index: (start + low, start + high)}
-            yield from self.blocks(steps, result, inner, share / len(ranges), math.ceil(parts / len(ranges)))
+            yield from self.blocks(stage, result, inner, share / len(ranges), math.ceil(parts / len(ranges)))
 
     def _compute(self, part: Section, box: Box, share: float, run: Any) -> Any:
         trim_heap()

@@ -169,6 +169,8 @@ class Call:
         failed = tuple([guard for guard in self._identities if not _holds(guard, operands)])
         if not failed:
             return self._driver
+        if any([guard.kind == "keyed" for guard in failed]):
+            raise Replan("an operand has several entries in a row, so the program was planned again", {"scans": False})
         if failed not in self._others:
             guards = tuple([guard for guard in self.schedule.guards if guard not in failed])
             self._others[failed] = Driver(replace(self.schedule, guards=guards))
@@ -280,6 +282,8 @@ def _holds(guard: Guard, operands: Sequence[Operand]) -> bool:
     first = operands[guard.tensors[0]]
     if guard.kind == "same":
         return all([operands[tensor] is first for tensor in guard.tensors])
+    if guard.kind == "keyed":
+        return all([operands[tensor].is_keyed() for tensor in guard.tensors])
     try:
         return first.is_symmetric()
     except MemoryLimitError as error:

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from optimizer._formats import convert
-from optimizer._formats.fibres import index_type
+from optimizer._formats.fibres import Array, index_type
 from optimizer._formats.storage import Storage, filled
 from optimizer._logical.query import Indices
 from optimizer._logical.semirings import Arithmetic
-from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, require_bytes
+from optimizer._machine import ALLOWANCE, SLIGHT_BYTES, require_bytes, spare_bytes
 from optimizer._plan.nest import accumulator_for
 from optimizer._runtime.pieces import Piece, join_rows, join_unordered, piece_of
 from optimizer._runtime.ranges import Box
+
+_HEADROOM = 1.25  # over the estimate
 
 
 class DenseJoiner:
@@ -24,7 +26,7 @@ class DenseJoiner:
         self.overlapping = terms > 1
         self.semiring, self.dtype = arithmetic
         self.parts = 0
-        wide = accumulator_for(self.dtype, terms * (self.semiring.add is np.add))
+        wide = accumulator_for(self.dtype, terms * self.semiring.rounds)
         self.values = filled([sizes[index] for index in output], wide, self.semiring.zero if terms > 1 else None)
 
     def add(self, box: Box, part: Storage) -> None:
@@ -46,22 +48,27 @@ class SparseJoiner:
 
     overlapping = True
 
-    def __init__(self, output: Indices, depth: int, sizes: Sequence[int], arithmetic: Arithmetic, keep: bool) -> None:
+    def __init__(
+        self, output: Indices, depth: int, sizes: Sequence[int], arithmetic: Arithmetic, keep: bool, expected: float = 0
+    ) -> None:
+        """`expected` is the number of values that the parts should hold."""
         self.output = output
         self.depth = depth
         self.shape = tuple(sizes[index] for index in output)
         self.semiring = arithmetic.semiring
         self.keep = keep
         self.allowance = ALLOWANCE.get()
-        self.pieces: list[Piece] = []
+        self.rows: list[list[Array]] = []  # of each part: its rows' coordinates, and where their entries end
         self.by_rows = self.ordered = True
         self.entries = self.parts = 0
-        # Under a limit the entries go straight into arrays as long as the room allows, and so are never held twice.
-        # Pages that are never written take no memory.
+        # The entries go straight into long arrays, and so are never held twice. Under a limit those are as long as the
+        # room allows. Pages that are never written take no memory.
         kind = np.dtype(index_type(self.shape[depth - 1]))
         cell_bytes = arithmetic.dtype.itemsize * math.prod(self.shape[depth:])
         self.entry_bytes = kind.itemsize + cell_bytes
-        most = int(self.allowance.room / self.entry_bytes) + 1 if self.allowance and keep else 0
+        wanted = _HEADROOM * expected * arithmetic.dtype.itemsize / (cell_bytes or 1)
+        room = self.allowance.room if self.allowance else min(wanted * self.entry_bytes, spare_bytes())
+        most = int(room / self.entry_bytes) + 1 if keep else 0
         self.crd = np.empty(most, kind)
         self.values = np.empty((most, *self.shape[depth:]), arithmetic.dtype)
 
@@ -81,25 +88,29 @@ class SparseJoiner:
             values = np.full((len(part.values), *self.shape[self.depth :]), self.semiring.zero, part.values.dtype)
             values[:, *(slice(*box.get(index, (None,))) for index in tail)] = part.values
             piece = piece._replace(values=values)
-        if self.allowance is not None and piece.ends is not None:
+        assert piece.ends is not None
+        if self.allowance is not None:
             self.allowance.held += 8 * self.depth * len(piece.ends)
-            for whole, more in ((self.crd, piece.crd), (self.values, piece.values)):
-                whole[start : self.entries] = more
-            piece = Piece(
-                [row.copy() for row in piece.rows], piece.ends.astype(np.int64) + start, self.crd, self.values
-            )
-        self.pieces.append(piece)
+        if self.entries > len(self.crd):
+            require_bytes(self.entries * self.entry_bytes, f"a sparse tensor of shape {self.shape}")
+            self.crd, self.values = (_lengthened(whole, start, 2 * self.entries) for whole in (self.crd, self.values))
+        self.crd[start : self.entries], self.values[start : self.entries] = piece.crd, piece.values
+        self.rows.append([*[row.copy() for row in piece.rows], piece.ends.astype(np.int64) + start])
 
     def result(self, threads: int) -> Storage:
-        pieces = self.pieces
+        for whole in (self.crd, self.values):
+            whole.resize((self.entries, *whole.shape[1:]), refcheck=False)
+        *rows, ends = [np.concatenate(column) for column in zip(*self.rows, strict=True)]
+        pieces = [Piece(rows, ends, self.crd, self.values)]
         if self.allowance is not None:
-            for whole in (self.crd, self.values):
-                whole.resize((self.entries, *whole.shape[1:]), refcheck=False)
-            rows = [np.concatenate(column) for column in zip(*(piece.rows for piece in pieces), strict=True)]
-            ends = np.concatenate([piece.ends for piece in pieces if piece.ends is not None])
-            pieces = [Piece(rows, ends, self.crd, self.values)]
             self.allowance.held -= SLIGHT_BYTES
         if self.by_rows:
             return join_rows(self.shape, pieces, None, self.ordered, threads)
         require_bytes(8 * self.depth * self.entries, f"merging {self.entries:,} entries")
         return join_unordered(self.shape, pieces, self.semiring.add)
+
+
+def _lengthened(array: Array, used: int, length: int) -> Array:
+    longer = np.empty((length, *array.shape[1:]), array.dtype)
+    longer[:used] = array[:used]
+    return longer

@@ -7,7 +7,7 @@ from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.explain import Explanation
 from optimizer._plan.expression import is_compilable
 from optimizer._plan.schedule import Access, Schedule
-from optimizer._plan.temporaries import fusion_of, is_pairwise
+from optimizer._plan.temporaries import fused_readers, fusion_of, is_pairwise
 
 _TYPICAL_ENTRIES = 1 << 20
 
@@ -18,7 +18,7 @@ def loops_of(schedule: Schedule) -> list[list[str]]:
     fusions = [fusion for partition in schedule.partitions if (fusion := fusion_of(schedule, flow, partition.steps))]
     found: list[list[str]] = []
     for number, step in enumerate(schedule.steps):
-        fusion = next((each for each in fusions if number in each.copies + each.readers), None)
+        fusion = next((each for each in fusions if number in each.copies + each.readers + each.entrances), None)
         if (
             (step.kernel != "loops" and not fusion)
             or not step.loops
@@ -33,7 +33,7 @@ def loops_of(schedule: Schedule) -> list[list[str]]:
         )
         accesses = [step.inputs[source] for source in sources]
         if fusion:
-            readers = [schedule.steps[reader] for reader in fusion.readers]
+            readers = fused_readers(schedule, fusion)
             copies = {flow.first + copy for copy in fusion.copies}
             others = [access for reader in readers for access in reader.inputs if access.tensor not in copies]
             spec = with_readers(spec, readers, copies, list(map(_form, others)), schedule.sizes, fusion.mirrored)

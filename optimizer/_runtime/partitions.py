@@ -83,7 +83,7 @@ class PartitionRun:
         runner, sizes = self._steps.runners[number], self._steps.schedule.sizes
         output = runner.step.output
         if depth := self._steps.depth(number):
-            return SparseJoiner(output, depth, sizes, runner.arithmetic, keep)
+            return SparseJoiner(output, depth, sizes, runner.arithmetic, keep, runner.step.estimate.stored)
         terms = math.prod([parts for index, parts in self._partition.cuts if index not in output])
         return DenseJoiner(output, sizes, runner.arithmetic, max(terms, 2) if ALLOWANCE.get() else terms)
 

@@ -124,8 +124,9 @@ def within_room(settings: Settings) -> Settings:
 
 
 def searchable(operands: Sequence[Operand | None]) -> list[Operand]:
-    """Statistics search the fibres, and a workspace leaves them unsorted."""
-    made = {o: o if o.storage.ordered else Operand(convert.sort_fibres(o.storage), o.order) for o in operands if o}
+    """Statistics search the fibres of every axis, and a workspace leaves them unsorted."""
+    made = {operand: operand.unblocked() for operand in operands if operand}
+    made |= {key: Operand(convert.sort_fibres(o.storage), o.order) for key, o in made.items() if not o.storage.ordered}
     return [made[operand] for operand in operands if operand]
 
 

@@ -12,7 +12,7 @@ from optimizer._formats.storage import Storage
 from optimizer._logical.semirings import SEMIRINGS
 from optimizer._machine import require_bytes
 from optimizer._plan.dataflow import Dataflow
-from optimizer._plan.schedule import Result, Schedule
+from optimizer._plan.schedule import Result, Schedule, Step
 from optimizer._runtime.steps import compacted
 from optimizer._runtime.task import Settings
 from optimizer._tensors.operand import Operand
@@ -34,7 +34,7 @@ class ResultForm:
         self._padded = flow.padded[result.tensor - flow.first]
         self._drops_zeros = bool(step.expression)
         self._is_second = any(earlier.tensor == result.tensor for earlier in schedule.results[:position])
-        self._is_borrowed = step.assembly == "pattern" or self._is_second  # its tree may be another tensor's
+        self._is_borrowed = self._is_second or _may_share_tree(schedule, step)
 
     def tensor(self, made: Operand) -> Operand:
         """The result as an operand of another plan. It keeps its layout, and the zeros that are entries."""
@@ -75,3 +75,15 @@ class ResultForm:
 
     def _placement_in(self, made: Operand) -> tuple[int, ...]:
         return self._placement if made.order is None else tuple(map(made.order.index, self._placement))
+
+
+def _may_share_tree(schedule: Schedule, last: Step) -> bool:
+    """With an operand or another result."""
+    steps = [last]
+    for step in steps:
+        if step.assembly == "pattern" or step.how:
+            makers = [schedule.producer(access.tensor) for access in step.inputs if access.levels.depth]
+            if len(schedule.results) > 1 or None in makers:
+                return True
+            steps += [made for made in makers if made and made not in steps]
+    return False

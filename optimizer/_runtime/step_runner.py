@@ -35,6 +35,7 @@ from optimizer._runtime.transforms import run_transform
 from optimizer._tensors.operand import View
 
 _MOST_LAUNCHES = 32
+_WORTH_COMPARING = 2000  # entries
 # The reference executor is given up once it has run for this many times as long as a compile would take.
 _PATIENCE = 2
 
@@ -49,9 +50,9 @@ class StepRunner:
         # LLVM's long double is not NumPy's on every platform.
         self._compilable = bool(step.loops) and arithmetic.dtype.char not in "gG" and is_compilable(step.expression)
         self._compilable &= arithmetic.dtype.kind != "c" or arithmetic.semiring.add is np.add
-        self._compilable &= arithmetic.semiring is not LOG and not step.how
+        self._compilable &= not step.how
         self._summed = [index for index in step.loops if index not in step.output]
-        terms = math.prod(schedule.shape(tuple(self._summed))) * (arithmetic.semiring.add is np.add)
+        terms = math.prod(schedule.shape(tuple(self._summed))) * arithmetic.semiring.rounds
         self._may_be_long = accumulator_for(arithmetic.dtype, terms) != arithmetic.dtype
         self.on_tblis = step.kernel == "tblis" and suits_tblis(
             step.inputs[0].order, step.inputs[1].order, step.output, arithmetic.dtype
@@ -142,7 +143,7 @@ class StepRunner:
             twins.append(storages.index(storage))
         trees = twins
         if self.step.expression:
-            trees = [next(n for n, other in enumerate(storages) if other.tree is s.tree) for s in storages]
+            trees = [next(n for n, other in enumerate(storages) if _are_alike(other, s)) for s in storages]
         long = self._may_be_long and self._is_long(storages, sizes)
         return bindings, (tuple(forms), tuple(twins), tuple(trees), long, loop_sizes[-1])
 
@@ -194,6 +195,19 @@ def _entries(storages: Sequence[Storage]) -> int:
     return sum([len(storage.values) for storage in storages if storage.tree])
 
 
+def _are_alike(one: Storage, other: Storage) -> bool:
+    """Whether they have the same entries in the same places. Comparing takes a small part of looking them up."""
+    if one.tree is other.tree or not (one.tree and other.tree):
+        return one.tree == other.tree
+    if (len(one.tree), len(one.values), one.shape[:1]) != (len(other.tree), len(other.values), other.shape[:1]):
+        return False
+    return len(one.values) > _WORTH_COMPARING and all(
+        mine is theirs
+        or (mine and theirs and np.array_equal(mine.pos, theirs.pos) and np.array_equal(mine.crd, theirs.crd))
+        for mine, theirs in zip(one.tree, other.tree, strict=True)
+    )
+
+
 def _view(schedule: Schedule, step: Step, position: int) -> View:
     access, arithmetic = step.inputs[position], arithmetic_of(step.semiring, step.dtype)
     made = schedule.producer(access.tensor)
@@ -208,4 +222,4 @@ def _view(schedule: Schedule, step: Step, position: int) -> View:
     if access.role != "drives":
         return View(placement, dtype, "sorted")
     packs = step.kernel == "loops" and not access.levels.depth and len(access.axes) == len(access.order) > 1
-    return View(placement, dtype, "packed" if packs else "as is")
+    return View(placement, dtype, "packed" if packs else "as is", tail=access.levels.tail * bool(access.levels.depth))

@@ -1,5 +1,6 @@
 """All that the planner may know of one operand. What costs a scan is gathered when first asked for."""
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -94,6 +95,30 @@ class Summary:
         """A new one, which knows only what takes no scan."""
         layout = self.shape, self.nnz, self.dtype, self.order, self.levels
         return Summary(*layout, listed=self.listed, kept=self.kept, ones=self.ones)
+
+    @cached_property
+    def unblocked(self) -> "Summary":
+        """For a reader that needs every level in the tree."""
+        if not (self.sparse and self.levels.tail):
+            return self
+        levels = Levels(len(self.shape), 0, self.levels.dense_root)
+        return Summary(self.shape, self.nnz, self.dtype, self.order, levels, listed=True)
+
+    @cached_property
+    def of_tree(self) -> "Summary":
+        """Of the entries above the dense blocks, with the axes in level order."""
+        shape = tuple([self.shape[axis] for axis in self.order[: self.levels.depth]])
+        entries = math.ceil(self.nnz * cells(shape) / (cells(self.shape) or 1))
+        return Summary(shape, entries, self.dtype, tuple(range(len(shape))), self.levels._replace(tail=0))
+
+    @cached_property
+    def keyed(self) -> bool:
+        """Whether the first axis is a key: no two entries share a coordinate on it."""
+        if self.levels.depth < 2 or self.order[0]:
+            return False
+        if self.source is None:
+            return self.degrees is not None and self.degrees[0].largest <= 1
+        return all([level is not None and level.longest <= 1 for level in self.source.tree(self.order)[1:]])
 
     @property
     def is_gathered(self) -> bool:

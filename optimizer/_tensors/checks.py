@@ -90,6 +90,14 @@ def is_canonical(pos: Array, crd: Array) -> bool:
     return True
 
 
+def counts_up(column: Array, size: int) -> bool:
+    """Whether it lists each coordinate of the axis once, in order."""
+    if len(column) != size or column[0] or column[-1] != size - 1:
+        return False
+    parts = (column[start : start + _SCAN + 1] for start in range(0, size, _SCAN))
+    return all((part[1:] > part[:-1]).all() for part in parts)
+
+
 def is_sorted(columns: Sequence[Array]) -> bool:
     """Whether the rows of coordinates rise, with none repeated."""
     for start in range(0, len(columns[0]), _SCAN // 4):

@@ -20,6 +20,7 @@ from optimizer._tensors.checks import (
     check_range,
     copied,
     counted_entries,
+    counts_up,
     is_canonical,
     is_sorted,
     readable_indices,
@@ -157,8 +158,15 @@ def _listed(shape: tuple[int, ...], coordinates: Any, values: Array, name: str) 
     values = readable_values(values, name)
     if len(columns) != len(shape) or any(column.shape != values.shape for column in columns):
         raise OperandError(f"{name} is damaged: it needs one coordinate on each axis for each value")
-    for column, size in zip(columns, shape, strict=True):
+    is_table = len(values) > SKEWLESS_ENTRIES and len(shape) > 1 and counts_up(columns[0], shape[0])
+    for column, size in list(zip(columns, shape, strict=True))[is_table:]:
         check_range(column, size, name)
+    if is_table:  # each row has one entry, so the other coordinates are the levels as they stand
+        kind = np.result_type(index_type(max(shape) + 1), *columns[1:])
+        require_bytes(kind.itemsize * len(values), f"indexing {name}")
+        pos = np.arange(len(values) + 1, dtype=kind)
+        own = [x if x.dtype == kind else copied(x, kind, f"indexing {name}") for x in columns[1:]]
+        return Storage(shape, (None, *[Level(size, pos, x, 1) for size, x in zip(shape[1:], own, strict=True)]), values)
     # For a matrix SciPy is quicker, but copies the values.
     if len(values) > SKEWLESS_ENTRIES and (len(shape) != 2 or ALLOWANCE.get()) and is_sorted(columns):
         values = values.view()

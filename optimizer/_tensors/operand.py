@@ -28,6 +28,7 @@ class View(NamedTuple):
     # "sorted": a sparse one's fibres can be searched.
     form: str = "as is"
     zero: float = 0
+    tail: int = 0  # of a sparse tensor: the axes of the dense block under each entry
 
 
 class Operand:
@@ -36,6 +37,7 @@ class Operand:
         "_layouts",
         "_nonzeros",
         "_summary",
+        "_unblocked",
         "copied_bytes",
         "kept",
         "numbering",
@@ -62,6 +64,7 @@ class Operand:
         self._summary: Summary | None = None
         self._nonzeros: Summary | None = None
         self._finite: bool | None = None
+        self._unblocked: Operand | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Statistics and other layouts are made again where they are needed."""
@@ -103,6 +106,10 @@ class Operand:
         return storage
 
     def _convert(self, view: View) -> Storage:
+        if self.sparse and view.tail != len(self.shape) - len(self.storage.tree):
+            if not view.tail:
+                return self.unblocked().read(view)
+            return convert.in_blocks(self.unblocked().read(view._replace(form="sorted", tail=0)), view.tail)
         storage = self._arranged(view.placement)
         values = storage.values
         if storage.tree:
@@ -139,6 +146,17 @@ class Operand:
             storage = self._layouts[placement] = convert.arrange(self.storage, by_level)
         return storage
 
+    def unblocked(self) -> "Operand":
+        """A sparse tensor with every level in its tree."""
+        if len(self.storage.tree) in (0, len(self.shape)):
+            return self
+        if self._unblocked is None:
+            self._unblocked = Operand(convert.sparsify(self.storage, None), self.order)
+        return self._unblocked
+
+    def is_keyed(self) -> bool:
+        return self.summary().keyed
+
     def is_symmetric(self) -> bool:
         """Transposing a symmetric matrix gives back its own storage."""
         square = len(self.storage.tree) == 2 and self.shape[0] == self.shape[1]
@@ -153,7 +171,12 @@ class Operand:
     def converted_bytes(self) -> int:
         """The memory that its other layouts and types hold."""
         own = self.storage
-        made = {id(s): s for s in (*self._layouts.values(), *self.views.values()) if s is not own}.values()
+        others = [
+            *self._layouts.values(),
+            *self.views.values(),
+            *([self._unblocked.storage] if self._unblocked else []),
+        ]
+        made = {id(s): s for s in others if s is not own}.values()
         total = 0
         for storage in made:
             if storage.tree and storage.tree is not own.tree:

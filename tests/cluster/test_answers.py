@@ -195,3 +195,21 @@ def test_a_map_reads_a_tensor_that_the_cluster_keeps(client):
     values = np.arange(4.0)
     kept = optimizer.lazy(optimizer.Tensor(values, client=client))
     np.testing.assert_allclose(optimizer.compute(np.exp(kept)), np.exp(values))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_selections_softmax_and_dense_blocks_work_on_any_grid(client, seed):
+    A, H = optimizer.lazy(GRAPH.astype(float)), optimizer.lazy(np.random.default_rng(0).standard_normal((600, 3)))
+    weights = optimizer.softmax(1000 * (H[:, None] + H[None]), axis=1, where=A[:, :, None] != 0)
+    outputs = [
+        *optimizer.top_k(A @ A, 3),
+        (H @ H.T).argmin(axis=1),
+        optimizer.logsumexp(1000 * H @ H.T, axis=1),
+        optimizer.einsum("ijh,jh->ih", weights, H),
+        optimizer.einsum("ij,jh->ih", A, H, semiring="log"),
+        np.tril(A)[::2].var(axis=0),
+    ]
+    for output in outputs:
+        with any_grid(seed):
+            found = optimizer.compute(output, client=client)
+        np.testing.assert_allclose(found, optimizer.compute(output), 1e-9, 1e-12)

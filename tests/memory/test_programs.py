@@ -33,6 +33,9 @@ PROGRAMS = {
         lambda: optimizer.minimum((lazy(X) - MEANS) / SCALES, 1) @ POINTS,
         lambda: np.minimum((X.toarray() - MEANS) / SCALES, 1) @ POINTS,
     ),
+    "argmin": (lambda: (lazy(POINTS) @ POINTS.T).argmin(axis=1), lambda: (POINTS @ POINTS.T).argmin(axis=1)),
+    "top-k": (lambda: optimizer.top_k(lazy(GRAPH) @ GRAPH, 3)[0], lambda: -np.sort(-(GRAPH @ GRAPH).toarray())[:, :3]),
+    "logsumexp": (lambda: optimizer.logsumexp(lazy(WIDE) @ WIDE.T, 1), lambda: np.logaddexp.reduce(WIDE @ WIDE.T, 1)),
     "softmax": (
         lambda: optimizer.exp((S := lazy(POINTS) @ POINTS.T) - S.max(axis=1, keepdims=True)) @ POINTS,
         lambda: np.exp((S := POINTS @ POINTS.T) - S.max(axis=1, keepdims=True)) @ POINTS,
@@ -155,3 +158,15 @@ def test_a_plans_sparse_result_fills_out_with_the_semirings_zero():
     matrix = scipy.sparse.csr_array([[0, 5.0], [7, 0]])
     plan = optimizer.plan("ij,jk->ik", matrix, matrix, semiring="min_plus")
     assert plan(matrix, matrix, out=np.empty((2, 2))).tolist() == [[12, np.inf], [np.inf, 12]]
+
+
+@pytest.mark.parametrize("name", ["cumsum", "flip", "concat", "top_k"])
+def test_a_file_is_not_cut_along_the_axis_that_a_transform_makes(name, tmp_path):
+    make = {
+        "cumsum": lambda x: np.cumsum(x, axis=0),
+        "flip": np.flip,
+        "concat": lambda x: np.concatenate([x, 2 * x]),
+        "top_k": lambda x: optimizer.top_k(x, 700, axis=0)[0],
+    }[name]
+    compute(make(lazy(WIDE[:, :40])), out=tmp_path / "out.npy", memory_limit_bytes=LIMIT)
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), compute(make(lazy(WIDE[:, :40]))))

@@ -124,15 +124,11 @@ def test_a_memory_limit_covers_pointwise_steps():
 @pytest.mark.parametrize(
     ("attempt", "error", "words"),
     [
-        (lambda: 1 / x, ValueError, "divide by a sparse"),
-        (lambda: x**0.5, TypeError, "whole numbers"),
-        (lambda: 2**x, TypeError, "whole numbers"),
-        (lambda: x // 2, TypeError, "does not support"),
-        (lambda: x[0], TypeError, "indexed only"),
+        (lambda: x[[0, 1]], TypeError, "indexed only"),
         (lambda: bool(x), TypeError, "compute"),
         (lambda: np.asarray(x), TypeError, "compute"),
-        (lambda: np.sin(x), TypeError, "numpy.sin"),
-        (lambda: np.concatenate([x, x]), TypeError, "numpy.concatenate"),
+        (lambda: np.cbrt(x), TypeError, "numpy.cbrt"),
+        (lambda: np.sort(x), TypeError, "numpy.sort"),
         (lambda: x + np.ones(2), ValueError, "broadcast"),
         (lambda: x @ np.ones(2), ValueError, "matrix product"),
         (lambda: x.sum(axis=2), ValueError, "axes"),

@@ -56,7 +56,7 @@ def test_text_on_lazy_operands_is_lazy():
         ("y[i] = A[i,j] * v[j]", r"right side has \[i,j\]"),
         ("y[i] = sum[k] A[i,i] * v[i]", "distinct indices"),
         ("y[i] = A[i] * v[i]", "A has 2 axes"),
-        ("y[i] = sin(A[i,i]) * v[i]", "no function sin"),
+        ("y[i] = sine(A[i,i]) * v[i]", "no function sine; the nearest are sin"),
         ("y[i] = exp(A[i,i], v[i])", "takes 1 argument"),
         ("y[i] = A[i,i]", "1 operand"),
         ("v[i] = A[i,i] * v[i]", "new name"),

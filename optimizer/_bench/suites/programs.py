@@ -223,6 +223,9 @@ def _summarise(run: Run, job: _Job, entrants: dict[str, _Entrant]) -> Row:
         if fastest and "cost" in times:
             row[f"{kind} ratio"] = ratio = times[fastest] / times["cost"]
             run.figure(f"{job.case.name}, {kind}", ratio, higher=True, target=job.case.target)
+        for peer, target in job.case.peer_targets.items() if kind == "repeated" and "cost" in times else ():
+            if peer in times:
+                run.figure(f"{job.case.name}, against {peer}", times[peer] / times["cost"], higher=True, target=target)
     notes = [f"{name} is not installed" for name, entrant in entrants.items() if entrant.note == "not installed"]
     if ours and not ours.counts:
         notes.insert(0, f"FAILED: {ours.note or 'the answer differs'}"[:80])

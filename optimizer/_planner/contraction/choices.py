@@ -155,8 +155,16 @@ def _outputs(
                 break
     entries = entries_of(candidate)
     output, assembly = sparse_assembly(loops, sparse, tail, problem.query.sizes, candidate.tuples(candidate.mask))
+    if assembly == "hash" and tail and fits_slots(loops, sparse, problem.query.sizes, candidate.tuples(candidate.mask)):
+        yield sparse + tail, sparse_levels(problem.query.sizes[sparse[0]], len(sparse), entries, len(tail)), "workspace"
+        return
     depth = len(sparse) if assembly == "append" else len(output)
     yield output, sparse_levels(problem.query.sizes[output[0]], depth, entries, len(output) - depth), assembly
+
+
+def fits_slots(loops: Indices, sparse: Indices, sizes: Sequence[int], work: float) -> bool:
+    """Whether rows of entries with dense blocks can be collected in a workspace."""
+    return len(sparse) > 1 and loops[: len(sparse) - 1] == sparse[:-1] and is_addressable(sizes[sparse[-1]], 8 * work)
 
 
 def sparse_assembly(

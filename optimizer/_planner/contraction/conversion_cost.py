@@ -45,6 +45,8 @@ def export_seconds(problem: Problem, result: Node, nnz: float) -> float:
             return 0.0
         dense_bytes = problem.cells[result.mask] * problem.dtype.itemsize
         return _CALL + dense_bytes * constants.fresh_byte + result.stored * constants.transpose
+    if problem.contraction.blocks and 0 < result.depth < len(wanted):
+        return 0.0
     seconds = 0.0
     if result.depth < len(wanted):
         seconds += _CALL + result.stored * constants.emit + nnz * constants.transpose * (len(wanted) - 1)

@@ -88,7 +88,11 @@ def loop_orders(candidate: Candidate, wanted: int, beam: int) -> list[Indices]:
     if all(converted for *_, converted in states):
         # This cost sees neither intersections nor jumps between fibres, which reading in stored order may avoid.
         states += [state for state in grown if not state[3]][:1]
-    return [loops for _, loops, _, _ in states]
+    orders = [loops for _, loops, _, _ in states]
+    for table in [node for node in candidate.sparse if node.depth > 2 and node.summary and node.summary.keyed]:
+        # Nor does it see that a table's rows take no loops at all.
+        orders.append(tuple(dict.fromkeys([*table.order, *orders[0]])))
+    return list(dict.fromkeys(orders))
 
 
 def _scatter_seconds(candidate: Candidate) -> float:

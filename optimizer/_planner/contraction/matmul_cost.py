@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from optimizer._logical.query import HUGE, Indices, mask_of, members
 from optimizer._plan.matmul import as_matmul
+from optimizer._planner.constants import SKIPPING
 from optimizer._planner.contraction.problem import Node, Problem
 
 # NumPy's own loop, for the types that BLAS lacks, against float64 BLAS.
@@ -51,6 +52,8 @@ def matmul_cost(problem: Problem, left: Node, right: Node, kept: int) -> MatmulC
         narrowness = 1 + _NARROW / min(rows, columns, inner) if min(rows, columns) > 1 else 1
         multiplying = 2 * products * per_flop * narrowness + batches * constants.gemm_call
     moving = moved * constants.gemm_byte + cells[kept] * itemsize * constants.fresh_byte
+    if form.batch and any([len(x.order) > 2 and x.order[0] not in form.batch for x in (left, right)]):
+        moving *= SKIPPING
     gathering = copied * itemsize * constants.copy / 8
 
     threads = problem.request.threads

@@ -9,6 +9,7 @@ from optimizer._logical.query import Indices, mask_of
 from optimizer._plan.nest import GALLOP_RATIO, fits_lanes, operations
 from optimizer._plan.schedule import Assembly
 from optimizer._plan.temporaries import SWEEP_RATIO, can_hold_rows
+from optimizer._planner.constants import SKIPPING
 from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.conversion_cost import reading
 from optimizer._planner.contraction.problem import Node, Reading
@@ -20,6 +21,9 @@ _SHARED_CACHE = 24e6
 # Beyond this many bytes, a jump to a random address also misses the cache of page addresses.
 _PAGED_REACH = 2e6
 _LINE = 64
+# Adding into a hash table, or into a random row of a large output, waits as long as streaming so many lines would
+# (TPC-H's lineitem, grouped by two of its keys).
+_WAITED_LINES = 20
 _COUNTING_PROBE = 0.6
 # SciPy's kernels against ours, on one thread.
 _SCIPY_SLOWDOWN = 2
@@ -83,7 +87,7 @@ class NestCost:
                 depth = self.depth_of[order[level]]
                 if levels.is_compressed(level):
                     fibres[depth].append((known, node))
-                    if known > 1:
+                    if known > 1 and not (known == level and _is_keyed(node, readings[node])):
                         self.serial += self.tuples[known] * self._jump_seconds(node, level, known)
                 else:
                     dense_roots |= 1 << depth
@@ -110,6 +114,8 @@ class NestCost:
     def _is_regular(self, node: Node, reading: Reading) -> bool:
         """Whether the rows are nearly all of one length, as in a key matrix or a stencil."""
         summary = node.summary
+        if _is_keyed(node, reading):
+            return True
         if summary is None or reading.levels != CSR or len(node.axes) != 2 or type(self.problem.estimator) is Uniform:
             return False
         axis = node.axes.index(reading.order[0])
@@ -183,9 +189,14 @@ class NestCost:
             return reads * (constants.value * (4 if in_vector else 1) + line)
         row_bytes = self.problem.cells[1 << deepest] * itemsize
         lines = min(reads, rows * (row_bytes / _LINE + 0.5))
+        if len(order) > 2 and self.loops[depths[0] : depths[1] - 1]:
+            # The block under its outermost index stays in the cache while the loops in between come round.
+            block = cells / self.problem.cells[1 << self.loops[depths[0] - 1]] * itemsize
+            lines = min(lines, self.tuples[depths[0]] * block / _LINE) if block < _PRIVATE_CACHE else lines
         # A row that is read again under the loops in between is served from wherever it fits.
         reread = (reads * (itemsize / _LINE if in_vector else 1) - lines) * self._line_seconds(row_bytes)
-        traffic = lines * line + max(reread, 0.0)
+        is_skipping = len(order) > 2 and depths != [self.depth_of[index] + 1 for index in order]
+        traffic = lines * line * (SKIPPING if is_skipping else 1) + max(reread, 0.0)
         if not in_vector:
             return reads * constants.value + traffic
         width = itemsize / 8 * (4 if self.problem.dtype.kind == "c" else 1)
@@ -212,6 +223,11 @@ class NestCost:
         disjoint = bool(output) and self.loops[0] in output
         if assembly == "dense" or result.depth < len(output):
             serial += 1.5 * self._dense_seconds(output, result.stored)
+            if assembly == "workspace":
+                serial += constants.touch * self.iterations[self.depth_of[output[result.depth - 1]] + 1]
+            elif assembly == "dense" and size > _SHARED_CACHE and self.candidate.sparse and not disjoint:
+                rows = self.tuples[self.depth_of[output[0]] + 1]
+                serial += rows * _WAITED_LINES * constants.far * (1 - _SHARED_CACHE / size)
         elif assembly == "pattern":
             serial += writes * constants.value
         elif assembly == "append":
@@ -222,7 +238,7 @@ class NestCost:
             serial += min(row_bytes, writes * 4096) * constants.fresh_byte + self._row_seconds(output)
             after = result.stored * constants.sort / 2 if len(output) == 1 else 0.0
         else:
-            serial += writes * (constants.hashed + 3 * self._line_seconds(4 * size))
+            serial += writes * (constants.hashed + _WAITED_LINES * self._line_seconds(4 * size))
             after = result.stored * constants.sort
         overhead = constants.step + constants.factor * len(self.candidate.inputs)
         joining = copy_bytes = 0.0
@@ -236,7 +252,11 @@ class NestCost:
     def saving(self, result: Node, assembly: Assembly) -> float:
         """How much quicker the kernel is if it sums a power of each row in place of storing the row."""
         problem, constants = self.problem, self.problem.constants
-        if assembly != "workspace" or len(result.order) < 2 or not can_hold_rows(problem.semiring.name, problem.dtype):
+        if (
+            assembly != "workspace"
+            or not 1 < result.depth == len(result.order)
+            or not can_hold_rows(problem.semiring.name, problem.dtype)
+        ):
             return 0.0
         terms, size = self.iterations[self.depth_of[result.order[-1]] + 1], problem.cells[1 << result.order[-1]]
         drained = min(terms, self.tuples[len(result.order) - 1] * size / SWEEP_RATIO)
@@ -306,6 +326,11 @@ class NestCost:
             for left, right in (self.readings, self.readings[::-1])
             if len(kept := left.order[:1] + right.order[1:]) <= 2 and right.levels != SPARSE_VECTOR
         )
+
+
+def _is_keyed(node: Node, reading: Reading) -> bool:
+    """Whether it is read as a table, a row at a time."""
+    return node.depth > 2 and node.summary is not None and reading.order == node.order and node.summary.keyed
 
 
 def stored_bytes(itemsize: int, node: Node) -> float:

@@ -27,6 +27,7 @@ class Contraction(NamedTuple):
     dtype: np.dtype
     semiring: Semiring
     sparse: bool  # of the result
+    blocks: bool = False  # its readers can take dense blocks under its entries
 
 
 @dataclass(slots=True, eq=False)
@@ -106,7 +107,10 @@ class Problem:
         self.contraction = contraction
         self.query = query = contraction.query
         self.semiring = contraction.semiring
-        self.summaries = summaries
+        self.summaries = summaries = [
+            summary if len(set(axes)) == len(axes) else summary.unblocked
+            for summary, axes in zip(summaries, query.inputs, strict=True)
+        ]
         self.request = request
         self.constants = constants
         self.cells = Cells(query.sizes)
@@ -146,8 +150,11 @@ class Problem:
             forced = "diagonal"
         elif self._filters(summary):
             levels, forced = SPARSE_VECTOR, "nonzeros"
-        relation = self.estimator.leaf(summary, axes) if levels.depth else None
-        stored = self.cells[mask_of(order)] if relation is None else relation.nnz
+        if levels.depth and levels.tail:
+            relation, stored = self.estimator.leaf(summary.of_tree, order[: levels.depth]), float(summary.nnz)
+        else:
+            relation = self.estimator.leaf(summary, axes) if levels.depth else None
+            stored = self.cells[mask_of(order)] if relation is None else relation.nnz
         signature = None
         if self.shares_operands:
             signature = summary, tuple([order.index(index) for index in axes])

@@ -25,7 +25,9 @@ def rough_move(problem: Problem, group: tuple[Node, ...]) -> Move:
     joined, products = candidate.tuples(candidate.sparse_mask), candidate.tuples(candidate.mask)
     seconds = 0.0
     if candidate.sparse:
-        seconds += joined * (constants.entry + constants.probe) + _outer_tuples(candidate) * constants.meet
+        seconds += joined * (constants.entry + constants.probe)
+        lookups = _lookups(candidate)
+        seconds += lookups * constants.fibre if lookups else _outer_tuples(candidate) * constants.meet
     if candidate.mask != candidate.sparse_mask:
         blas = problem.uses_blas and len(group) == 2 and not candidate.sparse
         seconds += products * (2 * constants.gemm if blas else 1.5 * len(group) * constants.lane) * itemsize / 8
@@ -76,6 +78,17 @@ def _recipe(problem: Problem, node: Node) -> list[tuple[int, bool, list[int]]]:
         axes = [index if node.mask >> index & 1 else -1 for index in problem.query.inputs[leaf]]
         recipe.append((id(summary), summary.sparse, sorted(axes) if summary.symmetric else axes))
     return sorted(recipe)
+
+
+def _lookups(candidate: Candidate) -> float:
+    """Of a star join: the rows that its table picks from the others, which takes no intersection."""
+    table, *others = sorted(candidate.sparse, key=lambda node: -node.depth)
+    seen = table.sparse_mask
+    for node in others:
+        if table.depth < 3 or not node.levels.dense_root or node.sparse_mask & seen != 1 << node.order[0]:
+            return 0.0
+        seen |= node.sparse_mask
+    return table.stored * len(others)
 
 
 def _outer_tuples(candidate: Candidate) -> float:

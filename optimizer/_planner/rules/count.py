@@ -56,7 +56,7 @@ def split_background(search: Rewriter, node: Node) -> Iterator[Way]:
 
 
 def _countable(search: Rewriter, node: Node) -> Split | None:
-    if not isinstance(node, Aggregate) or node.stored_only:
+    if not isinstance(node, Aggregate) or node.stored_only or not (node.op.idempotent or node.op is ADD):
         return None
     whole = node.args[0]
     if semiring_of(node) and (whole.node.kind == "sparse" or node.op is not ADD):

@@ -1,9 +1,9 @@
-"""max and min move through maps that keep or reverse the order of values, or join them in a semiring."""
+"""max and min move through maps that keep or reverse an order. They and logsumexp join a map in a semiring."""
 
 from collections.abc import Iterator
 
 from optimizer._logical.nodes import Aggregate, Map, Node, contracted, folded, like, mapped, semiring_of
-from optimizer._logical.operators import AGGREGATES
+from optimizer._logical.operators import ADD, AGGREGATES
 from optimizer._logical.semirings import SEMIRINGS
 from optimizer._planner.rewriter import Rewriter, Way, axes_of
 
@@ -11,7 +11,7 @@ _OPPOSITE = {AGGREGATES["max"]: AGGREGATES["min"], AGGREGATES["min"]: AGGREGATES
 
 
 def move_extremes(search: Rewriter, node: Node) -> Iterator[Way]:
-    if not isinstance(node, Aggregate) or node.op not in _OPPOSITE or node.stored_only or semiring_of(node):
+    if not isinstance(node, Aggregate) or node.op is ADD or node.stored_only or semiring_of(node):
         return
     inner = node.args[0].node
     if not isinstance(inner, Map) or inner in search.barriers or any(x.dtype != node.dtype for x, _ in inner.args):
@@ -26,7 +26,7 @@ def move_extremes(search: Rewriter, node: Node) -> Iterator[Way]:
         # Integers wrap around, which breaks their order, and inf - inf is NaN.
         exact = len(args) == 1
         moves = bool(inner.op.rises) and real and apart and (exact or (not search.as_written and node.kind != "filled"))
-    if moves:
+    if moves and node.op in _OPPOSITE:
         ops = [node.op if rises else _OPPOSITE[node.op] for rises in inner.op.rises]
         parts = [search.best(folded(op, arg, own)) for op, arg, own in zip(ops, args, over, strict=True)]
         moved = mapped(inner.op, parts, node.dtype, axes_of(node))

@@ -5,6 +5,7 @@ digits. It becomes NaN, which has the driver compute it again as written.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -19,15 +20,20 @@ _LOST_BITS, _LOST_BITS_OF_SINGLE = 20, 27
 
 
 def guarded(search: Rewriter, node: Node, found: Expansion, handicap: float, bits: int | None = None) -> Iterator[Way]:
+    value = marked(node, found, bits, axes_of(node))
+    if node.kind in ("dense", value.node.kind):
+        use = search.add(like(node, value))
+        search.proposed[use.node] = Expansion(*map(search.add, found)).renamed(axes_by_label(use))
+        yield Way(use, 1.0 if search.expanding else handicap, checked=True)
+
+
+def marked(node: Node, found: Expansion, bits: int | None = None, sizes: dict[Any, int] | None = None) -> Use:
+    """The value, or NaN where it has lost too many digits to serve the node."""
     total, magnitude, dtype = *found, found.value.node.dtype
     bits = bits or (_LOST_BITS if node.dtype == dtype else _LOST_BITS_OF_SINGLE)
     least = mapped(MULTIPLY, [magnitude, constant(2.0**-bits, magnitude.node.dtype)])
     lost = mapped(UFUNCS["less"], [absolute(total), least])
-    marked = mapped(WHERE, [lost, constant(np.nan, dtype), total], dtype, axes_of(node))
-    if node.kind in ("dense", marked.node.kind):
-        use = search.add(like(node, marked))
-        search.proposed[use.node] = Expansion(search.add(total), search.add(magnitude)).renamed(axes_by_label(use))
-        yield Way(use, 1.0 if search.expanding else handicap, checked=True)
+    return mapped(WHERE, [lost, constant(np.nan, dtype), total], dtype, sizes)
 
 
 def absolute(use: Use) -> Use:

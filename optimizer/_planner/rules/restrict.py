@@ -15,12 +15,17 @@ from optimizer._logical.nodes import (
     masked,
     over_stored,
     semiring_of,
+    sizes_of,
     stored,
     with_args,
 )
 from optimizer._logical.operators import ADD, STORED
+from optimizer._logical.query import cells
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._planner.rewriter import MOST_NESTING, Rewriter, Way
+
+_FEW_ROWS = 64  # a pattern picks few rows if it has an entry for one in so many
+_ALIKE = 3  # it is like a tensor that has under so many times its entries
 
 
 def restrict(search: Rewriter, node: Node) -> Iterator[Way]:
@@ -33,10 +38,20 @@ def restrict(search: Rewriter, node: Node) -> Iterator[Way]:
 
 def under(search: Rewriter, patterns: Sequence[Use], factor: Use) -> Use:
     """The factor, but computed only where a sparse one beside it has entries."""
-    covering = [p for p in patterns if set(factor.axes) <= set(p.axes) and len(set(p.axes)) == len(p.axes)]
-    if not covering or factor in patterns or not factor.axes:
+    covering = [p for p in patterns if len(set(p.axes)) == len(p.axes) and _narrows(search, p, factor)]
+    if factor in patterns:
+        covering = [p for p in covering if not set(factor.axes) <= set(p.axes)]
+    if not covering or not factor.axes:
         return search.best(factor)
     return restricted_to(search, min(covering, key=lambda p: search.costs.entries(search.best(p).node)), factor)
+
+
+def _narrows(search: Rewriter, pattern: Use, factor: Use) -> bool:
+    """Whether the pattern has all of the factor's indices, or picks a few of its rows."""
+    if set(factor.axes) <= set(pattern.axes):
+        return True
+    rows = cells([size for label, size in sizes_of([factor]).items() if label in pattern.axes])
+    return bool(factor.node.args) and _FEW_ROWS * search.costs.entries(search.best(pattern).node) < rows
 
 
 def restricted_to(search: Rewriter, pattern: Use, factor: Use, depth: int = 0) -> Use:
@@ -49,9 +64,15 @@ def restricted_to(search: Rewriter, pattern: Use, factor: Use, depth: int = 0) -
                 args = [restricted_to(search, pattern, arg, depth + 1) for arg in factor.args]
                 if args != list(map(search.best, factor.args)):
                     result = search.add(_remade(factor, args))
-            elif isinstance(node, Aggregate) and node.kind != "filled" and set(factor.axes) <= set(pattern.axes):
-                cells, seconds = search.best(pattern), search.costs.seconds
-                sampled = _sampled(search, cells, factor, depth)
+            elif isinstance(node, Aggregate) and node.kind != "filled" and _narrows(search, pattern, factor):
+                picked, seconds, entries = search.best(pattern), search.costs.seconds, search.costs.entries
+                # Two patterns are taken to be independent, so one that is much the same would seem to leave nothing.
+                is_alike = node.kind != "dense" and _ALIKE * entries(picked.node) > entries(result.node)
+                sampled = (
+                    None
+                    if is_alike and set(factor.axes) >= set(pattern.axes)
+                    else _sampled(search, picked, factor, depth)
+                )
                 if sampled and seconds([sampled]) < seconds([result]):
                     result = search.add(densified(sampled)) if node.kind == "dense" else sampled
         search.restrictions[pattern, factor] = result
@@ -74,9 +95,10 @@ def _remade(use: Use, args: Sequence[Use]) -> Use:
 def _sampled(search: Rewriter, pattern: Use, factor: Use, depth: int) -> Use | None:
     node, semiring = factor.node, semiring_of(factor.node)
     labels = [*factor.axes, *[(depth, node, index) for index in range(node.ndim, len(node.sizes))]]
+    kept = tuple(dict.fromkeys([*pattern.axes, *factor.axes]))
     if semiring is PLUS_TIMES:
         factors = [search.add(stored(pattern, node.dtype)), *[arg.renamed(labels) for arg in factors_of(node)]]
-        return search.best(contracted(factors, pattern.axes, node.dtype, sparse=True))
+        return search.best(contracted(factors, kept, node.dtype, sparse=True))
     if (
         node.kind != "dense"
         or not isinstance(node, Aggregate)
@@ -86,4 +108,4 @@ def _sampled(search: Rewriter, pattern: Use, factor: Use, depth: int) -> Use | N
     ):
         return None
     inner = search.best(masked(pattern, node.args[0].renamed(labels)))
-    return search.add(over_stored(node.op, inner, pattern.axes, node.dtype, "sparse"))
+    return search.add(over_stored(node.op, inner, kept, node.dtype, "sparse"))

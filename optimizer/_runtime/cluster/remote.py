@@ -58,6 +58,9 @@ class RemoteOperand(Operand):
     def summary(self, count_zeros: bool = False, zero: float = 0) -> Summary:
         return self._summary
 
+    def is_keyed(self) -> bool:
+        return False
+
     def is_symmetric(self) -> bool:
         return self._summary.symmetric
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from optimizer._codegen.compiler import Kernel
-from optimizer._codegen.spec import Spec
+from optimizer._codegen.selections import NOWHERE
+from optimizer._codegen.spec import Selection, Spec
 from optimizer._formats import convert
+from optimizer._formats.fibres import Array
 from optimizer._formats.storage import Storage, filled
 from optimizer._machine import ALLOWANCE
 from optimizer._plan.nest import useful_threads
@@ -46,7 +48,9 @@ class FusedLaunch(Launch):
         halt: int,
     ) -> tuple[Any, Tally]:
         readers, inputs = self.spec.readers, self._inputs(bindings, sizes, halt)
-        shapes = [tuple([sizes[loop] for loop in reader.output]) for reader in readers]
+        shapes = [
+            tuple([sizes[loop] for loop in r.output] + ([r.selection.kept + 1] if r.selection else [])) for r in readers
+        ]
         shared = [0 not in reader.output or self.spec.mirrored for reader in readers]
         copy_bytes = sum([8 * math.prod(shape) for shape, copied in zip(shapes, shared, strict=True) if copied])
         seconds = self.estimate.seconds * share
@@ -64,13 +68,18 @@ class FusedLaunch(Launch):
             filled(
                 (copies if copied else 1, *shape),
                 np.dtype(r.stored),
-                None if len(shape) == len(self.spec.sink.output) else r.arithmetic.semiring.zero,
+                None if len(r.output) == len(self.spec.sink.output) else r.arithmetic.semiring.zero,
             )
             for r, shape, copied in zip(readers, shapes, shared, strict=True)
         ]
+        positions = [
+            filled((1, *shape), np.dtype(np.int64), NOWHERE)
+            for r, shape in zip(readers, shapes, strict=True)
+            if r.selection
+        ]
 
         def outputs_of(part: int) -> list[int]:
-            return [address(each) + part % len(each) * each.strides[0] for each in arrays]
+            return [address(each) + part % len(each) * each.strides[0] for each in arrays + positions]
 
         def run_part(part: int) -> array:
             words = call(self.kernel, spans[part], 0, outputs_of(part), inputs, scratch)[1]
@@ -79,7 +88,7 @@ class FusedLaunch(Launch):
             return words
 
         tallies = None
-        if self._is_brisk(halt, threads) and len(arrays) == 1 < copies == len(spans) and gauge is None:
+        if self._is_brisk(halt, threads) and len(arrays + positions) == 1 < copies == len(spans) and gauge is None:
             own = [outputs_of(part)[0] for part in range(copies)]
             tallies = call_together(self.kernel, spans, own, inputs, scratch, min(threads, copies))
         if tallies is None:
@@ -88,6 +97,10 @@ class FusedLaunch(Launch):
         outputs = []
         with np.errstate(all="ignore"):
             for reader, shape, each in zip(readers, shapes, arrays, strict=True):
+                if selection := reader.selection:
+                    fill = storages[self.sources[selection.fill]].values
+                    outputs.append(_selected(selection, each[0, ..., :-1], positions.pop(0)[0, ..., :-1], fill))
+                    continue
                 values = (
                     each[0, ...]
                     if len(each) == 1
@@ -95,3 +108,13 @@ class FusedLaunch(Launch):
                 )
                 outputs.append(convert.cast(Storage(shape, (), values), reader.arithmetic.dtype))
         return outputs, Tally(*[sum(tally[word] for tally in tallies) for word in range(3)])
+
+
+def _selected(selection: Selection, values: Array, positions: Array, fill: Array) -> Storage:
+    """In the layout of the transform's output. The kernel never came to a row that the operands lack."""
+    if (missed := positions[..., 0] == NOWHERE).any():
+        values[missed], positions[missed] = fill, np.arange(selection.kept)
+    if selection.dtype is None:
+        return Storage(positions.shape[:-1], (), convert.contiguous(positions[..., 0]))
+    both = filled((*values.shape[:-1], 2 * selection.kept), np.dtype(selection.dtype), None)
+    return Storage(both.shape, (), np.concatenate([positions, values], -1, both, casting="unsafe"))

@@ -143,7 +143,7 @@ class GrowingOutput:
             length = capacity = 1 << (capacity - 1).bit_length()
             needed = capacity * (self.entry_bytes + 16 + 24 * depth)
         else:
-            length = capacity + (self.shape[-1] + 1 if spec.assembly == "workspace" else 0)
+            length = capacity + (self.shape[-1] + 1 if spec.assembly == "workspace" and not self.tail else 0)
             needed = length * self.entry_bytes
         if self.unchecked and needed > self.unchecked:
             require_bytes(needed, f"room for {length:,} entries")

@@ -24,6 +24,8 @@ from optimizer._runtime.threads import NEVER_HALTS, interruptibly, run_each
 
 # Slices that add into the same cells each get a copy of the output. Up to this size, copies are free.
 _SMALL_OUTPUT = 1 << 12
+# A slice of a sparse output is built in a buffer of its own, which should stay in the cache until it is moved.
+_PIECE_BYTES, _MOST_PIECES = 3e6, 1024
 _ROUND_SECONDS = 0.2
 _WORTH_WATCHING = 0.03
 # Up to this size, scratch is sized by the axes alone, and so is laid out once.
@@ -95,6 +97,8 @@ class Launch:
         if allowance is not None:
             threads = self._threads_within(allowance, threads, self._copy_bytes(storages, shape), scratch)
         parts, copies = (1, 1) if seconds < THREAD_SECONDS else self._parts_and_copies(seconds, threads, shape)
+        if self._grows and self._disjoint and parts > 1:
+            parts = max(parts, min(int(self.estimate.bytes * share / _PIECE_BYTES), _MOST_PIECES))
         spans = [(0, sizes[0])] if parts == 1 else self._spans(storages, bindings, sizes[0], parts)
         if self._grows:
             if parts == 1 and self._csr and allowance is None and max(self.last_entries, *shape) < _SMALL_OUTPUT:

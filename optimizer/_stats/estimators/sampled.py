@@ -21,6 +21,7 @@ _FEWEST_GROUPS = 24
 # The tuples that one query's samples may touch in all; what is asked after that gets the sketch's answer.
 _ALLOWANCE = 1 << 25
 _SECONDS_PER_TUPLE = 4e-8
+_MOST_SORTED = 1 << 19  # entries, which take up to 0.2 s
 _CALL_TUPLES = 1200  # NumPy's overhead for each atom at each variable
 
 
@@ -43,25 +44,37 @@ class Sampled(SubqueryEstimator):
             return None
         if len(atoms) == 1 and len(kept) == 2 < len(atoms[0].variables):
             first, second = (atoms[0].variables.index(variable) for variable in kept)
-            pair = atoms[0].summary.pair(first, second, scan=True)
+            pair = atoms[0].summary.pair(first, second, scan=atoms[0].summary.nnz <= self.allowance)
             return None if pair is None else pair.distinct
-        walk = _Walk(atoms, kept, self._roots)
+        order = _variable_order(atoms, kept)
+        for summary, variables in atoms:
+            # Unlike a matrix, a tensor of more axes has to be sorted to be read in another order.
+            is_large = len(variables) > 2 and summary.nnz > min(self.allowance, _MOST_SORTED)
+            if is_large and _axes_in(order, variables) != summary.order:
+                return None
+        walk = _Walk(atoms, kept, order, self._roots)
         estimate = walk.run()
         self.allowance -= walk.touched
         return estimate
 
 
+def _axes_in(order: Sequence[int], variables: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(variables)), key=lambda axis: order.index(variables[axis])))
+
+
 class _Walk:
-    def __init__(self, atoms: Sequence[Atom], kept: frozenset[int], roots: dict[Level, Level]) -> None:
+    def __init__(
+        self, atoms: Sequence[Atom], kept: frozenset[int], order: Sequence[int], roots: dict[Level, Level]
+    ) -> None:
         self.roots = roots
         self.kept = kept
-        self.order = _variable_order(atoms, kept)
+        self.order = order
         self.trees: list[Tree] = []
         self.pending: list[list[int]] = []  # for each atom, its variables yet to be bound
         for summary, variables in atoms:
-            axes = sorted(range(len(variables)), key=lambda axis: self.order.index(variables[axis]))
+            axes = _axes_in(order, variables)
             assert summary.source is not None
-            self.trees.append(summary.source.tree(tuple(axes)))
+            self.trees.append(summary.source.tree(axes))
             self.pending.append([variables[axis] for axis in axes])
         self.positions: dict[int, Array] = {}  # of the atoms that are partly bound
         self.groups = np.zeros(1, np.int64)  # ascending
