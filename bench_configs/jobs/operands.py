@@ -38,3 +38,25 @@ def deviation(rows: int, columns: int) -> Operands:
     """Values near 1000 that differ by about 1, so that expanding the square in float32 leaves no correct digit."""
     X = 1000 + np.random.default_rng(0).standard_normal((rows, columns), np.float32)
     return X, X.mean(axis=0, dtype=np.float64).astype(np.float32)
+
+
+def graph_attention(A: Any, heads: int, features: int) -> Operands:
+    """Each vertex has features for each head, and each head has a vector that scores them at either end of an edge."""
+    rng = np.random.default_rng(0)
+    return A, rng.standard_normal((A.shape[0], heads, features)), *rng.standard_normal((2, heads, features))
+
+
+def neighbours(A: Any) -> Operands:
+    """Random weights, so that no two neighbours tie."""
+    W = A.copy()
+    W.data = np.random.default_rng(0).uniform(0.5, 1.5, A.nnz)
+    return (W,)
+
+
+def nearest_centre(points: int, centres: int, features: int) -> Operands:
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((points, features)), rng.standard_normal((centres, features))
+
+
+def log_partition(points: int, features: int) -> Operands:
+    return (np.random.default_rng(0).standard_normal((points, features)),)

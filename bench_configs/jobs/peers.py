@@ -21,6 +21,8 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 POOL = ThreadPoolExecutor(CORES)
 BLAS = ThreadpoolController()
 CLIP = 10
+SLOPE = 0.2
+NEIGHBOURS = 5
 
 JACCARD_ROWS = 256
 GATHERED_ENTRIES = 4096
@@ -29,6 +31,8 @@ TILE = 512
 DISTANCE_ROWS = 128
 PROJECTED_ROWS = 32_768
 DEVIATION_ROWS = 1024
+ASSIGNED_ROWS = 512
+PARTITION_ROWS = 64
 
 
 def blocks(size: int, step: int) -> list[slice]:
@@ -210,3 +214,73 @@ def deviation_torch(X: np.ndarray, mean: np.ndarray) -> np.ndarray:
     centre = torch.from_numpy(mean)
     total = sum((part - centre).square_().sum(dim=0) for part in torch.from_numpy(X).split(2 * DEVIATION_ROWS))
     return torch.sqrt(total / len(X)).numpy()
+
+
+def attended(A: Any, features: np.ndarray, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """One head."""
+    lengths = np.diff(A.indptr)
+    starts, some = A.indptr[:-1][lengths > 0], lengths[lengths > 0]
+    scores = np.repeat(features @ own, lengths) + (features @ other).take(A.indices)
+    np.maximum(scores, SLOPE * scores, out=scores)
+    scores -= np.repeat(np.maximum.reduceat(scores, starts), some)
+    np.exp(scores, out=scores)
+    scores /= np.repeat(np.add.reduceat(scores, starts), some)
+    return sp.csr_array((scores, A.indices, A.indptr), A.shape) @ features
+
+
+def graph_attention_scipy(A: Any, H: np.ndarray, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.stack([attended(A, H[:, head].copy(), own[head], other[head]) for head in range(len(own))], axis=1)
+
+
+def graph_attention_scipy_threads(A: Any, H: np.ndarray, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    result = np.empty_like(H)
+
+    def fill(heads: slice) -> None:
+        result[:, heads.start] = attended(A, H[:, heads.start].copy(), own[heads.start], other[heads.start])
+
+    on_threads(fill, len(own), 1)
+    return result
+
+
+def neighbours_sparse_dot_topn(W: Any) -> tuple[np.ndarray, np.ndarray]:
+    from sparse_dot_topn import sp_matmul_topn
+
+    best = sp_matmul_topn(sp.csr_matrix(W), sp.csr_matrix(W.T), NEIGHBOURS, sort=True, n_threads=CORES)
+    found = np.arange(NEIGHBOURS) < np.diff(best.indptr)[:, None]
+    similarities, vertices = np.zeros(found.shape), np.full(found.shape, -1)
+    similarities[found], vertices[found] = best.data, best.indices
+    return similarities, vertices
+
+
+def assigned(X: np.ndarray, doubled: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """The square is multiplied out, and a point's own square is the same for every centre."""
+    distances = X @ doubled
+    distances += squares
+    return distances.argmin(axis=1)
+
+
+def nearest_centre_numpy(X: np.ndarray, C: np.ndarray) -> np.ndarray:
+    terms = -2 * C.T, np.vecdot(C, C)
+    return np.concatenate([assigned(X[rows], *terms) for rows in blocks(len(X), ASSIGNED_ROWS)])
+
+
+def nearest_centre_numpy_threads(X: np.ndarray, C: np.ndarray) -> np.ndarray:
+    terms = -2 * C.T, np.vecdot(C, C)
+    return np.concatenate(on_threads(lambda rows: assigned(X[rows], *terms), len(X), ASSIGNED_ROWS))
+
+
+def log_partition_torch(Q: np.ndarray) -> np.ndarray:
+    import torch
+
+    points = torch.from_numpy(Q)
+    return torch.cat([torch.logsumexp(part @ points.T, dim=1) for part in points.split(PARTITION_ROWS)]).numpy()
+
+
+def log_partition_numpy_threads(Q: np.ndarray) -> np.ndarray:
+    def strip(rows: slice) -> np.ndarray:
+        scores = Q[rows] @ Q.T
+        largest = scores.max(axis=1)
+        scores -= largest[:, None]
+        return np.log(np.exp(scores, out=scores).sum(axis=1)) + largest
+
+    return np.concatenate(on_threads(strip, len(Q), PARTITION_ROWS))

@@ -22,7 +22,7 @@ def example(name):
     return SimpleNamespace(**runpy.run_path(str(DOCS / "examples" / f"{name}.py")))
 
 
-@pytest.mark.parametrize("name", ["low_rank_loss", "cp_als", "all_mttkrps", "shortest_paths", "star_join"])
+@pytest.mark.parametrize("name", sorted(file.stem for file in (DOCS / "examples").glob("*.py")))
 def test_each_example_passes_its_own_checks(name, capsys):
     runpy.run_path(str(DOCS / "examples" / f"{name}.py"), run_name="__main__")
     assert capsys.readouterr().out
