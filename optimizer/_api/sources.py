@@ -13,7 +13,7 @@ from optimizer._frontend.lazy import Lazy, contract, substitute
 from optimizer._frontend.meaning import Meaning
 from optimizer._frontend.programs import from_lazy, from_subscripts, from_text
 from optimizer._frontend.subscripts import Subscripts, split_arguments
-from optimizer._frontend.text import is_program, parse_program
+from optimizer._frontend.text import hint_for, is_program, parse_program
 from optimizer._logical.program import Program, Signature
 from optimizer._logical.query import Query
 from optimizer._names.labelled import Labelled
@@ -80,7 +80,8 @@ def in_order_of(wanted: Sequence[str], operands: Sequence[Any]) -> Sequence[Any]
             faults.append(f"{name} is missing")
     faults += [f"{str(name)[:64]!r} is unknown" for name in named if name not in wanted]
     if faults:
-        raise SubscriptError(f"{', '.join(faults[:5])}; the operands are {', '.join(wanted)}")
+        hint = hint_for([name for name in wanted if name not in named])
+        raise SubscriptError(f"{', '.join(faults[:5])}; the operands are {', '.join(wanted)}{hint}")
     return found
 
 

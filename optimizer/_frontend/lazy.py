@@ -107,8 +107,8 @@ class Lazy:
     def astype(self, dtype: Any) -> "Lazy":
         return Lazy(nodes.cast(self._use, numeric_dtype(dtype, "dtype")), self.ndim)
 
-    def reshape(self, *shape: Any) -> "Lazy":
-        return _function("reshape")(self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, **options: Any) -> "Lazy":
+        return _function("reshape")(self, shape[0] if len(shape) == 1 else shape, **options)
 
     def transpose(self, *axes: Any) -> "Lazy":
         return permute_dims(self, axes[0] if len(axes) == 1 and self.ndim != 1 else axes or None)
@@ -130,6 +130,7 @@ class Lazy:
     __rshift__, __rrshift__ = _forward("right_shift"), _backward("right_shift")
     device = "cpu"
     __bool__ = __int__ = __float__ = __complex__ = _refused("conversion to a Python value")
+    __divmod__ = __rdivmod__ = _refused("divmod")
     __iter__ = _refused("iteration")
     __setitem__ = _refused("assignment")
 
@@ -215,7 +216,7 @@ def apply_ufunc(name: str, operands: Sequence[Any]) -> Lazy:
     if name == "vecdot":
         return _function(name)(*operands)
     if name not in FUNCTIONS:
-        _refused(f"numpy.{name}")()
+        _refused(f"numpy.{name}" if hasattr(np, name) else name)()
     items, ndim = aligned(operands)
     return Lazy(pointwise(FUNCTIONS[name], items), ndim)
 

@@ -17,6 +17,8 @@ from optimizer._logical.transforms import entries_and_fill, moved, transformed
 Labels = Sequence[Any]
 
 _BOOL, _POSITION = np.dtype(bool), np.dtype(np.int64)
+# A dense vector along an axis of up to this many cells takes tens of megabytes, which a sparse program can bear.
+MOST_NUMBERED = 1 << 22
 _FLAT = object()  # the label of several axes made one
 
 
@@ -87,7 +89,7 @@ def position(name: str, use: Use, over: Labels) -> Use:
         return mapped(CAST, [constant(0, _POSITION)], _POSITION, rows)
     if len(over) == 1:
         return _by_rows(name, use, over[0], {}, _POSITION)
-    if use.node.kind != "dense":
+    if use.node.kind != "dense" and _count(use, [*rows, *over[:-1]]) > MOST_NUMBERED:
         flat = moved(How("reshape", len(rows)), use, over, rows | {_FLAT: _checked_count(use, over)})
         return position(name, flat, [_FLAT])
     # By the last axis first, so that a product is still read a block of rows at a time.
@@ -126,10 +128,8 @@ def top_k(use: Use, label: Any, k: int, rank: Any) -> tuple[Use, Use]:
     return cast(values, dtype), cast(positions, _POSITION)
 
 
-def _shifted(use: Use, largest: Use) -> tuple[Use, Use]:
-    """The exponentials less a shift that keeps them from overflowing, and that shift."""
-    shift = where(pointwise("isfinite", [largest]), largest, 0)
-    return pointwise("exp", [pointwise("subtract", [use, shift])]), shift
+def _weights(use: Use, shift: Use) -> Use:
+    return pointwise("exp", [pointwise("subtract", [use, shift])])
 
 
 def _scores(use: Use, name: str) -> Use:
@@ -145,7 +145,8 @@ def logsumexp(use: Use, over: Labels) -> Use:
     if (found := split(scores)) and found.support is None:
         return cast(folded(AGGREGATES["logsumexp"], scores, over), _inexact(use.node.dtype))
     # A maximum and a sum can count the cells that are not stored.
-    weights, shift = _shifted(scores, folded(AGGREGATES["max"], scores, over))
+    largest = folded(AGGREGATES["max"], scores, over)
+    weights = _weights(scores, shift := where(pointwise("isfinite", [largest]), largest, 0))
     return cast(pointwise("add", [pointwise("log", [folded(ADD, weights, over)]), shift]), _inexact(use.node.dtype))
 
 
@@ -163,9 +164,9 @@ def softmax(use: Use, over: Labels, mask: Use | None) -> Use:
     else:
         largest = folded(AGGREGATES["max"], scores, over)
     if mask is None:
-        weights = _shifted(scores, largest)[0]
+        weights = _weights(scores, largest)
         return cast(pointwise("divide", [weights, folded(ADD, weights, over)]), dtype)
-    weights = where(mask, _shifted(_scores(use, "softmax"), largest)[0], 0)
+    weights = where(mask, _weights(_scores(use, "softmax"), largest), 0)
     totals = over_stored(ADD, weights, kept, weights.node.dtype, "dense")
     return cast(where(mask, pointwise("divide", [weights, totals]), 0), dtype)
 

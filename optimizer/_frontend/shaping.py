@@ -10,10 +10,22 @@ import numpy as np
 from optimizer._errors import DTypeError, IndexingError, ShapeError
 from optimizer._frontend.arithmetic import pointwise, where
 from optimizer._frontend.lazy import Lazy, checked_axes, lazy, permute_dims, squeezed
-from optimizer._frontend.reductions import arange
-from optimizer._logical.nodes import MOST_AXES, How, Use, cast, constant, densified, mapped, sizes_of
-from optimizer._logical.operators import CAST
-from optimizer._logical.transforms import moved, sliced, transformed
+from optimizer._frontend.reductions import MOST_NUMBERED, arange
+from optimizer._logical.nodes import (
+    MOST_AXES,
+    Aggregate,
+    How,
+    Use,
+    cast,
+    constant,
+    densified,
+    in_order,
+    mapped,
+    masked,
+    sizes_of,
+)
+from optimizer._logical.operators import CAST, OTHERWISE
+from optimizer._logical.transforms import entries_and_fill, moved, sliced, transformed
 
 _FARTHEST = 2**63 - 1
 
@@ -171,9 +183,24 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Lazy:
     sizes = dict(enumerate(parts[0].shape)) | {axis: _shape(sum([part.shape[axis] for part in parts]))[0]}
     sizes = {n: size for n, size in sizes.items() if n == axis or all([n in part._use.axes for part in parts])}
     uses = [cast(squeezed(part._use, [n for n in part._use.axes if n not in sizes]), dtype) for part in parts]
-    uses = [densified(use) if use.node.kind == "filled" else use for use in uses]
+    kinds = {use.node.kind for use in uses}
+    if "filled" not in kinds or "dense" in kinds:
+        return Lazy(_joined(list(map(densified, uses)) if "filled" in kinds else uses, axis, sizes), parts[0].ndim)
+    # The entries are joined, and so are the fill values, as one vector along the axis.
+    entries, fills = zip(*map(entries_and_fill, uses), strict=True)
+    if any([use.node.kind == "dense" for use in entries]):
+        return Lazy(_joined(list(map(densified, uses)), axis, sizes), parts[0].ndim)
+    runs = [
+        mapped(CAST, [fill or constant(0, dtype)], dtype, {axis: part.shape[axis]})
+        for fill, part in zip(fills, parts, strict=True)
+    ]
+    both = [_joined(entries, axis, sizes), _joined(runs, axis, {axis: sizes[axis]})]
+    return Lazy(mapped(OTHERWISE, both, dtype, sizes), parts[0].ndim)
+
+
+def _joined(uses: Sequence[Use], axis: int, sizes: dict[int, int]) -> Use:
     taken = [[axis] * (axis in use.axes) for use in uses]
-    return Lazy(transformed(How("concat", list(sizes).index(axis)), uses, taken, sizes, dtype), parts[0].ndim)
+    return transformed(How("concat", list(sizes).index(axis)), uses, taken, sizes, uses[0].node.dtype)
 
 
 def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Lazy:
@@ -200,11 +227,14 @@ def _band(x: Lazy, lowest: Any, highest: Any) -> Lazy:
     x = x if x.ndim > 1 else broadcast_to(x, x.shape * 2)
     bounds = tuple([max(min(operator.index(bound), _FARTHEST), -_FARTHEST) for bound in (lowest, highest)])
     rows, columns = x.ndim - 2, x.ndim - 1
-    if x._use.node.kind == "sparse":
+    is_sparse = x._use.node.kind == "sparse"
+    is_product = any([isinstance(node, Aggregate) for node in in_order([x._use])])
+    if is_sparse and not (is_product and max(x.shape[-2:]) <= MOST_NUMBERED):
         use = along(x, rows, columns)
         sizes = dict(sorted(sizes_of([use]).items()))
         return Lazy(transformed(How("band", len(sizes) - 2, bounds), [use], [[rows, columns]], sizes, x.dtype), x.ndim)
-    # As a map, it is fused into the loops that read it.
+    # As a map, it is fused into the loops that read it, so a product under it is never whole.
     offsets = pointwise("subtract", [arange(columns, x.shape[-1]), arange(rows, x.shape[-2])])
     name, bound = ("less_equal", bounds[1]) if bounds[1] < _FARTHEST else ("greater_equal", bounds[0])
-    return Lazy(where(pointwise(name, [offsets, bound]), x._use, constant(0, x.dtype)), x.ndim)
+    kept = where(pointwise(name, [offsets, bound]), x._use, constant(0, x.dtype))
+    return Lazy(masked(x._use, kept) if is_sparse else kept, x.ndim)

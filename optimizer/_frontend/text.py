@@ -1,5 +1,6 @@
 """Programs as text in index notation."""
 
+import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -76,7 +77,13 @@ class Text(NamedTuple):
         if len(names := self.operands) != given:
             raise SubscriptError(
                 f"the program names {len(names)} operand(s), {', '.join(names)}, but {given} were given"
+                + hint_for(names)
             )
+
+
+def hint_for(operands: Sequence[str]) -> str:
+    """`mean[j] - x` subtracts from an operand of that name."""
+    return "".join([f"; to aggregate a negation, write {x}[j] (-x[j])" for x in operands if x in REDUCTIONS][:1])
 
 
 def is_program(subscripts: Any) -> bool:
@@ -105,6 +112,8 @@ def parse_program(text: str) -> Text:
     except UnexpectedInput as error:
         ended = getattr(getattr(error, "token", None), "type", "") == "$END"
         found = "ends too early" if ended else f"has an unexpected {text[error.pos_in_stream :][:12]!r}"
+        if word := re.search(r"(\w+)\s*\[[^\]]*\]\s*$", text[: error.pos_in_stream][-200:] * (not ended)):
+            found += f" after {word[1]}, which is none of the aggregates {', '.join(REDUCTIONS)},"
         raise SubscriptError(
             f"the program {found} at line {error.line}, column {error.column}; "
             "a statement looks like y[i] = sum[j] A[i,j] * x[j]"
@@ -187,6 +196,8 @@ def _evaluate(tree: Any, scope: dict[str, Use], semiring: Semiring) -> Any:
             is_fraction = type(base) is int and not isinstance(exponent, Use) and exponent < 0
             return _pointwise("power", [float(base) if is_fraction else base, exponent])
         case "call":
+            if parts[0] in ("softmax", "top_k", "argtop_k"):
+                return _along(str(parts[0]), (), [0] * 3)
             if (function := FUNCTIONS.get(parts[0])) is None:
                 import difflib
 

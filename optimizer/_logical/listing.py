@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from optimizer._logical.nodes import Aggregate, How, Input, Kind, Map, Node, Transform, Use, in_order
+from optimizer._logical.nodes import Aggregate, How, Input, Kind, Map, Node, Transform, Use, has_plain_zeros, in_order
 from optimizer._logical.operators import OPERATORS
 
 Form = Literal["input", "map", "aggregate", "aggregate of entries", "transform"]
@@ -29,7 +29,7 @@ class Record(NamedTuple):
     dtype: str
     kind: Kind
     operand: int | None = None
-    value: str | None = None  # of a constant, or of unstored cells that hold an infinity, which is a semiring's zero
+    value: str | None = None  # of a constant, or of unstored cells that hold -0 or a semiring's infinite zero
     how: How | None = None
 
 
@@ -56,6 +56,7 @@ def flatten(outputs: Sequence[Use], operand_of: Callable[[Input], int | None] = 
         form: Form = "map"
         how = None
         operand, known = None, node.kind == "filled" and node.fill is not None and np.isinf(node.fill)
+        known = known or (node.kind == "sparse" and node.dtype.kind in "fc" and not has_plain_zeros(node))
         if isinstance(node, Input):
             form, operand = "input", operand_of(node)
             known = operand is None

@@ -3,6 +3,7 @@
 A node's shape, type and kind are settled when it is made from the program as written. No rewrite changes them.
 """
 
+import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -121,6 +122,11 @@ def is_constant(node: Node) -> bool:
     return isinstance(node, Input) and node.source is None
 
 
+def has_plain_zeros(node: Node) -> bool:
+    """Whether its unstored cells hold what a kernel reads in them. Those of `-X` hold a negative zero."""
+    return node.kind == "sparse" and math.copysign(1, node.fill.real) == math.copysign(1, node.fill.imag) == 1
+
+
 def whole_number(count: int, dtype: np.dtype) -> Any:
     """`count` as repeated addition in this type would give it, so wrapped around for integers."""
     if dtype.kind in "iu":
@@ -153,7 +159,7 @@ def _settled(node: Node, kind: Kind, fill: Any, kept: Labels) -> Use:
     if kind == "dense":
         node.held, node.fill = frozenset(), None if node.ndim else fill
     else:
-        node.fill = node.dtype.type(0) if kind == "sparse" else fill
+        node.fill = node.dtype.type(0) if kind == "sparse" and fill is None else fill
     return Use(node, kept)
 
 
@@ -290,6 +296,11 @@ def factors_of(node: Node) -> list[Use]:
     inner = node.args[0]
     is_product = isinstance(inner.node, Map) and semiring_of(inner.node) is semiring_of(node)
     return inner.args if is_product and inner.node.dtype == node.dtype and not inner.node.written else [inner]
+
+
+def arguments_of(node: Node) -> list[Use]:
+    """The product under an einsum is no value of its own, so an einsum's arguments are its factors."""
+    return factors_of(node) if isinstance(node, Aggregate) and semiring_of(node) else list(node.args)
 
 
 def is_times(node: Node) -> bool:

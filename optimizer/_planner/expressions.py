@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optimizer._logical.listing import name_of
-from optimizer._logical.nodes import Aggregate, Node, Use, absorbing, is_constant
+from optimizer._logical.nodes import Aggregate, Node, Use, absorbing, has_plain_zeros, is_constant
 from optimizer._logical.operators import (
     ADD,
     CAST,
@@ -126,7 +126,7 @@ class _Writer:
         if is_constant(node):
             return self._constant(node.fill, node.dtype)
         value = self.term(Term("read", name_of(node.dtype), input=self.position(use)))
-        if node.kind != "filled" or (stored := self.presence(use)) is None:
+        if has_plain_zeros(node) or (stored := self.presence(use)) is None:
             return value
         return self._where(stored, value, self.value(self._fill_of(node)), node.dtype)
 

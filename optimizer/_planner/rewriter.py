@@ -1,13 +1,19 @@
 """The search among the ways to compute each node, for the one with the least predicted time."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from optimizer._logical.nodes import Aggregate, Node, Use, factors_of, in_order, is_sum, semiring_of, with_args
-from optimizer._logical.semirings import PLUS_TIMES
+from optimizer._logical.nodes import (
+    Aggregate,
+    Node,
+    Use,
+    arguments_of,
+    in_order,
+    with_args,
+)
 from optimizer._planner.costs import Costs
+from optimizer._planner.deferring import joined_tables
 
 MOST_NESTING = 40
 # Effort is counted in `Costs.effort`. Each node as written gets the first figure, until the program has had the second.
@@ -67,10 +73,10 @@ class Rewriter:
 
     def rewritten(self, outputs: Sequence[Use]) -> list[Use]:
         start = self.costs.effort
-        nodes = in_order(outputs, needs=_arguments)
-        self._deferred = _joined_tables(nodes) - {output.node for output in outputs} if self._rules else set()
+        nodes = in_order(outputs, needs=arguments_of)
+        self._deferred = joined_tables(nodes) - {output.node for output in outputs} if self._rules else set()
         for node in [node for node in nodes if node not in self._deferred]:
-            seconds = sum(map(self._seconds_as_written, [node, *(arg.node for arg in _arguments(node))]))
+            seconds = sum(map(self._seconds_as_written, [node, *(arg.node for arg in arguments_of(node))]))
             self._started, spent = self.costs.effort, self.costs.effort - start
             share = _NODE_BUDGET if spent < _PROGRAM_BUDGET or seconds > _WORTH_A_SEARCH else -1
             self._budget = start + min(spent + share + seconds * _EFFORT_PER_SECOND, _MOST_EFFORT)
@@ -100,13 +106,13 @@ class Rewriter:
         return self._best[node].renamed(axes)
 
     def _defers(self, node: Node) -> bool:
-        return bool(self._deferred) and any([arg.node in self._deferred for arg in _arguments(node)])
+        return bool(self._deferred) and any([arg.node in self._deferred for arg in arguments_of(node)])
 
     def _on_best_arguments(self, node: Node) -> Use:
-        args = list(map(self.best, _arguments(node)))
-        if args == list(_arguments(node)):
+        args = list(map(self.best, arguments_of(node)))
+        if args == list(arguments_of(node)):
             return node.whole
-        if _arguments(node) != list(node.args):
+        if arguments_of(node) != list(node.args):
             (product,) = node.args
             args = [
                 with_args(product.node, [arg.renamed(axes_by_label(product)) for arg in args]).renamed(product.axes)
@@ -144,19 +150,6 @@ class Rewriter:
         ):
             return use
         return self.add(Use(replace(node, written=written.renamed(axes_by_label(use))), use.axes))
-
-
-def _arguments(node: Node) -> list[Use]:
-    """The product under an einsum is no value of its own, so an einsum's arguments are its factors."""
-    return factors_of(node) if isinstance(node, Aggregate) and semiring_of(node) else list(node.args)
-
-
-def _joined_tables(nodes: Sequence[Node]) -> set[Node]:
-    """The einsums over a sum that only one other einsum reads, which will most likely take them apart."""
-    readers = Counter([arg for node in nodes for arg in {use.node for use in _arguments(node)}])
-    einsums = {node for node in nodes if isinstance(node, Aggregate) and semiring_of(node) is PLUS_TIMES}
-    read = {use.node for node in einsums for use in _arguments(node) if readers[use.node] == 1}
-    return {node for node in einsums & read if any([is_sum(use.node) for use in _arguments(node)])}
 
 
 def _is_like(one: Node, other: Node) -> bool:

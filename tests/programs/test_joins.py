@@ -119,3 +119,28 @@ def test_a_table_is_read_in_place_and_no_result_shares_it():
     L.coords[2][7] = PARTS
     with pytest.raises(ValueError, match="damaged"):
         optimizer.einsum("isp->i", L)
+
+
+@pytest.mark.parametrize("offset", [1e4, 1e6, 1e7])
+def test_weights_of_both_signs_do_not_hide_tables_that_cancel(offset):
+    rng, rows = np.random.default_rng(0), 20_000
+    s, p, signs = rng.integers(30, size=rows), rng.integers(400, size=rows), np.resize([1.0, -1], rows)
+    L = sp.coo_array((np.ones(rows), (np.arange(rows), s, p)), (rows, 30, 400))
+    S, P, Q = rng.normal(size=(30, 40)), rng.normal(size=(400, 40)) + offset, rng.normal(size=(400, 40)) - offset
+    text = "let X[i,j] = sum[s,p] L[i,s,p] * (P[p,j] + Q[p,j] + S[s,j]); G[j,k] = sum[i] c[i] * X[i,j] * X[i,k]"
+    X = (P + Q)[p] + S[s]
+    np.testing.assert_allclose(optimizer.einsum(text, L, P, Q, S, signs), X.T @ (signs[:, None] * X), 1e-8, 1e-7)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_sums_that_meet_on_a_key(seed):
+    rng, rows = np.random.default_rng(seed), 5000
+    keys = rng.integers(20, size=(2, rows))
+    L, S = sp.coo_array((rng.normal(size=rows), (np.arange(rows), *keys)), (rows, 20, 20)), rng.normal(size=(20, 20))
+    reads, kept = ["isp", "ips" if seed % 2 else "isp"], [["p", "p"], ["p", "j"], ["j", "j"], ["j", "p"]][seed // 2]
+    sums = [
+        f"sum[{'s,p' if x == 'j' else 's'}] L[{','.join(read)}] * S[s,{x}]" for read, x in zip(reads, kept, strict=True)
+    ]
+    text = f"let x[i,{kept[0]}] = {sums[0]}; let y[i,{kept[1]}] = {sums[1]}; G[k] = sum[i] x[i,k] * y[i,k]"
+    x, y = (np.einsum(f"{read},s{x}->i{x}", L.toarray(), S) for read, x in zip(reads, kept, strict=True))
+    np.testing.assert_allclose(optimizer.einsum(text, L, S), (x * y).sum(axis=0), 1e-9, 1e-9)

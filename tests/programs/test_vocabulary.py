@@ -331,3 +331,45 @@ def test_the_vocabulary_in_text(text, wanted):
     array = np.array([[0, 2.0, -1, 0], [0, 0, 3, 1], [4, 0, 0, 0]])
     assert_close(optimizer.einsum(text, sp.csr_array(array)), wanted(array))
     assert_close(optimizer.einsum(text, array), wanted(array))
+
+
+def test_arrays_with_different_fill_values_are_joined_without_densifying():
+    X = random_sparse((40, 30), 100)
+    for axis in (0, 1):
+        assert_close(
+            compute(xp.concat([lazy(X) + 1, X, np.exp(lazy(X))], axis=axis)),
+            np.concatenate([X.toarray() + 1, X.toarray(), np.exp(X.toarray())], axis),
+        )
+    x = lazy(random_sparse((10**5, 10**5), 1000))
+    assert optimizer.plan(xp.concat([x + 1, x]).sum()).flops < 10**7
+    assert np.isclose(compute(xp.concat([x + 1, x]).sum()), 10**10 + 2 * compute(x.sum()), rtol=1e-14)
+
+
+def test_a_triangle_or_the_position_in_a_sparse_product_needs_little_memory():
+    X = random_sparse((3000, 300), 30_000)
+    x, product = lazy(X), (X @ X.T).toarray()
+    for program in (lambda P: np.triu(P, 1).sum(), lambda P: np.triu(P, 1).argmax(axis=1), lambda P: P.argmax()):
+        assert_close(compute(program(x @ x.T), memory_limit_bytes=10e6), program(product), digits=1000)
+
+
+def test_unstored_zeros_keep_their_sign():
+    X = sp.csr_array([[1.0, 0], [0, -2]])
+    negated, signs, total = compute([x := -lazy(X), np.signbit(x), np.copysign(1, x).sum()])
+    assert negated.nnz == 2 and densified(signs).tolist() == [[True, True], [True, False]] and total == -2
+
+
+def test_a_softmax_with_an_infinite_score_is_undefined():
+    assert np.isnan(compute(optimizer.softmax(np.array([np.inf, 1, 0])))).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("y[i] = logsumexp[j] -A[i,j]", r"logsumexp\[j\] \(-x"),
+        ("y[i] = median[j] A[i,j]", "median, which is none of the aggregates"),
+        ("y[i,j] = softmax(A[i,j])", r"written softmax\[j\]"),
+    ],
+)
+def test_a_misspelt_aggregate_is_named(text, message):
+    with pytest.raises(optimizer.EinplanError, match=message):
+        optimizer.einsum(text, np.ones((2, 2)))

@@ -25,6 +25,7 @@ from optimizer._planner.rules.flatten import flattened
 from optimizer._planner.rules.guarding import HANDICAP, absolute, marked
 from optimizer._planner.rules.terms import terms_of, with_terms
 
+# The pairs grow as the square of the terms, and each is planned. Two terms are left to `distribute`.
 _MOST_TERMS = 6
 
 
@@ -37,14 +38,11 @@ def expand_gram(search: Rewriter, node: Node) -> Iterator[Way]:
     for left, right in combinations(flat.factors, 2):
         rest, terms = [x for x in flat.factors if x not in (left, right)], terms_of(search, left, node.dtype)
         shared = sizes_of(rest)
-        if (
-            left.renamed(swapped) == right != left
-            and len(rest) + 2 == len(flat.factors)
-            and 2 < len(terms) <= _MOST_TERMS
-            and all([len({0, 1} & set(term.axes)) == 1 for term in (left, *terms)])
-            and set(left.axes) - {0, 1} == set(left.axes) & set(shared)
-            and not {0, 1} & set(shared)
-        ):
+        is_gram = left.renamed(swapped) == right != left and len(rest) + 2 == len(flat.factors)
+        # Every pair of terms then has the node's own indices, so none is merely repeated along one.
+        spans = all([len({0, 1} & set(term.axes)) == 1 for term in (left, *terms)])
+        spans = spans and set(left.axes) - {0, 1} == set(left.axes) & set(shared) and not {0, 1} & set(shared)
+        if is_gram and spans and 2 < len(terms) <= _MOST_TERMS:
             yield _expanded(search, node, left if 0 in left.axes else right, list(map(search.best, rest)), swapped)
 
 
@@ -60,9 +58,11 @@ def _expanded(search: Rewriter, node: Node, factor: Use, rest: list[Use], swappe
     value = search.add(with_terms(factor, rows, dtype))
     if search.costs.request.rounding != "trusted":
         # Terms may cancel in a cell. And if they cancel in a column, the diagonal shows it, whatever the cell does.
-        squares = Expansion(value, _sum([absolute(blocks[term, term]) for term in terms]))
-        diagonal = contracted([search.add(marked(node, squares)).renamed([0, 0])], (0,), dtype)
-        poison = search.add(mapped(MULTIPLY, [diagonal, constant(0, dtype)]))
+        # Weights of both signs may cancel within a block, so the squares are measured under their magnitudes.
+        weights = [search.add(absolute(weight)) for weight in rest]
+        squares = _sum([search.add(contracted([search.best(term)] * 2 + weights, (0,), dtype)) for term in terms])
+        diagonal = search.add(contracted([value.renamed([0, 0])], (0,), dtype))
+        poison = search.add(mapped(MULTIPLY, [marked(node, Expansion(diagonal, squares)), constant(0, dtype)]))
         value = marked(node, Expansion(value, _sum(list(map(absolute, blocks.values())))))
         value = _sum([value, poison, poison.renamed(swapped)])
     if node.kind == "dense":

@@ -33,6 +33,7 @@ def merge_on_keys(search: Rewriter, node: Node) -> Iterator[Way]:
     for key in dict.fromkeys([factor.renamed(labels) for factor in keyed]):
         others = [factor for factor in factors if factor != key]
         is_private = key.axes[0] >= node.ndim and key.axes[0] not in sizes_of(others)
+        is_private = is_private and len(set(key.axes)) == len(key.axes)
         if is_private and cells(key.node.shape[1:]) <= _CELLS_PER_ROW * search.costs.entries(key.node):
             counts = contracted([key] * factors.count(key), key.axes[1:], node.dtype, sparse=True)
             factors = [*others, search.add(counts)]

@@ -7,7 +7,7 @@ import numpy as np
 from optimizer._logical.nodes import Use, is_sum, mapped
 from optimizer._planner.rewriter import Rewriter
 
-_MOST_TERMS = 16
+_MOST_TERMS = 16  # each is planned as an einsum of its own, so a longer sum stays whole
 
 
 def terms_of(search: Rewriter, factor: Use, dtype: np.dtype) -> list[Use]:
