@@ -19,6 +19,7 @@ if _typing.TYPE_CHECKING:
     from optimizer._files import load, save
     from optimizer._frontend.elementwise import abs, exp, log, maximum, minimum, sqrt
     from optimizer._frontend.functions import any, logsumexp, max, min, softmax, sum, tensordot, top_k
+    from optimizer._frontend.gradients import grad, jacobian, jvp
     from optimizer._frontend.lazy import lazy, matmul, permute_dims
     from optimizer._interop import PathOptimizer
     from optimizer._names.labelled import Labelled
@@ -40,6 +41,9 @@ __all__ = [
     "compute",
     "einsum",
     "exp",
+    "grad",
+    "jacobian",
+    "jvp",
     "lazy",
     "load",
     "load_operands",
@@ -70,6 +74,7 @@ _ENGINE = {
     "_errors": "EinplanError",
     "_frontend.elementwise": "abs exp log maximum minimum sqrt",
     "_frontend.functions": "any logsumexp max min softmax sum tensordot top_k",
+    "_frontend.gradients": "grad jacobian jvp",
     "_frontend.lazy": "lazy matmul permute_dims",
     "_names.labelled": "Labelled",
     "_stats.tensor_stats": "TensorStats",

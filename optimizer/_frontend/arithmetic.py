@@ -8,7 +8,7 @@ import numpy as np
 
 from optimizer._errors import DTypeError, OperandError
 from optimizer._logical.nodes import Use, cast, constant, is_constant, mapped, masked
-from optimizer._logical.operators import MULTIPLY, UFUNCS, WHERE, Operator, loop_dtypes
+from optimizer._logical.operators import MULTIPLY, OPERATORS, UFUNCS, WHERE, Operator, loop_dtypes
 
 # Floats are raised this far by multiplying, which can be distributed and rounds at most three times.
 _MOST_MULTIPLIED = 4
@@ -34,12 +34,12 @@ def as_use(value: Value) -> Use:
 
 def _ufunc(name: str, operands: Sequence[Value]) -> Use:
     types = [x.node.dtype if isinstance(x, Use) else np.dtype(bool) if type(x) is bool else type(x) for x in operands]
-    *wanted, result = loop_dtypes(UFUNCS[name], types)
+    *wanted, result = loop_dtypes(OPERATORS[name], types)
     args = [
         operand if isinstance(operand, Use) else constant(_number(operand, dtype, compared=result != dtype))
         for operand, dtype in zip(operands, wanted, strict=True)
     ]
-    return mapped(UFUNCS[name], args)
+    return mapped(OPERATORS[name], args)
 
 
 def _number(value: Any, dtype: np.dtype, compared: bool) -> Any:
@@ -87,10 +87,10 @@ def where(condition: Value, x: Value, y: Value) -> Use:
 
 def _clip(x: Value, low: Value | None, high: Value | None) -> Use:
     use = as_use(x)
-    for name, bound in (("maximum", low), ("minimum", high)):
+    for name, bound in (("clip_below", low), ("clip_above", high)):
         if type(bound) is int and use.node.dtype.kind in "iu":  # as in NumPy, one beyond the type's range does nothing
             limits = np.iinfo(use.node.dtype)
-            bound = max(bound, limits.min) if name == "maximum" else min(bound, limits.max)
+            bound = max(bound, limits.min) if name == "clip_below" else min(bound, limits.max)
         use = use if bound is None else _ufunc(name, [use, bound])
     return use
 

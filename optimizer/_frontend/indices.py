@@ -72,6 +72,13 @@ def _of_text(text: str) -> Indices:
         if tree.data == "access":
             join(*access_in(tree), scope)
             return
+        if tree.data == "call" and tree.children[0] in ("grad", "jvp"):
+            # The result has the indices of one argument. Each of the others shares its own with its weights alone.
+            own: list[dict[str, Hashable]] = [{} for _ in tree.children]
+            is_grad = tree.children[0] == "grad"
+            for place, child in enumerate(tree.children[1:]):
+                visit(child, scope if place == is_grad else own[0 if is_grad else (place + 1) // 2])
+            return
         bound = list(map(str, tree.children[1].children)) if tree.data == "fold" else []
         if tree.data == "along" and tree.children[0] != "softmax":
             bound = list(map(str, tree.children[1].children[:1]))

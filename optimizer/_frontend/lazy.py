@@ -159,7 +159,7 @@ class Lazy:
         return sys.modules["optimizer"]
 
     def __repr__(self) -> str:
-        return f"<lazy array {_name_of(self) + ' ' * bool(_name_of(self))}of shape {self.shape} and type {self.dtype}>"
+        return f"<lazy array {name_of(self) + ' ' * bool(name_of(self))}of shape {self.shape} and type {self.dtype}>"
 
 
 def input_of(array: Any) -> nodes.Input:
@@ -235,12 +235,12 @@ def aligned(operands: Sequence[Any]) -> tuple[list[Any], int]:
     return items, ndim
 
 
-def _name_of(array: Lazy) -> str:
+def name_of(array: Lazy) -> str:
     return getattr(array._use.node, "name", "")
 
 
 def _shapes(arrays: Sequence[Lazy]) -> str:
-    return " and ".join([f"{array.shape}" + f" of {_name_of(array)}" * bool(_name_of(array)) for array in arrays])
+    return " and ".join([f"{array.shape}" + f" of {name_of(array)}" * bool(name_of(array)) for array in arrays])
 
 
 def _broadcast(arrays: Sequence[Lazy]) -> list[int]:
@@ -296,7 +296,7 @@ def matmul(x1: Any, x2: Any, /) -> Lazy:
 def contract(subscripts: Subscripts, operands: Sequence[Any], given: dict[str, Any]) -> Lazy:
     """`einsum`, lazily."""
     arrays = [lazy(operand) for operand in operands]
-    query = build_query(subscripts, [array.shape for array in arrays], list(map(_name_of, arrays)))
+    query = build_query(subscripts, [array.shape for array in arrays], list(map(name_of, arrays)))
     dtype, semiring = _arithmetic(arrays, given)
     factors = [array._use.renamed(axes) for array, axes in zip(arrays, query.inputs, strict=True)]
     positions = {index: n for n, index in enumerate(query.output) if any(index in f.axes for f in factors)}

@@ -9,14 +9,14 @@ import numpy as np
 
 from optimizer._errors import DTypeError, ShapeError
 from optimizer._frontend.arithmetic import pointwise, where
-from optimizer._logical.nodes import How, Use, cast, constant, folded, mapped, masked, oriented, over_stored, sizes_of
-from optimizer._logical.operators import ADD, AGGREGATES, CAST
+from optimizer._logical.nodes import How, Use, cast, constant, folded, mapped, masked, over_stored, sizes_of
+from optimizer._logical.operators import ADD, AGGREGATES, CAST, OPERATORS
 from optimizer._logical.sparsity import split
-from optimizer._logical.transforms import entries_and_fill, moved, transformed
+from optimizer._logical.transforms import POSITION, arange, by_rows, moved
 
 Labels = Sequence[Any]
 
-_BOOL, _POSITION = np.dtype(bool), np.dtype(np.int64)
+_BOOL = np.dtype(bool)
 # A dense vector along an axis of up to this many cells takes tens of megabytes, which a sparse program can bear.
 MOST_NUMBERED = 1 << 22
 _FLAT = object()  # the label of several axes made one
@@ -50,11 +50,11 @@ def var(use: Use, over: Labels, correction: float = 0.0) -> Use:
 def std(use: Use, over: Labels, correction: float = 0.0) -> Use:
     dtype = np.finfo(_inexact(use.node.dtype)).dtype
     wide = cast(use, np.dtype(np.float32)) if dtype == np.float16 else use
-    return cast(pointwise("sqrt", [var(wide, over, correction)]), dtype)
+    return cast(mapped(OPERATORS["deviation"], [var(wide, over, correction)]), dtype)
 
 
 def count_nonzero(use: Use, over: Labels) -> Use:
-    return folded(ADD, cast(use, _BOOL), over, _POSITION)
+    return folded(ADD, cast(use, _BOOL), over, POSITION)
 
 
 def all_(use: Use, over: Labels) -> Use:
@@ -66,18 +66,8 @@ def prod(use: Use, over: Labels, dtype: np.dtype | None = None) -> Use:
     if not _count(use, over):
         return pointwise("add", [folded(ADD, use, over, use.node.dtype), constant(1, use.node.dtype)])
     for label in over:
-        use = _by_rows("prod", use, label, {}, use.node.dtype)
+        use = by_rows("prod", use, label, {}, use.node.dtype)
     return use
-
-
-def _by_rows(name: str, use: Use, label: Any, made: dict[Any, int], dtype: np.dtype) -> Use:
-    rows = {x: size for x, size in sizes_of([use]).items() if x != label}
-    order = [*rows, label]
-    if use.node.kind == "dense":  # a product then tends to be made row by row
-        use = oriented(use.renamed({x: n for n, x in enumerate(order)})).renamed(order)
-    entries, fill = entries_and_fill(use)
-    fill = fill or constant(0, use.node.dtype)
-    return transformed(How(name, len(rows)), [entries, fill], [[label], []], rows | made, dtype)
 
 
 def position(name: str, use: Use, over: Labels) -> Use:
@@ -86,9 +76,9 @@ def position(name: str, use: Use, over: Labels) -> Use:
         raise ShapeError(f"an empty axis has no {name}")
     rows = {label: size for label, size in sizes_of([use]).items() if label not in over}
     if not over:
-        return mapped(CAST, [constant(0, _POSITION)], _POSITION, rows)
+        return mapped(CAST, [constant(0, POSITION)], POSITION, rows)
     if len(over) == 1:
-        return _by_rows(name, use, over[0], {}, _POSITION)
+        return by_rows(name, use, over[0], {}, POSITION)
     if use.node.kind != "dense" and _count(use, [*rows, *over[:-1]]) > MOST_NUMBERED:
         flat = moved(How("reshape", len(rows)), use, over, rows | {_FLAT: _checked_count(use, over)})
         return position(name, flat, [_FLAT])
@@ -107,25 +97,25 @@ def _checked_count(use: Use, over: Labels) -> int:
     return count
 
 
-def arange(label: Any, size: int) -> Use:
-    return transformed(How("arange", 0), [constant(0, _POSITION)], [[]], {label: size}, _POSITION)
-
-
 def top_k(use: Use, label: Any, k: int, rank: Any) -> tuple[Use, Use]:
     """The values and their positions, under the label `rank`."""
     dtype, size = use.node.dtype, sizes_of([use])[label]
     if not 0 <= k <= size:
         raise ShapeError(f"top_k cannot take {k} values of an axis of size {size}")
     # One tensor holds both, so its type must be exact for either.
-    both = np.promote_types(dtype, np.float64) if dtype.kind == "f" else dtype if dtype == np.uint64 else _POSITION
+    both = np.promote_types(dtype, np.float64) if dtype.kind == "f" else dtype if dtype == np.uint64 else POSITION
     if dtype.kind == "c":
         raise DTypeError("top_k cannot order complex numbers; take their abs or real first")
     if both.kind == "f" and size > 2**53:
         raise ShapeError("top_k of floats takes an axis of at most 2**53 cells")
-    state = _by_rows("top_k", use, label, {rank: 2 * k}, both)
+    state = by_rows("top_k", use, label, {rank: 2 * k}, both)
     halves = [How("slice", len(state.axes) - 1, (start, 1)) for start in (k, 0)]
     values, positions = [moved(how, state, [rank], sizes_of([state]) | {rank: k}) for how in halves]
-    return cast(values, dtype), cast(positions, _POSITION)
+    return cast(values, dtype), cast(positions, POSITION)
+
+
+def _shift(largest: Use) -> Use:
+    return mapped(OPERATORS["shift"], [largest], largest.node.dtype)
 
 
 def _weights(use: Use, shift: Use) -> Use:
@@ -146,7 +136,7 @@ def logsumexp(use: Use, over: Labels) -> Use:
         return cast(folded(AGGREGATES["logsumexp"], scores, over), _inexact(use.node.dtype))
     # A maximum and a sum can count the cells that are not stored.
     largest = folded(AGGREGATES["max"], scores, over)
-    weights = _weights(scores, shift := where(pointwise("isfinite", [largest]), largest, 0))
+    weights = _weights(scores, shift := _shift(where(pointwise("isfinite", [largest]), largest, 0)))
     return cast(pointwise("add", [pointwise("log", [folded(ADD, weights, over)]), shift]), _inexact(use.node.dtype))
 
 
@@ -164,9 +154,9 @@ def softmax(use: Use, over: Labels, mask: Use | None) -> Use:
     else:
         largest = folded(AGGREGATES["max"], scores, over)
     if mask is None:
-        weights = _weights(scores, largest)
+        weights = _weights(scores, _shift(largest))
         return cast(pointwise("divide", [weights, folded(ADD, weights, over)]), dtype)
-    weights = where(mask, _weights(_scores(use, "softmax"), largest), 0)
+    weights = where(mask, _weights(_scores(use, "softmax"), _shift(largest)), 0)
     totals = over_stored(ADD, weights, kept, weights.node.dtype, "dense")
     return cast(where(mask, pointwise("divide", [weights, totals]), 0), dtype)
 

@@ -10,7 +10,7 @@ import numpy as np
 from optimizer._errors import DTypeError, IndexingError, ShapeError
 from optimizer._frontend.arithmetic import pointwise, where
 from optimizer._frontend.lazy import Lazy, checked_axes, lazy, permute_dims, squeezed
-from optimizer._frontend.reductions import MOST_NUMBERED, arange
+from optimizer._frontend.reductions import MOST_NUMBERED
 from optimizer._logical.nodes import (
     MOST_AXES,
     Aggregate,
@@ -25,7 +25,7 @@ from optimizer._logical.nodes import (
     sizes_of,
 )
 from optimizer._logical.operators import CAST, OTHERWISE
-from optimizer._logical.transforms import entries_and_fill, moved, sliced, transformed
+from optimizer._logical.transforms import arange, entries_and_fill, moved, sliced, transformed
 
 _FARTHEST = 2**63 - 1
 

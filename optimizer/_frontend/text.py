@@ -9,8 +9,9 @@ from optimizer._errors import SubscriptError
 from optimizer._frontend.arithmetic import FUNCTIONS, arity_of, pointwise
 from optimizer._frontend.reductions import REDUCTIONS, softmax, top_k
 from optimizer._logical import nodes
+from optimizer._logical.gradients import derivatives
 from optimizer._logical.nodes import Use
-from optimizer._logical.operators import SYMBOLS
+from optimizer._logical.operators import DERIVATIVES, SYMBOLS
 from optimizer._logical.semirings import PLUS_TIMES, Semiring, result_dtype
 
 MOST_CHARACTERS = 20_000
@@ -48,6 +49,11 @@ _BREAK.2: /[;\n]/
 %ignore /[ \t\r]+/
 %ignore /#[^\n]*/
 """
+_DERIVATIVE_FORMS = {
+    "grad": "grad(loss, x[i]), or with a cotangent under the value's indices, grad(y[k], x[i], c[k])",
+    "jvp": "jvp(y[k], x[i], t[i]), with each tangent under its operand's indices",
+    "jacobian": "jacobian(y[k], x[i]), where the two have no index in common",
+}
 
 
 class Access(NamedTuple):
@@ -196,6 +202,10 @@ def _evaluate(tree: Any, scope: dict[str, Use], semiring: Semiring) -> Any:
             is_fraction = type(base) is int and not isinstance(exponent, Use) and exponent < 0
             return _pointwise("power", [float(base) if is_fraction else base, exponent])
         case "call":
+            if parts[0] in DERIVATIVES:
+                return _derivative(
+                    str(parts[0]), parts[1:], [_as_use(_evaluate(x, scope, semiring)) for x in parts[1:]]
+                )
             if parts[0] in ("softmax", "top_k", "argtop_k"):
                 return _along(str(parts[0]), (), [0] * 3)
             if (function := FUNCTIONS.get(parts[0])) is None:
@@ -250,6 +260,22 @@ def _along(name: str, labels: tuple[str, ...], arguments: Sequence[Any]) -> Use:
             f"{name} is written {name}[j,r](x[i,j], 5), where r is a new index that counts the 5 largest along j"
         )
     return top_k(use, labels[0], arguments[1], labels[1])[name == "argtop_k"]
+
+
+def _derivative(name: str, trees: Sequence[Any], args: Sequence[Use]) -> Use:
+    value, variables, weights = args[0], args[1::2], args[2::2]
+    if name == "jacobian":
+        fits = len(args) == 2 and set(value.axes).isdisjoint(args[1].axes)
+    else:
+        fits = len(args) in (2, 3) if name == "grad" else len(variables) == len(weights) > 0
+        owners = zip(weights, [value] if name == "grad" else variables, strict=False)
+        fits = fits and all([set(own.axes) <= set(owner.axes) for own, owner in owners])
+    if not fits or any([tree.data != "access" for tree in trees[1::2]]):
+        raise SubscriptError(f"{name} is written {_DERIVATIVE_FORMS[name]}")
+    derivatives.check_variables(value, variables, [access_in(tree).name for tree in trees[1::2]])
+    if name == "grad":
+        return derivatives.gradients(value, variables, weights[0] if weights else None)[0]
+    return derivatives.directional(value, variables, weights) if name == "jvp" else derivatives.jacobian(*args)
 
 
 def _in_semiring(factors: Sequence[Use], summed: Sequence[str], semiring: Semiring) -> Use:

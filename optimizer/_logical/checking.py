@@ -5,13 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from optimizer._errors import PlanError
+from optimizer._logical.gradients.derivatives import is_derivative
 from optimizer._logical.listing import Listing, Record, number_in, outputs_of
-from optimizer._logical.nodes import MOST_AXES, Aggregate, Input, Node, Transform, absorbing, in_order, semiring_of
-from optimizer._logical.operators import OPERATORS, UFUNCS, loop_dtypes, semiring_with
+from optimizer._logical.nodes import (
+    MOST_AXES,
+    Aggregate,
+    Derivative,
+    Input,
+    Node,
+    Transform,
+    absorbing,
+    in_order,
+    semiring_of,
+)
+from optimizer._logical.operators import DERIVATIVES, OPERATORS, UFUNCS, loop_dtypes, semiring_with
 from optimizer._logical.program import Program, Signature
 from optimizer._logical.query import Query
 from optimizer._logical.semirings import SEMIRINGS, numeric_dtype
-from optimizer._logical.transforms import TRANSFORMS, is_well_formed, order_of
+from optimizer._logical.transforms import gives_sparse, is_well_formed, order_of
 
 
 def require(holds: bool, reason: str) -> None:
@@ -100,6 +111,8 @@ def _fits(node: Node, signatures: Sequence[Signature]) -> bool:
         if node.op.function is np.logaddexp and (node.dtype.kind != "f" or node.args[0].node.kind != "dense"):
             return False
         return bool(semiring) or node.kind == "dense" or node.args[0].node.kind != "dense"
+    if isinstance(node, Derivative):
+        return is_derivative(node)
     if isinstance(node, Transform):
         output, sparse = node.whole.axes, [arg.node.kind == "sparse" for arg in node.args]
         orders = [order_of(arg.axes, output, node.how.at) for arg in node.args]
@@ -108,8 +121,8 @@ def _fits(node: Node, signatures: Sequence[Signature]) -> bool:
         )
         if not (fits and node.op.name == "transform" and is_well_formed(node.how, orders, sparse, output, node.sizes)):
             return False
-        return node.kind == ("sparse" if output and TRANSFORMS[node.how.name].moves and any(sparse) else "dense")
-    if node.ndim != len(every) or node.op.name == "transform":
+        return node.kind == ("sparse" if gives_sparse(node.how, node.ndim, sparse) else "dense")
+    if node.ndim != len(every) or node.op.name in ("transform", *DERIVATIVES):
         return False
     if isinstance(node, Input):
         if node.source is None:
@@ -125,4 +138,6 @@ def _fits(node: Node, signatures: Sequence[Signature]) -> bool:
         return bool(node.args) and spans and (not semiring.zero or node.dtype.kind == "f")
     if len(node.args) != node.op.arity:
         return False
-    return node.op.name not in UFUNCS or loop_dtypes(node.op, [arg.node.dtype for arg in node.args])[-1] == node.dtype
+    return (node.op.plain or node.op.name) not in UFUNCS or loop_dtypes(node.op, [arg.node.dtype for arg in node.args])[
+        -1
+    ] == node.dtype

@@ -6,11 +6,23 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from optimizer._logical.nodes import Aggregate, How, Input, Kind, Map, Node, Transform, Use, has_plain_zeros, in_order
+from optimizer._logical.nodes import (
+    Aggregate,
+    Derivative,
+    How,
+    Input,
+    Kind,
+    Map,
+    Node,
+    Transform,
+    Use,
+    has_plain_zeros,
+    in_order,
+)
 from optimizer._logical.operators import OPERATORS
 
-Form = Literal["input", "map", "aggregate", "aggregate of entries", "transform"]
-_CLASSES: dict[str, type[Node]] = {"input": Input, "map": Map, "transform": Transform}
+Form = Literal["input", "map", "aggregate", "aggregate of entries", "transform", "derivative"]
+_CLASSES: dict[str, type[Node]] = {"input": Input, "map": Map, "transform": Transform, "derivative": Derivative}
 
 
 class Reference(NamedTuple):
@@ -64,6 +76,8 @@ def flatten(outputs: Sequence[Use], operand_of: Callable[[Input], int | None] = 
             form = "aggregate of entries" if node.stored_only else "aggregate"
         elif isinstance(node, Transform):
             form, how = "transform", node.how
+        elif isinstance(node, Derivative):
+            form = "derivative"
         args = tuple([Reference(numbers[arg], axes) for arg, axes in node.args])
         value = str(node.fill) if known else None
         numbers[node] = len(records)
@@ -88,6 +102,8 @@ def outputs_of(listing: Listing, labels: Sequence[tuple[str, ...]] = ()) -> list
             node.stored_only = record.form == "aggregate of entries"
         elif isinstance(node, Transform) and record.how:
             node.how, args = record.how, ()
+        elif isinstance(node, Derivative):
+            args = ()
         if node.kind != "dense":
             held = [axes[axis] for arg, axes in args for axis in arg.held] if args else range(node.ndim)
             node.held = frozenset([index for index in held if index < node.ndim])

@@ -1,4 +1,4 @@
-"""The logical DAG, in the form of Galley (arXiv 2408.14706): inputs, maps and aggregates, and also transforms.
+"""The logical DAG, in the form of Galley (arXiv 2408.14706): inputs, maps and aggregates, and two more kinds.
 
 A node's shape, type and kind are settled when it is made from the program as written. No rewrite changes them.
 """
@@ -104,6 +104,11 @@ class Transform(Node):
     """It takes some adjacent axes whole, and puts others in their place. Along the rest it works cell by cell."""
 
     how: How = How("", 0)  # noqa: RUF009
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Derivative(Node):
+    """It stands for the nodes that `gradients/` makes of it, before any is planned."""
 
 
 def leaf(source: Any, shape: tuple[int, ...], dtype: np.dtype, sparse: bool) -> Input:

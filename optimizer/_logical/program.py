@@ -41,6 +41,10 @@ class Program:
     def result_types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
         return self.listing.result_types()
 
+    def keeps_zeros(self, position: int) -> bool:
+        """Whether a sparse result has every entry of an operand, whatever its value."""
+        return self.listing.records[self.listing.outputs[position].record].op == "grad"
+
     def returns_sparse(self, output: str) -> list[bool]:
         if output == "auto":
             return list(self.sparse_results)
@@ -52,7 +56,7 @@ def inputs_for(signatures: Sequence[Signature]) -> list[Use]:
 
 
 def is_sparse_result(output: Use) -> bool:
-    return output.node.kind == "sparse" and len(output.node.held) >= 2
+    return output.node.kind == "sparse" and (len(output.node.held) >= 2 or output.node.op.name == "grad")
 
 
 def numbered(prefix: str, count: int) -> tuple[str, ...]:

@@ -12,11 +12,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer._logical.nodes import How, Input, Node, Transform, Use, densified, in_order, mapped, masked, sizes_of
+from optimizer._logical.nodes import (
+    Derivative,
+    How,
+    Input,
+    Node,
+    Transform,
+    Use,
+    constant,
+    densified,
+    in_order,
+    mapped,
+    masked,
+    oriented,
+    sizes_of,
+)
 from optimizer._logical.operators import OPERATORS, OTHERWISE
 from optimizer._logical.sparsity import split
 
 Shape = tuple[int, ...]
+POSITION = np.dtype(np.int64)
 
 
 class Row(NamedTuple):
@@ -25,6 +40,7 @@ class Row(NamedTuple):
     cost: float  # in additions, for each value of a dense argument
     moves: bool = False  # it only moves values, so its result is sparse if an argument is
     takes_sparse: bool = True
+    marks: bool = False  # its result is true in a few cells, and is sparse if an argument is or it takes no axis
 
 
 def _is_slice(taken: Sequence[Shape], made: Shape, numbers: Shape) -> bool:
@@ -45,6 +61,9 @@ def _is_along_one(taken: Sequence[Shape]) -> bool:
 
 _SCAN = Row(lambda taken, made, _: list(map(len, taken)) == [1] and made == taken[0], 8, takes_sparse=False)
 _POSITION = Row(lambda taken, made, _: _is_along_one(taken) and taken[0][0] > 0 and not made, 2)
+_EXTREMES = Row(
+    lambda taken, made, numbers: list(taken) == [made] and len(made) == len(numbers) == 1 <= made[0], 4, marks=True
+)
 
 TRANSFORMS = {
     "slice": Row(_is_slice, 0, True),  # its numbers are the start and the step
@@ -69,8 +88,19 @@ TRANSFORMS = {
         lambda taken, made, _: _is_along_one(taken) and len(made) == 1 and made[0] in range(0, 2 * taken[0][0] + 1, 2),
         8,
     ),
+    # Which of a row's entries are its extreme. Their number is 1 to mark only the first of them.
+    "is_max": _EXTREMES,
+    "is_min": _EXTREMES,
+    # It is true at the position that its argument gives, if that lies on the axis which it makes.
+    "one_hot": Row(lambda taken, made, _: list(taken) == [()] and len(made) == 1, 20, takes_sparse=False, marks=True),
 }
-BY_ROWS = ("prod", "argmax", "argmin", "top_k")  # these have no axes after those that they take
+# These have no axes after those that they take.
+BY_ROWS = ("prod", "argmax", "argmin", "top_k", "is_max", "is_min", "one_hot")
+
+
+def gives_sparse(how: How, axes: int, sparse: Sequence[bool]) -> bool:
+    row = TRANSFORMS[how.name]
+    return axes > 0 and (((row.moves or row.marks) and any(sparse)) or (row.marks and not row.takes_sparse))
 
 
 def order_of(axes: Sequence[int], output: Sequence[int], at: int) -> tuple[int, ...]:
@@ -115,9 +145,13 @@ def transformed(
         inner.append(arg.renamed(numbers | {label: number for number, label in enumerate(own, len(sizes))}))
         sizes += map(sizes_of([arg]).__getitem__, own)
     node = Transform(OPERATORS["transform"], tuple(inner), tuple(sizes), len(output), dtype, how=how)
-    if output and TRANSFORMS[how.name].moves and any([arg.node.kind == "sparse" for arg in args]):
+    if gives_sparse(how, len(output), [arg.node.kind == "sparse" for arg in args]):
         node.kind, node.held, node.fill = "sparse", frozenset(range(len(output))), dtype.type(0)
     return Use(node, tuple(output))
+
+
+def arange(label: Any, size: int) -> Use:
+    return transformed(How("arange", 0), [constant(0, POSITION)], [[]], {label: size}, POSITION)
 
 
 def entries_and_fill(use: Use) -> tuple[Use, Use | None]:
@@ -128,6 +162,17 @@ def entries_and_fill(use: Use) -> tuple[Use, Use | None]:
     if found is None or found.support is None or found.background.axes:
         return densified(use), None
     return masked(found.support, use), found.background
+
+
+def by_rows(name: str, use: Use, label: Any, made: dict[Any, int], dtype: np.dtype) -> Use:
+    """A transform that reduces each row, and counts the cells that are not stored."""
+    rows = {x: size for x, size in sizes_of([use]).items() if x != label}
+    order = [*rows, label]
+    if use.node.kind == "dense":  # a product then tends to be made row by row
+        use = oriented(use.renamed({x: n for n, x in enumerate(order)})).renamed(order)
+    entries, fill = entries_and_fill(use)
+    fill = fill or constant(0, use.node.dtype)
+    return transformed(How(name, len(rows)), [entries, fill], [[label], []], rows | made, dtype)
 
 
 def moved(how: How, use: Use, taken: Sequence[Any], output: Mapping[Any, int]) -> Use:
@@ -143,7 +188,9 @@ def sliced(use: Use, label: Any, picked: range) -> Use:
     done: dict[tuple[Node, int], Use] = {}
 
     def passes(node: Node, axis: int) -> bool:
-        return not isinstance(node, Input) and not (isinstance(node, Transform) and axis not in node.args[0].axes)
+        return not isinstance(node, Input | Derivative) and not (
+            isinstance(node, Transform) and axis not in node.args[0].axes
+        )
 
     wanted: dict[Node, set[int]] = {use.node: {root[1]}}
     listed = in_order([use])

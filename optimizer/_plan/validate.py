@@ -12,7 +12,7 @@ from optimizer._logical.nodes import MOST_AXES
 from optimizer._logical.program import Signature
 from optimizer._logical.query import Indices, Query
 from optimizer._logical.semirings import FOLDS, PLUS_TIMES, SEMIRINGS
-from optimizer._logical.transforms import TRANSFORMS, is_well_formed
+from optimizer._logical.transforms import gives_sparse, is_well_formed
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.expression import depths_of, input_dtypes, is_well_typed
 from optimizer._plan.nest import MOST_LOOPS
@@ -132,7 +132,7 @@ def _check_transform(step: Step, schedule: Schedule, where: str) -> None:
     fits = step.how is not None and is_well_formed(step.how, orders, sparse, step.output, schedule.sizes)
     require(fits and step.kernel == "transform", f"{where}: its transform does not fit its axes")
     assert step.how is not None
-    is_sparse = bool(step.output) and TRANSFORMS[step.how.name].moves and any(sparse)
+    is_sparse = gives_sparse(step.how, len(step.output), sparse)
     form = ("sparse", "append", len(step.output)) if is_sparse else ("dense", "dense", 0)
     fits = (step.gives, step.assembly, step.levels.depth) == form and step.semiring == PLUS_TIMES.name
     fits = fits and not (step.expression or step.check) and step.when is None

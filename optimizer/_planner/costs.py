@@ -32,6 +32,8 @@ from optimizer._planner import constants
 from optimizer._planner.contraction.planner import best_plans, described, estimator_name
 from optimizer._planner.contraction.pricing import Priced, price
 from optimizer._planner.contraction.problem import Contraction, Problem
+from optimizer._planner.contraction.schedulers import dense_groups
+from optimizer._planner.contraction.width import refuse_if_too_wide
 from optimizer._planner.expressions import Expression, expression_of
 from optimizer._planner.inlining import Inlining
 from optimizer._planner.nests import NestPlanner
@@ -127,6 +129,18 @@ class Costs:
     def weight(self, node: Node) -> float:
         """In additions, for one cell of a map and the maps that are fused into it."""
         return self._inlining.weight(node)[1]
+
+    def tree(self, node: Node) -> Sequence[Sequence[int]]:
+        """The tensors that each step of an einsum's best plan takes."""
+        semiring = semiring_of(node)
+        assert semiring is not None
+        factors = [self._entering(factor, semiring) for factor in factors_of(node)]
+        refuse_if_too_wide(query := _query(node, factors))
+        if all([factor.node.kind == "dense" for factor in factors]) and (found := dense_groups(query, self.request)):
+            return found
+        if (fragment := self._einsum(node, factors, semiring)).refusal:
+            raise PlanError(fragment.refusal)
+        return [[access.tensor for access in step.inputs] for step in fragment.steps]
 
     def summary(self, node: Node) -> Summary:
         """Of a node that is computed, only the layout and an estimated count are known."""

@@ -24,6 +24,7 @@ from optimizer._logical.nodes import (
 from optimizer._logical.operators import CAST
 from optimizer._logical.program import Program
 from optimizer._planner.costs import Costs
+from optimizer._planner.differentiating import forms_of
 from optimizer._planner.rewriter import Rewriter
 from optimizer._planner.rules import NEEDED_RULES, RULES
 from optimizer._planner.sharing import with_shared_maps, with_shared_parts
@@ -35,7 +36,8 @@ def chosen_outputs(program: Program, costs: Costs) -> list[Use]:
     zeros = [_zero_of(output.node) for output in outputs]
     # An einsum's own planner tries every order of it, and follows a path if one is given.
     if program.query is None:
-        outputs = _rewritten(costs.interner.substituted(outputs, {}), costs)
+        forms = [_rewritten(costs.interner.substituted(form, {}), costs) for form in forms_of(outputs, costs)]
+        outputs = min(forms, key=costs.seconds) if len(forms) > 1 else forms[0]
     wanted = program.returns_sparse(costs.request.output)
     # A sparse result leaves out the zero of the semiring that it was written in, and not of one that a rewrite found.
     outputs = [

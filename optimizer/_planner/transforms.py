@@ -1,5 +1,6 @@
 """The step of a transform. It has nothing to choose, so it is only priced."""
 
+import math
 from collections.abc import Sequence
 
 from optimizer._formats.levels import dense_levels, sparse_levels
@@ -35,7 +36,8 @@ def transform_step(
     given = sum([summary.stored for summary in summaries])
     stored, levels = cells(query.shape(query.output)), dense_levels(len(query.output))
     if whole.sparse:
-        stored = given * min(stored / (sum([cells(summary.shape) for summary in summaries]) or 1), 1.0)
+        stored = cells(query.shape(query.output[:-1])) if row.marks else math.inf
+        stored = min(stored, given * min(stored / (sum([cells(summary.shape) for summary in summaries]) or 1), 1.0))
         levels = sparse_levels(query.sizes[query.output[0]], len(query.output), stored)
     step = Step(
         tuple(inputs),

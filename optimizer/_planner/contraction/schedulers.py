@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from optimizer._logical.query import Query
+from optimizer._plan.request import Request
 from optimizer._planner.contraction import networks
 from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.choices import Chooser
@@ -97,6 +99,13 @@ def search(problem: Problem, expected: float = math.inf) -> list[Partial]:
         # The budget can run out on near ties before greedy's order has had its turn.
         plans += realise(chooser, greedy.steps, 1, 3 * plans[0].seconds)
     return sorted(plans, key=lambda plan: plan.seconds)
+
+
+def dense_groups(query: Query, request: Request) -> list[tuple[int, ...]] | None:
+    """The tree that `search` takes for dense operands, if that follows from their shapes alone."""
+    if len(query.inputs) <= _MOST_DENSE_OPERANDS or request.scheduler == "default":
+        return None
+    return networks.dense_tree(query, request.scheduler == "cost", _RUNS_OF_A_PLAN if request.lasting else 1)
 
 
 def _is_slight(problem: Problem) -> bool:

@@ -5,12 +5,14 @@ from optimizer._planner.rules.distribute import distribute
 from optimizer._planner.rules.extremes import move_extremes
 from optimizer._planner.rules.fuse import fuse, fuse_as_written
 from optimizer._planner.rules.grams import expand_gram
+from optimizer._planner.rules.identities import drop_identities
 from optimizer._planner.rules.keys import merge_on_keys
 from optimizer._planner.rules.push import push_weights
 from optimizer._planner.rules.restrict import restrict
 
 # Of two ways at one price, the earlier is taken.
 RULES = (
+    drop_identities,
     move_extremes,
     count_unstored,
     restrict,

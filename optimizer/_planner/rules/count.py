@@ -61,6 +61,8 @@ def _countable(search: Rewriter, node: Node) -> Split | None:
     whole = node.args[0]
     if semiring_of(node) and (whole.node.kind == "sparse" or node.op is not ADD):
         return None
+    if whole.node.kind == "dense" != node.kind:  # it only lists the nonzeros of a dense tensor
+        return None
     found = split(whole) or split(search.best(whole))
     if found is None or found.support is None:
         return None

@@ -11,7 +11,7 @@ from optimizer._logical.semirings import working_dtype
 from optimizer._logical.transforms import TRANSFORMS
 from optimizer._plan.schedule import Step
 from optimizer._runtime.task import Tally
-from optimizer._runtime.transforms import moves, rows, scans
+from optimizer._runtime.transforms import marks, moves, rows, scans
 from optimizer._runtime.transforms.task import Task
 
 _ROUTINES = {
@@ -27,6 +27,9 @@ _ROUTINES = {
     "argmax": rows.position,
     "argmin": rows.position,
     "top_k": rows.top_k,
+    "is_max": marks.extremes,
+    "is_min": marks.extremes,
+    "one_hot": marks.one_hot,
 }
 
 

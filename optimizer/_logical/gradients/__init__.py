@@ -1,0 +1,1 @@
+"""Differentiation, as a pass over the logical DAG."""
