@@ -83,6 +83,8 @@ class Guest:
         result = self._call()
         import numpy as np
 
+        if isinstance(result, list | tuple):
+            return np.concatenate([np.ravel(part) for part in result])
         if not hasattr(result, "toarray"):
             return np.asarray(result)
         if math.prod(result.shape) <= _MOST_COMPARED_CELLS:

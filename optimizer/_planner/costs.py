@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -84,6 +84,7 @@ class Costs:
         self.keyed: set[int] = set()  # the operands whose first axis a rewrite has taken for a key
         self._chosen = chosen or {}
         self._exported: set[Node] = set()
+        self._dense_plans: dict[Hashable, Sequence[Priced]] = {}
         self._summaries: dict[Node, Summary] = {}
         # A cycle of references would keep the operands alive until the collector next runs.
         weakly = weakref.proxy(self)
@@ -213,9 +214,18 @@ class Costs:
         ):
             return fragment._replace(plans=[price(Problem(contraction, summaries, self.request, Uniform, unit), steps)])
         try:
-            return fragment._replace(plans=best_plans(contraction, summaries, self.request))
+            return fragment._replace(plans=self._best_plans(contraction, summaries))
         except PlanError as error:  # raised again if no other form of the program avoids this node
             return fragment._replace(refusal=str(error))
+
+    def _best_plans(self, contraction: Contraction, summaries: Sequence[Summary]) -> Sequence[Priced]:
+        """The steps of a large network come in few shapes."""
+        if any([summary.sparse or summary.source for summary in summaries]):
+            return best_plans(contraction, summaries, self.request)
+        key = contraction, *[(s.dtype, s.order, s.nnz, s.kept, summaries.index(s)) for s in summaries]
+        if key not in self._dense_plans:
+            self._dense_plans[key] = best_plans(contraction, summaries, self.request)
+        return self._dense_plans[key]
 
     def _nests(self, node: Node, semiring: Semiring | None) -> Iterator[Fragment]:
         """With the small maps formed first, and with them inlined, since a loop order may hoist them just as well."""

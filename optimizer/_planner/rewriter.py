@@ -1,6 +1,6 @@
 """The search among the ways to compute each node, for the one with the least predicted time."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -56,12 +56,15 @@ class Rewriter:
         self.barriers = barriers
         self.as_written = costs.request.rounding == "written"
         self.restrictions: dict[tuple[Use, Use], Use] = {}  # by pattern and factor
+        self.sources: dict[Node, Use] = {}  # of each sparse node, the tensor whose pattern it has
         self.expansions: dict[Node, Expansion] = {}  # of the distributed sums that have been chosen
         self.proposed: dict[Node, Expansion] = {}  # of those that have been yielded
         self.expanding = 0  # the distributed sums that the node at hand is a term of
         self._rules = rules
         self._needed = needed
         self._best: dict[Node, Use] = {}
+        # What was settled without a search, for want of budget. It is looked at again under the next node's budget.
+        self.starved: list[Hashable] = []
         self._deferred: set[Node] = set()  # they are searched only with what their reader's search leaves over
         self._budget = 0.0
         self._started = 0  # the effort at which the node at hand was taken up
@@ -72,7 +75,7 @@ class Rewriter:
         return bool(self._rules) and self.costs.effort <= self._budget and self._nesting < MOST_NESTING
 
     def rewritten(self, outputs: Sequence[Use]) -> list[Use]:
-        start = self.costs.effort
+        start, settled = self.costs.effort, set[Node]()
         nodes = in_order(outputs, needs=arguments_of)
         self._deferred = joined_tables(nodes) - {output.node for output in outputs} if self._rules else set()
         for node in [node for node in nodes if node not in self._deferred]:
@@ -81,6 +84,11 @@ class Rewriter:
             share = _NODE_BUDGET if spent < _PROGRAM_BUDGET or seconds > _WORTH_A_SEARCH else -1
             self._budget = start + min(spent + share + seconds * _EFFORT_PER_SECOND, _MOST_EFFORT)
             self.best(node.whole)
+            settled.update(in_order([node.whole], settled))
+            for key in self.starved:
+                if key not in settled:
+                    (self._best if isinstance(key, Node) else self.restrictions).pop(key, None)  # type: ignore[call-overload]
+            self.starved.clear()
         return [self.best(output) for output in outputs]
 
     def _seconds_as_written(self, node: Node) -> float:
@@ -103,6 +111,8 @@ class Rewriter:
                 self._choose(node) if node.args and 0 not in node.sizes else self._on_best_arguments(node)
             )
             self._nesting -= 1
+            if self._rules and not self.has_budget:
+                self.starved.append(node)
         return self._best[node].renamed(axes)
 
     def _defers(self, node: Node) -> bool:

@@ -15,7 +15,6 @@ from optimizer._logical.nodes import (
     contracted,
     densified,
     factors_of,
-    in_order,
     is_constant,
     mapped,
     oriented,
@@ -23,11 +22,16 @@ from optimizer._logical.nodes import (
 )
 from optimizer._logical.operators import CAST
 from optimizer._logical.program import Program
+from optimizer._planner.barriers import expansions, readers_of
 from optimizer._planner.costs import Costs
 from optimizer._planner.differentiating import forms_of
 from optimizer._planner.rewriter import Rewriter
 from optimizer._planner.rules import NEEDED_RULES, RULES
 from optimizer._planner.sharing import with_shared_maps, with_shared_parts
+
+# Past so many values with several readers, a second search has to be worth about this many seconds for each.
+_FEW_REUSED = 64
+_SEARCH_SECONDS = 1e-3
 
 
 def chosen_outputs(program: Program, costs: Costs) -> list[Use]:
@@ -45,16 +49,19 @@ def chosen_outputs(program: Program, costs: Costs) -> list[Use]:
         for use, sparse, zero in zip(outputs, wanted, zeros, strict=True)
     ]
     # One result has no other reader.
-    readers = _readers(outputs) if len(outputs) > 1 else Counter[Node]()
+    readers = readers_of(outputs) if len(outputs) > 1 else Counter[Node]()
     return [_as_result(use, sparse, readers[use.node] > 1) for use, sparse in zip(outputs, wanted, strict=True)]
 
 
 def _rewritten(written: Sequence[Use], costs: Costs) -> list[Use]:
-    reused = {node for node, readers in _readers(written).items() if readers > 1 and node.args}
+    reused = {node for node, readers in readers_of(written).items() if readers > 1 and node.args}
     if costs.request.scheduler == "default":
         return Rewriter((), NEEDED_RULES, costs, reused).rewritten(written)
-    best = Rewriter(RULES, NEEDED_RULES, costs, reused).rewritten(written)
-    if reused:
+    large = reused & expansions(written, costs) if len(reused) < _FEW_REUSED else set()
+    best = Rewriter(RULES, NEEDED_RULES, costs, reused - large).rewritten(written)
+    if large and costs.seconds([node.whole for node in large if isinstance(node, Aggregate)]) < costs.seconds(best):
+        best = min(best, Rewriter(RULES, NEEDED_RULES, costs, reused).rewritten(written), key=costs.seconds)
+    if reused - large and (len(reused) < _FEW_REUSED or costs.seconds(best) > _SEARCH_SECONDS * len(reused)):
         # Reading a value twice is no reason to form it, if each reader does better without.
         best = min(best, Rewriter(RULES, NEEDED_RULES, costs, ()).rewritten(written), key=costs.seconds)
     if costs.request.rounding != "written":
@@ -65,13 +72,6 @@ def _rewritten(written: Sequence[Use], costs: Costs) -> list[Use]:
 def _zero_of(node: Node) -> float:
     semiring = semiring_of(node)
     return semiring.zero if semiring else 0
-
-
-def _readers(outputs: Sequence[Use]) -> Counter[Node]:
-    readers = Counter(output.node for output in outputs)
-    for node in in_order(outputs):
-        readers.update({arg.node for arg in node.args})
-    return readers
 
 
 def _as_result(output: Use, sparse: bool, is_shared: bool) -> Use:

@@ -17,7 +17,7 @@ from optimizer._logical.nodes import (
     semiring_of,
     with_args,
 )
-from optimizer._logical.operators import ADD, MASK
+from optimizer._logical.operators import ADD
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._planner.costs import Costs
 
@@ -82,8 +82,8 @@ def with_shared_maps(outputs: Sequence[Use], costs: Costs) -> list[Use]:
         shared = [
             x for x, count in uses.items() if count > 1 and isinstance(x, Map) and x.kind != "filled" and x not in tried
         ]
-        # A function under a mask is worth sharing only together with the mask.
-        weights = {x: costs.weight(x) if x.op is MASK else x.op.cost for x in shared}
+        # A function under a sparse factor is worth sharing only together with that.
+        weights = {x: costs.weight(x) if x.kind == "sparse" else x.op.cost for x in shared}
         dear = [x for x in shared if weights[x] > 1 and costs.entries(x) * weights[x] > _WORTH_SHARING]
         if not dear or len(tried) > _MOST_FACTORS:
             return list(outputs)

@@ -14,6 +14,8 @@ _WORTH_STREAMING = 24e6
 _WORTH_FUSING = 250e3
 _SLICE_BYTES = 3e6
 _TILE_BYTES = 2e6
+# A slice is this many times the outputs that it adds to, and such slices must be this many to be worth their sums.
+_SLICE_PER_SUM, _FEWEST_PARTS = 4, 8
 _MOST_PARTS = 1 << 16
 # BLAS packs one side again for each tile, which is wasted on fewer rows than this.
 _FEWEST_ROWS = 256
@@ -34,9 +36,15 @@ def streamed(schedule: Schedule, same: Sequence[Sequence[int]], symmetric: Seque
             continue
         index = flow.steps[number].output[0]
         members = flow.with_paths({number, *flow.readers[number]})
-        met = [group for group in groups if not group.isdisjoint(members)]
+        # A slight group along another index gives way.
+        firm = {
+            group: along
+            for group, along in groups.items()
+            if along == index or group.isdisjoint(members) or not fused.isdisjoint(group) or _is_large(flow, group)
+        }
+        met = [group for group in firm if not group.isdisjoint(members)]
         members = flow.with_paths(members.union(*met))
-        others = {group: along for group, along in groups.items() if group not in met}
+        others = {group: along for group, along in firm.items() if group not in met}
         fits = fused.isdisjoint(members) and all(groups[group] == index for group in met)
         if fits and all(group.isdisjoint(members) for group in others) and _joins_cheaply(flow, members, index):
             groups = others | {members: index} if flow.units([*others, members]) else groups
@@ -65,18 +73,35 @@ def _takes_rows(reader: Step, tensor: int, producer: Step) -> bool:
     return reader.loops[:1] == rows and all(a.order[:1] == rows for a in reader.inputs if a.tensor == tensor)
 
 
+def _summed(flow: Dataflow, members: Collection[int], index: int) -> list[Step]:
+    """The large outputs that are added up once for each slice."""
+    outputs = [flow.steps[number] for number in flow.outputs(members)]
+    terms = [step for step in outputs if index not in step.output[: 1 if step.sparse_part else None]]
+    return [step for step in terms if step.estimate.bytes > _SLICE_BYTES / 8]
+
+
+def _inner(flow: Dataflow, members: Collection[int]) -> list[Step]:
+    return [flow.steps[number] for number in set(members).difference(flow.outputs(members))]
+
+
+def _is_large(flow: Dataflow, members: Collection[int]) -> bool:
+    return sum([step.estimate.bytes for step in _inner(flow, members)]) > _WORTH_STREAMING
+
+
 def _joins_cheaply(flow: Dataflow, members: Collection[int], index: int) -> bool:
-    """A large output that is summed over the slices would be added up once for each of them."""
-    for step in [flow.steps[number] for number in flow.outputs(members)]:
-        if index not in step.output[: 1 if step.sparse_part else None] and step.estimate.bytes > _SLICE_BYTES / 8:
-            return False
-    return flow.can_cut(members, index)
+    summed, spared = _summed(flow, members, index), sum([step.estimate.bytes for step in _inner(flow, members)])
+    is_slight = _FEWEST_PARTS * _SLICE_PER_SUM * sum([step.estimate.bytes for step in summed]) <= spared
+    return is_slight and not any([step.sparse_part for step in summed]) and flow.can_cut(members, index)
 
 
 def _partition(schedule: Schedule, flow: Dataflow, members: Collection[int], index: int) -> Partition:
-    inner = [flow.steps[number] for number in set(members).difference(flow.outputs(members))]
+    inner, summed = _inner(flow, members), sum([step.estimate.bytes for step in _summed(flow, members, index)])
     size, rows = sum(step.estimate.bytes for step in inner), schedule.sizes[index]
-    parts = min(math.ceil(min(size / _SLICE_BYTES, _MOST_PARTS)), rows) if size > _WORTH_STREAMING else 1
+    parts = (
+        min(math.ceil(min(size / max(_SLICE_BYTES, _SLICE_PER_SUM * summed), _MOST_PARTS)), rows)
+        if size > _WORTH_STREAMING
+        else 1
+    )
     cuts = [Cut(index, parts)]
     largest = max(inner, key=lambda step: step.estimate.bytes, default=None)
     if (

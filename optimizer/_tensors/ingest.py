@@ -32,7 +32,7 @@ from optimizer._tensors.unpacking import dok_arrays, from_bsr, from_dia, from_gc
 
 # Checking and sorting a small array takes longer than its einsum, so that is remembered by the bytes of its indices.
 _REMEMBERED_LENGTH = 1024
-_PATTERNS: Cache[tuple[Operand | None, Array]] = Cache(128)
+_PATTERNS: Cache["Pattern"] = Cache(128)
 
 
 def ingest(array: Any, name: str) -> Operand:
@@ -75,13 +75,8 @@ def _scipy(array: Any, name: str) -> Operand:
     if values.ndim != 1 or len(values) + len(indices[0]) > _REMEMBERED_LENGTH:
         return _checked(form, shape, indices, values, name)
     key = form, shape, len(values), *[(column.dtype, column.shape, column.tobytes()) for column in indices]
-    numbering, positions = _PATTERNS.get(key) or _PATTERNS.put(key, _numbered(form, shape, indices, len(values), name))
-    if numbering is None:
-        return _checked(form, shape, indices, values, name)
-    model = numbering.storage
-    operand = Operand(Storage(model.shape, model.tree, readable_values(values, name).take(positions)), numbering.order)
-    operand.numbering = numbering
-    return operand
+    pattern = _PATTERNS.get(key) or _PATTERNS.put(key, Pattern(form, shape, indices, len(values), name))
+    return pattern.holding(values, name)
 
 
 def _unpacked(array: Any, name: str) -> Operand:
@@ -100,12 +95,26 @@ def _unpacked(array: Any, name: str) -> Operand:
     return _scipy(array.tocoo(copy=True), name)
 
 
-def _numbered(form: str, shape: Any, indices: Any, entries: int, name: str) -> tuple[Operand | None, Array]:
-    """The pattern with its entries numbered, unless it has duplicates, and where each lies in the user's data."""
-    operand = _checked(form, shape, [column.copy() for column in indices], np.arange(entries), name)
-    positions = operand.storage.values
-    operand.storage.values = np.arange(len(positions))
-    return operand if len(positions) == entries else None, positions
+class Pattern:
+    """A sparse array's indices, checked and sorted once. Its other layouts are kept, whatever values it is given."""
+
+    def __init__(self, form: str, shape: Any, indices: Any, entries: int, name: str, narrowed: bool = False) -> None:
+        self.form, self.shape, self.indices = form, shape, [column.copy() for column in indices]
+        numbering = _checked(form, shape, self.indices, np.arange(entries, dtype=index_type(entries)), name)
+        positions = numbering.storage.values  # of each entry in the user's data
+        self._positions = None if entries and counts_up(positions, entries) else positions
+        numbering.storage.values = np.arange(len(positions), dtype=positions.dtype)
+        self._numbering = isolate(numbering, False) if narrowed else numbering
+        self._has_duplicates = len(positions) != entries
+
+    def holding(self, values: Array, name: str) -> Operand:
+        if self._has_duplicates:
+            return _checked(self.form, self.shape, self.indices, values, name)
+        model, values = self._numbering.storage, readable_values(values, name)
+        values = values if self._positions is None else values.take(self._positions)
+        operand = Operand(Storage(model.shape, model.tree, values), self._numbering.order)
+        operand.numbering = self._numbering
+        return operand
 
 
 def _checked(form: str, shape: Any, indices: Any, values: Array, name: str) -> Operand:

@@ -13,7 +13,8 @@ from scipy.sparse import csgraph
 import optimizer
 from optimizer._codegen.compiler import KERNELS
 from optimizer._planner.planner import DECISIONS
-from tests.arrays import random_sparse, skewed_graph
+from tests.arrays import DATA, needs_data, random_sparse, skewed_graph
+from tests.real_data import graph
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -23,9 +24,19 @@ def example(name):
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in (DOCS / "examples").glob("*.py")))
-def test_each_example_passes_its_own_checks(name, capsys):
+def test_each_example_passes_its_own_checks(name, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", [name])
     runpy.run_path(str(DOCS / "examples" / f"{name}.py"), run_name="__main__")
     assert capsys.readouterr().out
+
+
+@needs_data
+def test_training_converges_on_real_data():
+    cp, links = example("cp_lbfgs"), example("link_prediction")
+    report = cp.cp_lbfgs(cp.knowledge_graph(DATA / "tensors" / "umls.tar.gz"), 4)[1]
+    assert report.success and report.fun < 0.8
+    area, report = links.held_out_accuracy(graph("email-Eu-core"), 4)
+    assert report.success and area > 0.85
 
 
 def test_the_loss_costs_what_the_expanded_formula_does():

@@ -121,7 +121,8 @@ def _jobs(run: Run) -> Iterator[_Job]:
 
 
 def _matrix(run: Run, case: Case, name: str) -> Any:
-    (einsum,) = run.einsums(Case(name=case.name, einsum="ij->", operands=(name,)))
+    order = len((name in run.config.tensors and run.config.tensors[name].shape) or "ij")
+    (einsum,) = run.einsums(Case(name=case.name, einsum="ijklmn"[:order] + "->", operands=(name,)))
     return einsum.arrays()[0]
 
 
@@ -226,6 +227,10 @@ def _summarise(run: Run, job: _Job, entrants: dict[str, _Entrant]) -> Row:
         for peer, target in job.case.peer_targets.items() if kind == "repeated" and "cost" in times else ():
             if peer in times:
                 run.figure(f"{job.case.name}, against {peer}", times[peer] / times["cost"], higher=True, target=target)
+    growths = [e.growth_bytes for name, e in entrants.items() if name not in _OURS and e.counts and e.growth_bytes]
+    if ours and ours.growth_bytes and growths and "memory" in run.config.targets:
+        share = ours.growth_bytes / min(growths)
+        run.figure(f"{job.case.name}, growth over the leanest peer's", share, target=run.config.targets["memory"])
     notes = [f"{name} is not installed" for name, entrant in entrants.items() if entrant.note == "not installed"]
     if ours and not ours.counts:
         notes.insert(0, f"FAILED: {ours.note or 'the answer differs'}"[:80])

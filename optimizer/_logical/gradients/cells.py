@@ -95,5 +95,5 @@ def number(value: Any, dtype: np.dtype) -> Use:
 def selected(condition: Use, use: Use) -> Use:
     """It is sparse if either is."""
     chosen = mapped(WHERE, [condition, use, constant(0, use.node.dtype)], use.node.dtype)
-    pattern = next((x for x in (use, condition) if x.node.kind == "sparse"), None)
+    pattern = next((x for x in (condition, use) if x.node.kind == "sparse"), None)
     return masked(pattern, chosen) if pattern and chosen.node.kind != "sparse" else chosen

@@ -22,8 +22,6 @@ def is_operand(node: Node) -> bool:
 
 
 def check_variables(value: Use, variables: Sequence[Use], titles: Sequence[str]) -> None:
-    if not is_inexact(value.node):
-        raise DTypeError(f"a value of type {value.node.dtype} has no derivative; only floats and complex numbers do")
     sources = set(in_order([value]))
     for (node, _), title in zip(variables, titles, strict=True):
         if not is_operand(node):
@@ -32,6 +30,8 @@ def check_variables(value: Use, variables: Sequence[Use], titles: Sequence[str])
             raise DTypeError(f"{title} is {node.dtype}, which has no derivative; convert it to floats beforehand")
         if node not in sources:
             raise OperandError(f"the value does not come from {title}, so it has no derivative by it")
+    if not is_inexact(value.node):
+        raise DTypeError(f"a value of type {value.node.dtype} has no derivative; only floats and complex numbers do")
 
 
 def gradients(value: Use, variables: Sequence[Use], cotangent: Use | None) -> list[Use]:

@@ -12,6 +12,7 @@ from optimizer._logical.nodes import (
     contracted,
     densified,
     factors_of,
+    in_order,
     masked,
     over_stored,
     semiring_of,
@@ -22,9 +23,11 @@ from optimizer._logical.nodes import (
 from optimizer._logical.operators import ADD, STORED
 from optimizer._logical.query import cells
 from optimizer._logical.semirings import PLUS_TIMES
+from optimizer._logical.sparsity import deciding
 from optimizer._planner.rewriter import MOST_NESTING, Rewriter, Way
 
 _FEW_ROWS = 64  # a pattern picks few rows if it has an entry for one in so many
+_VAST = 1e7  # cells, which take tens of milliseconds
 _ALIKE = 3  # it is like a tensor that has under so many times its entries
 
 
@@ -43,7 +46,25 @@ def under(search: Rewriter, patterns: Sequence[Use], factor: Use) -> Use:
         covering = [p for p in covering if not set(factor.axes) <= set(p.axes)]
     if not covering or not factor.axes:
         return search.best(factor)
-    return restricted_to(search, min(covering, key=lambda p: search.costs.entries(search.best(p).node)), factor)
+    pattern = min(covering, key=lambda p: search.costs.entries(search.best(p).node))
+    source = _source_of(search, pattern)
+    is_as_good = source != pattern and len(set(source.axes)) == len(source.axes) and _narrows(search, source, factor)
+    return restricted_to(search, source if is_as_good else pattern, factor)
+
+
+def _source_of(search: Rewriter, pattern: Use) -> Use:
+    """The one tensor whose entries it has. Readers that restrict to that can share what they compute."""
+
+    def patterns(node: Node) -> Sequence[Use]:
+        if isinstance(node, Aggregate) and semiring_of(node) is PLUS_TIMES:
+            sparse = [factor for factor in factors_of(node) if factor.node.kind == "sparse"]
+            return sparse if all([max(factor.axes) < node.ndim for factor in sparse]) else ()
+        return deciding(node.whole)[0] if isinstance(node, Map) else ()
+
+    for node in in_order([pattern], search.sources, patterns):
+        found = {search.sources[arg].renamed(axes) for arg, axes in patterns(node)}
+        search.sources[node] = found.pop() if len(found) == 1 else node.whole
+    return search.sources[pattern.node].renamed(pattern.axes)
 
 
 def _narrows(search: Rewriter, pattern: Use, factor: Use) -> bool:
@@ -54,12 +75,23 @@ def _narrows(search: Rewriter, pattern: Use, factor: Use) -> bool:
     return bool(factor.node.args) and _FEW_ROWS * search.costs.entries(search.best(pattern).node) < rows
 
 
+def _is_vast(search: Rewriter, pattern: Use, factor: Use) -> bool:
+    """Then not restricting it would cost more than any search."""
+    size = cells(factor.node.shape) * (factor.node.kind == "dense" and search.costs.request.scheduler != "default")
+    return size > _VAST and size > _FEW_ROWS * search.costs.entries(search.best(pattern).node)
+
+
 def restricted_to(search: Rewriter, pattern: Use, factor: Use, depth: int = 0) -> Use:
     """A tensor of the factor's kind that equals it on the pattern's entries. It may have more of the pattern's axes."""
     if (pattern, factor) not in search.restrictions:
         node, result = factor.node, search.best(factor)
         suits = factor.axes and factor != pattern and node not in search.barriers and not node.written
-        if suits and search.has_budget and depth < MOST_NESTING and len(set(pattern.axes)) == len(pattern.axes):
+        if (
+            suits
+            and (search.has_budget or _is_vast(search, pattern, factor))
+            and depth < MOST_NESTING
+            and len(set(pattern.axes)) == len(pattern.axes)
+        ):
             if isinstance(node, Map):
                 args = [restricted_to(search, pattern, arg, depth + 1) for arg in factor.args]
                 if args != list(map(search.best, factor.args)):
@@ -76,6 +108,8 @@ def restricted_to(search: Rewriter, pattern: Use, factor: Use, depth: int = 0) -
                 if sampled and seconds([sampled]) < seconds([result]):
                     result = search.add(densified(sampled)) if node.kind == "dense" else sampled
         search.restrictions[pattern, factor] = result
+        if not search.has_budget:
+            search.starved.append((pattern, factor))
     return search.restrictions[pattern, factor]
 
 
