@@ -1,11 +1,12 @@
 """Vertex embeddings that tell a graph's edges from other pairs, trained by L-BFGS and tested on edges held out.
 
-Give it an edge list, or it takes Zachary's karate club.
+Give it an edge list, or it takes Knuth's graph of the characters who meet in Les Misérables.
 """
 
 import sys
 from typing import Any
 
+import networkx
 import numpy as np
 import scipy.optimize
 import scipy.sparse
@@ -42,6 +43,10 @@ def held_out_accuracy(graph: Any, rank: int) -> tuple[float, Any]:
 
 
 if __name__ == "__main__":
-    area, report = held_out_accuracy(optimizer.load_operands("ii->", *sys.argv[1:2] or ["example:karate"])[0], 16)
+    if sys.argv[1:]:
+        (graph,), _ = optimizer.load_operands("ii->", sys.argv[1])
+    else:
+        graph = networkx.to_scipy_sparse_array(networkx.les_miserables_graph())
+    area, report = held_out_accuracy(graph, 16)
     print(f"after {report.nit} steps, an unseen edge scores above a random pair {area:.1%} of the time")
-    assert report.success and area > 0.6
+    assert report.success and area > 0.7

@@ -41,10 +41,6 @@ class Program:
     def result_types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
         return self.listing.result_types()
 
-    def keeps_zeros(self, position: int) -> bool:
-        """Whether a sparse result has every entry of an operand, whatever its value."""
-        return self.listing.records[self.listing.outputs[position].record].op == "grad"
-
     def returns_sparse(self, output: str) -> list[bool]:
         if output == "auto":
             return list(self.sparse_results)

@@ -150,6 +150,7 @@ class Result:
     tensor: int
     placement: tuple[int, ...]  # the level that holds each axis of the result
     sparse: bool
+    keeps_zeros: bool = False  # it has every entry of an operand, whatever its value
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,13 +41,15 @@ def assemble(program: Program, outputs: Sequence[Use], costs: Costs) -> Schedule
             most = min(_KEPT_FOR_CHECK, costs.request.roomy_bytes / 4)
             ready = {x.node: x for x in placed[: each.place] if x.fragment.steps[-1].estimate.bytes <= most}
             steps[-1] = replace(steps[-1], check=_check(each, ready))
+    wanted = program.returns_sparse(costs.request.output)
     results = [
         Result(
             first_of[node].tensor,
             tuple([first_of[node].fragment.order.index(axes.index(n)) for n in range(len(axes))]),
             sparse,
+            program.listing.records[written].op == "grad" and program.listing.records[written].kind == "sparse",
         )
-        for (node, axes), sparse in zip(outputs, program.returns_sparse(costs.request.output), strict=True)
+        for (node, axes), sparse, (written, _) in zip(outputs, wanted, program.listing.outputs, strict=True)
     ]
     return Schedule(
         *(program, program.signatures, tuple(names.sizes), tuple(names.labels), tuple(steps), tuple(results)),

@@ -32,7 +32,7 @@ class ResultForm:
         self.zero = SEMIRINGS[step.semiring].zero if step.semiring in SEMIRINGS else 0
         self._placement = result.placement
         self._padded = flow.padded[result.tensor - flow.first]
-        self._drops_zeros = bool(step.expression) and not (schedule.program and schedule.program.keeps_zeros(position))
+        self._drops_zeros = bool(step.expression) and not result.keeps_zeros
         self._is_second = any(earlier.tensor == result.tensor for earlier in schedule.results[:position])
         self._is_borrowed = self._is_second or _may_share_tree(schedule, step)
 

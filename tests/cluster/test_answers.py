@@ -213,3 +213,15 @@ def test_selections_softmax_and_dense_blocks_work_on_any_grid(client, seed):
         with any_grid(seed):
             found = optimizer.compute(output, client=client)
         np.testing.assert_allclose(found, optimizer.compute(output), 1e-9, 1e-12)
+
+
+def test_gradients_work_on_any_grid(client, tmp_path):
+    features = np.random.default_rng(0).standard_normal((600, 3)) * (np.arange(600) % 2)[:, None]
+    A, H = optimizer.lazy(GRAPH.astype(float)), optimizer.lazy(features)
+    by_A, by_H = optimizer.grad((A * np.tanh(H @ H.T)).sum() + (A @ H).max(axis=1).sum(), [A, H])
+    with any_grid(0):
+        found = [optimizer.compute(output, client=client) for output in (by_A, by_H)]
+    optimizer.compute(by_A, out=tmp_path / "gradient.npz", memory_limit_bytes=2e6)
+    assert found[0].nnz == optimizer.load(tmp_path / "gradient.npz").nnz == GRAPH.nnz
+    for ours, local in zip(found, optimizer.compute([by_A, by_H]), strict=True):
+        np.testing.assert_allclose(densified(ours), densified(local), 1e-9, 1e-12)

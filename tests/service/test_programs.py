@@ -33,3 +33,10 @@ def test_each_output_is_stored_under_its_own_name(server):
 
 def test_a_mistake_in_a_program_is_located(server):
     assert "line 1" in refused(server.run("y[i] = sum[j] X[i,j] * * 2", "X"), 422)
+
+
+def test_a_gradient(server):
+    program = "let " + LOSS["einsum"] + "; g[i,k] = grad(loss, U[i,k])"
+    server.result(program, "X", "U", save_as="g")
+    residuals = U @ U.T - X.toarray()
+    np.testing.assert_allclose(server.fetch("g"), 2 * (residuals + residuals.T) @ U)

@@ -228,9 +228,12 @@ def _summarise(run: Run, job: _Job, entrants: dict[str, _Entrant]) -> Row:
             if peer in times:
                 run.figure(f"{job.case.name}, against {peer}", times[peer] / times["cost"], higher=True, target=target)
     growths = [e.growth_bytes for name, e in entrants.items() if name not in _OURS and e.counts and e.growth_bytes]
-    if ours and ours.growth_bytes and growths and "memory" in run.config.targets:
-        share = ours.growth_bytes / min(growths)
-        run.figure(f"{job.case.name}, growth over the leanest peer's", share, target=run.config.targets["memory"])
+    if growths and ours and ours.counts and (most := run.config.targets.get("memory")):
+        # A peer's library is loaded before its call, so the compiler is too.
+        loaded = _Entrant(job.ours(compiler_loaded=True))
+        row["MB, compiler loaded"] = _megabytes(growth := _call_afresh(run, job, loaded, loaded.recipe))
+        if growth is not None:
+            run.figure(f"{job.case.name}, growth over the leanest peer's", growth / min(growths), target=most)
     notes = [f"{name} is not installed" for name, entrant in entrants.items() if entrant.note == "not installed"]
     if ours and not ours.counts:
         notes.insert(0, f"FAILED: {ours.note or 'the answer differs'}"[:80])

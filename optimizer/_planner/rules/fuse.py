@@ -30,6 +30,9 @@ def fuse(search: Rewriter, node: Node) -> Iterator[Way]:
         patterns = [factor for factor in factors if factor.node.kind == "sparse"]
         if factors in seen or (isinstance(node, Map) and not (patterns and (reassociated or _joins(node)))):
             continue
+        # An einsum would form a dense map, which its reader can otherwise evaluate in passing.
+        if isinstance(node, Map) and node.kind == "dense" and any([_is_full_map(x, node) for x in factors]):
+            continue
         seen.append(factors)
         # Three dense factors in another order may overflow where those written did not.
         checked = reassociated or (regrouped and (search.as_written or not patterns) and node.dtype.kind in "fc")
@@ -54,6 +57,10 @@ def _einsum_of(search: Rewriter, node: Node, factors: Sequence[Use]) -> Use:
     semiring = semiring_of(node)
     assert semiring is not None
     return search.add(contracted(factors, node.whole.axes, node.dtype, semiring, node.kind != "dense"))
+
+
+def _is_full_map(factor: Use, node: Node) -> bool:
+    return isinstance(factor.node, Map) and set(factor.axes) == set(range(node.ndim))
 
 
 def _joins(node: Node) -> bool:
