@@ -270,12 +270,16 @@ def _derivative(name: str, trees: Sequence[Any], args: Sequence[Use]) -> Use:
         fits = len(args) in (2, 3) if name == "grad" else len(variables) == len(weights) > 0
         owners = zip(weights, [value] if name == "grad" else variables, strict=False)
         fits = fits and all([set(own.axes) <= set(owner.axes) for own, owner in owners])
-    if not fits or any([tree.data != "access" for tree in trees[1::2]]):
-        raise SubscriptError(f"{name} is written {_DERIVATIVE_FORMS[name]}")
+    if not fits or not all(map(_names_an_operand, trees[1::2], variables)):
+        raise SubscriptError(f"{name} is written {_DERIVATIVE_FORMS[name]}; x is an operand with distinct indices")
     derivatives.check_variables(value, variables, [access_in(tree).name for tree in trees[1::2]])
     if name == "grad":
         return derivatives.gradients(value, variables, weights[0] if weights else None)[0]
     return derivatives.directional(value, variables, weights) if name == "jvp" else derivatives.jacobian(*args)
+
+
+def _names_an_operand(tree: Any, use: Use) -> bool:
+    return tree.data == "access" and access_in(tree).labels == use.axes
 
 
 def _in_semiring(factors: Sequence[Use], summed: Sequence[str], semiring: Semiring) -> Use:

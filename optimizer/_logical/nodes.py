@@ -175,7 +175,7 @@ def _check_axes(kept: Labels) -> None:
 
 def absorbing(op: Operator, args: Sequence[Use]) -> list[Use]:
     """The arguments whose unstored cells leave the result unstored, whatever they meet."""
-    if op in (STORED, MASK):
+    if op in (STORED, MASK) or op.plain == MASK.name:
         return list(args[:1])
     return [
         arg
@@ -279,6 +279,13 @@ def contracted(
     if kept and (len(node.held) >= 2 if sparse is None else sparse):
         return _settled(node, unstored, zero, kept)
     return _settled(node, "dense", None, kept)
+
+
+def read_as(use: Use, labels: Sequence[Any] | Mapping[Any, Any]) -> Use:
+    """Renamed, which may take a diagonal."""
+    use = use.renamed(labels)
+    distinct = tuple(dict.fromkeys(use.axes))
+    return use if distinct == use.axes else contracted([use], distinct, use.node.dtype)
 
 
 def semiring_of(node: Node) -> Semiring | None:

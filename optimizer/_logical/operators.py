@@ -81,7 +81,7 @@ def _one(*_: Any) -> int:
 
 def _shared(loses: Any, ties: Any) -> Any:
     """Of `maximum` or `minimum` by one argument."""
-    return (~loses).only(ties.where(0.5, 1))
+    return (~loses).only(ties.where(0.5, 1), is_finite=True)
 
 
 # In additions: a call of the C library for each value, or a NumPy pass where there is no lowering.
@@ -255,6 +255,7 @@ OPERATORS |= {
         ("clip_below", "maximum", (lambda y, x, low: (x >= low).only(1), lambda y, x, low: (x < low).only(1))),
         ("clip_above", "minimum", (lambda y, x, high: (x <= high).only(1), lambda y, x, high: (x > high).only(1))),
         ("deviation", "sqrt", (lambda y, x: (y != 0).only(0.5 / y),)),
+        ("pattern", "mask", OPERATORS["mask"].slopes),  # as a result, it keeps its zeros
         ("shift", "cast", ()),  # a value that cancels out of the result, and only keeps it from overflowing
     )
 }

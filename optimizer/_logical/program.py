@@ -41,6 +41,14 @@ class Program:
     def result_types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
         return self.listing.result_types()
 
+    def keeps_zeros(self) -> list[bool]:
+        """Whether each result has every entry of a pattern, as a gradient and a function of one have."""
+        keeps: list[bool] = []
+        for record in self.listing.records:
+            inherits = record.form == "map" and any([keeps[arg] for arg, _ in record.args])
+            keeps.append(record.kind == "sparse" and (inherits or record.op in ("grad", "pattern")))
+        return [keeps[number] for number, _ in self.listing.outputs]
+
     def returns_sparse(self, output: str) -> list[bool]:
         if output == "auto":
             return list(self.sparse_results)

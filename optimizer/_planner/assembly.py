@@ -47,9 +47,9 @@ def assemble(program: Program, outputs: Sequence[Use], costs: Costs) -> Schedule
             first_of[node].tensor,
             tuple([first_of[node].fragment.order.index(axes.index(n)) for n in range(len(axes))]),
             sparse,
-            program.listing.records[written].op == "grad" and program.listing.records[written].kind == "sparse",
+            keeps_zeros,
         )
-        for (node, axes), sparse, (written, _) in zip(outputs, wanted, program.listing.outputs, strict=True)
+        for (node, axes), sparse, keeps_zeros in zip(outputs, wanted, program.keeps_zeros(), strict=True)
     ]
     return Schedule(
         *(program, program.signatures, tuple(names.sizes), tuple(names.labels), tuple(steps), tuple(results)),

@@ -8,15 +8,17 @@ from collections.abc import Iterator, Sequence
 
 from optimizer._logical.gradients.expansion import expanded, unaliased
 from optimizer._logical.nodes import Derivative, Node, Use, factors_of, in_order, semiring_of
+from optimizer._logical.reach import with_settled_entries
 from optimizer._planner.costs import Costs
 
 # With up to so many factors, the search for shared parts finds what a tree would share. Past the second figure, one
-# einsum for each factor takes too long to plan.
+# einsum for each factor takes over a second to plan.
 _MOST_LEFT_WHOLE = 4
 _MOST_TRIED_WHOLE = 10
 
 
 def forms_of(outputs: Sequence[Use], costs: Costs) -> Iterator[list[Use]]:
+    outputs = with_settled_entries(outputs)
     if not any([isinstance(node, Derivative) for node in in_order(outputs)]):
         yield unaliased(outputs)
         return

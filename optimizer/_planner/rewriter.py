@@ -1,6 +1,6 @@
 """The search among the ways to compute each node, for the one with the least predicted time."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -64,7 +64,8 @@ class Rewriter:
         self._needed = needed
         self._best: dict[Node, Use] = {}
         # What was settled without a search, for want of budget. It is looked at again under the next node's budget.
-        self.starved: list[Hashable] = []
+        self._starved: list[Node] = []
+        self._starved_restrictions: list[tuple[Use, Use]] = []
         self._deferred: set[Node] = set()  # they are searched only with what their reader's search leaves over
         self._budget = 0.0
         self._started = 0  # the effort at which the node at hand was taken up
@@ -85,11 +86,17 @@ class Rewriter:
             self._budget = start + min(spent + share + seconds * _EFFORT_PER_SECOND, _MOST_EFFORT)
             self.best(node.whole)
             settled.update(in_order([node.whole], settled))
-            for key in self.starved:
-                if key not in settled:
-                    (self._best if isinstance(key, Node) else self.restrictions).pop(key, None)  # type: ignore[call-overload]
-            self.starved.clear()
+            while self._starved:
+                if (starved := self._starved.pop()) not in settled:
+                    self._best.pop(starved, None)
+            while self._starved_restrictions:
+                self.restrictions.pop(self._starved_restrictions.pop(), None)
         return [self.best(output) for output in outputs]
+
+    def note_restriction(self, pattern: Use, factor: Use, result: Use) -> None:
+        self.restrictions[pattern, factor] = result
+        if not self.has_budget:
+            self._starved_restrictions.append((pattern, factor))
 
     def _seconds_as_written(self, node: Node) -> float:
         """A map is only fused into others, so it is not priced: it gets a nanosecond for each cell."""
@@ -112,7 +119,7 @@ class Rewriter:
             )
             self._nesting -= 1
             if self._rules and not self.has_budget:
-                self.starved.append(node)
+                self._starved.append(node)
         return self._best[node].renamed(axes)
 
     def _defers(self, node: Node) -> bool:

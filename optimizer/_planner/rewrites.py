@@ -22,16 +22,12 @@ from optimizer._logical.nodes import (
 )
 from optimizer._logical.operators import CAST
 from optimizer._logical.program import Program
-from optimizer._planner.barriers import expansions, readers_of
+from optimizer._planner.barriers import best_of_barriers, readers_of, reused_in
 from optimizer._planner.costs import Costs
 from optimizer._planner.differentiating import forms_of
 from optimizer._planner.rewriter import Rewriter
 from optimizer._planner.rules import NEEDED_RULES, RULES
 from optimizer._planner.sharing import with_shared_maps, with_shared_parts
-
-# Past so many values with several readers, a second search has to be worth about this many seconds for each.
-_FEW_REUSED = 64
-_SEARCH_SECONDS = 1e-3
 
 
 def chosen_outputs(program: Program, costs: Costs) -> list[Use]:
@@ -54,16 +50,9 @@ def chosen_outputs(program: Program, costs: Costs) -> list[Use]:
 
 
 def _rewritten(written: Sequence[Use], costs: Costs) -> list[Use]:
-    reused = {node for node, readers in readers_of(written).items() if readers > 1 and node.args}
     if costs.request.scheduler == "default":
-        return Rewriter((), NEEDED_RULES, costs, reused).rewritten(written)
-    large = reused & expansions(written, costs) if len(reused) < _FEW_REUSED else set()
-    best = Rewriter(RULES, NEEDED_RULES, costs, reused - large).rewritten(written)
-    if large and costs.seconds([node.whole for node in large if isinstance(node, Aggregate)]) < costs.seconds(best):
-        best = min(best, Rewriter(RULES, NEEDED_RULES, costs, reused).rewritten(written), key=costs.seconds)
-    if reused - large and (len(reused) < _FEW_REUSED or costs.seconds(best) > _SEARCH_SECONDS * len(reused)):
-        # Reading a value twice is no reason to form it, if each reader does better without.
-        best = min(best, Rewriter(RULES, NEEDED_RULES, costs, ()).rewritten(written), key=costs.seconds)
+        return Rewriter((), NEEDED_RULES, costs, reused_in(written)).rewritten(written)
+    best = best_of_barriers(written, costs, lambda kept: Rewriter(RULES, NEEDED_RULES, costs, kept).rewritten(written))
     if costs.request.rounding != "written":
         best = with_shared_parts(best, costs)
     return with_shared_maps(best, costs)

@@ -14,7 +14,8 @@ _WORTH_STREAMING = 24e6
 _WORTH_FUSING = 250e3
 _SLICE_BYTES = 3e6
 _TILE_BYTES = 2e6
-# A slice is this many times the outputs that it adds to, and such slices must be this many to be worth their sums.
+# A slice is this many times the outputs that it adds to, which keeps the adding to a quarter of the traffic. Fewer such
+# slices than the second figure would spare too little memory.
 _SLICE_PER_SUM, _FEWEST_PARTS = 4, 8
 _MOST_PARTS = 1 << 16
 # BLAS packs one side again for each tile, which is wasted on fewer rows than this.

@@ -10,10 +10,12 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("optimizer.torch needs PyTorch; install einplan with the extra `torch`") from error
 
 import optimizer
-from optimizer._errors import OptionError, choice
+from optimizer._errors import choice
 from optimizer._frontend.lazy import Lazy, contract
 from optimizer._frontend.subscripts import split_arguments
 from optimizer._logical.gradients.derivatives import gradients
+from optimizer._logical.program import is_sparse_result
+from optimizer._logical.reach import on_every_entry
 from optimizer._logical.semirings import SEMIRINGS
 from optimizer.torch._tensors import from_torch, to_torch
 
@@ -45,16 +47,21 @@ def einsum(
         operands = tuple(operands[0])
     written = subscripts, *operands
     parsed, operands = split_arguments(subscripts, operands)
-    if SEMIRINGS[choice("semiring", semiring, SEMIRINGS)].zero:
-        if output == "sparse":
-            raise OptionError(f"PyTorch reads an unstored cell as 0, so a result in {semiring} cannot be sparse")
+    choice("output", output, ("auto", "dense"))
+    if SEMIRINGS[choice("semiring", semiring, SEMIRINGS)].zero:  # PyTorch reads an unstored cell as 0
         output = "dense"
+    is_learning = torch.is_grad_enabled() and any([getattr(operand, "requires_grad", False) for operand in operands])
     options = {"threads": torch.get_num_threads()} | options
     distinct = list({id(operand): operand for operand in operands}.values())
     places = list(map({id(tensor): place for place, tensor in enumerate(distinct)}.__getitem__, map(id, operands)))
     is_compressed = any([getattr(x, "layout", None) in (torch.sparse_csr, torch.sparse_csc) for x in distinct])
 
     def value(arrays: Sequence[Any]) -> Any:
+        if is_learning and output == "auto" and any([type(array) is optimizer.Tensor for array in arrays]):
+            # PyTorch sends a cotangent back only to a result's entries, so those that are 0 must stay.
+            (result,) = program(list(map(optimizer.lazy, arrays)))
+            if is_sparse_result(result._use):
+                return optimizer.compute(Lazy(on_every_entry(result._use), result.ndim), **options)
         given = [arrays[place] for place in places]
         if isinstance(subscripts, str | bytes):
             given.insert(0, subscripts)

@@ -27,6 +27,7 @@ LOSSES = {
     "encoder": lambda A, U, V: (A * softplus((Z := A @ np.tanh(A @ U)) @ Z.T)).sum() + ((Z @ V.T) ** 2).mean(),
     "attention": lambda A, U, V: ((optimizer.softmax(U @ V.T, axis=1, where=A != 0) @ V) ** 2).sum() + A.sum(),
     "moves": lambda A, U, V: np.tanh(np.triu(A)[5:] @ U).sum() + np.sin(A.reshape(-1, 2 * NODES)[:, ::2] @ V).sum(),
+    "pooling": lambda A, U, V: ((A[:, :, None] * U[None]).max(axis=1) * V).sum(),
     "maxima": lambda A, U, V: (A * U[:, 0]).max(axis=1) @ V[:, 1],
 }
 
@@ -68,7 +69,7 @@ def test_a_sparse_gradient_has_exactly_the_operands_entries(options):
         ((a @ U * U).sum(), (U[A.tocoo().row] * U[A.indices]).sum(axis=1)),
         ((a * a).sum(), 2 * A.data),
     ]:
-        found = compute(grad(loss, a), **options)
+        found = -compute(-grad(loss, a), **options)
         assert np.array_equal(found.indptr, A.indptr) and np.array_equal(found.indices, A.indices)
         assert_near(found.data, expected, 12)
 
@@ -95,6 +96,11 @@ def test_a_gradient_has_its_operands_type_and_is_zero_through_a_comparison():
     x, y = lazy(np.ones((2, 1), np.float32)), lazy(np.ones(3))
     found = compute(grad(((x > 0) * y).sum() + x[0, 0], [x, y]))
     assert found[0].dtype == np.float32 and found[0].tolist() == [[1], [0]] and found[1].tolist() == [2, 2, 2]
+
+
+def test_a_singular_slope_is_zero_in_both_directions():
+    A = lazy(sp.csr_array([[1.0, 3], [0, 0]]))
+    assert compute(jvp(A.std(axis=1).sum(), A, np.eye(2))) == -0.5
 
 
 def test_text():

@@ -117,3 +117,19 @@ def test_the_marginals_of_a_real_model():
         others = [x for n in range(len(tables)) if n != number for x in (tables[n], scopes[n])]
         expected = optimizer.einsum(*others, np.ones_like(tables[number]), scopes[number], scopes[number])
         assert_near(gradients[number] / value, expected / value, 10)
+
+
+def test_a_vertex_that_cannot_be_reached_has_no_walk():
+    lengths = lazy(np.where(np.eye(3, k=1) * [0, 1, 0], 1, np.inf))
+    distances = optimizer.einsum("i,ij,jk->k", np.array([0, np.inf, np.inf]), lengths, lengths, semiring="min_plus")
+    assert not compute(grad(distances[2], lengths)).any()
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_an_entry_that_cancels_is_still_an_entry(scheduler):
+    A, B = np.array([[1.0, -1, 0], [0, 2, 3], [0, 0, 0]]), np.array([[1.0, 0, 2], [1, 0, 0], [0, 1, 0]])
+    product, shifts, reached = lazy(sp.csr_array(A)) @ sp.csr_array(B), lazy(np.eye(3)), abs(A) @ abs(B) > 0
+    assert compute(optimizer.einsum("ij->", 2 * product, semiring="min_plus"), scheduler=scheduler) == 0
+    total = optimizer.einsum("ij,ij->", product, shifts, semiring="log")
+    expected = scipy.special.softmax(np.where(reached, A @ B + np.eye(3), -np.inf))
+    assert_near(compute(grad(total, shifts), scheduler=scheduler), expected, 12)

@@ -176,3 +176,19 @@ def test_what_it_cannot_take_is_named(operand, message):
 
 def test_the_library_does_not_import_torch():
     subprocess.run([sys.executable, "-c", "import sys, optimizer; assert 'torch' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize("subscripts", ["ijk,kr->ijr", "ijk,ir->jk", "ijk,jr->ijk"])
+def test_weights_that_start_at_zero_get_their_gradient(subscripts):
+    A, W = tensor((4, 4, 4), torch.sparse_coo).detach(), torch.zeros(4, 2, dtype=torch.float64, requires_grad=True)
+    found, expected = [
+        torch.autograd.grad((y.to_dense() - 1).square().sum(), W)
+        for y in (einsum(subscripts, A, W), torch.einsum(subscripts, A.to_dense(), W))
+    ]
+    torch.testing.assert_close(found, expected)
+
+
+def test_an_entry_that_cancels_sends_its_cotangent_back():
+    A, B = torch.tensor([[1.0, -1], [0, 2]]).to_sparse().requires_grad_(), torch.tensor([[1.0, 0], [1, 3]]).to_sparse()
+    (found,) = torch.autograd.grad(einsum("ij,jk->ik", A, B).to_dense().sum(), A)
+    assert found.to_dense().tolist() == [[1, 4], [0, 4]]

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from optimizer._logical.gradients.cells import Cell, Only, conjugate, selected
-from optimizer._logical.gradients.cotangents import Term, merged, product, read_as, sent
+from optimizer._logical.gradients.cotangents import Term, merged, product, sent
 from optimizer._logical.gradients.derivatives import is_inexact
 from optimizer._logical.gradients.einsums import through_einsum
 from optimizer._logical.gradients.extremes import every_extreme
-from optimizer._logical.gradients.reach import Reach
 from optimizer._logical.gradients.transforms import through_transform
 from optimizer._logical.nodes import (
     Aggregate,
@@ -22,9 +21,11 @@ from optimizer._logical.nodes import (
     factors_of,
     folded,
     in_order,
+    read_as,
     semiring_of,
 )
 from optimizer._logical.operators import ADD
+from optimizer._logical.reach import Reach
 
 Sent = Iterator[tuple[Node, Term]]
 
@@ -98,7 +99,9 @@ class Backward:
 
         def times(cotangent: Use, slope: Any, conjugated: bool) -> Use:
             if isinstance(slope, Only):
-                return selected(slope.condition, times(cotangent, slope.slope, conjugated))
+                # The slope is cleared too, for the pass that will have it multiply what the condition has let through.
+                cleared = Cell(slope.condition, dtype).where(slope.slope, 0) if slope.is_singular else slope.slope
+                return selected(slope.condition, times(cotangent, cleared, conjugated))
             if conjugated:
                 slope = slope.conj() if isinstance(slope, Cell) else slope.conjugate()
             return product([cotangent, cells[0].typed(slope)], dtype)

@@ -18,6 +18,7 @@ class Only(NamedTuple):
 
     condition: Use
     slope: Any
+    is_singular: bool  # it may not be finite there
 
 
 def _operator(name: str, backward: bool = False) -> Callable[..., Any]:
@@ -68,8 +69,8 @@ class Cell:
     def where(self, then: Any, otherwise: Any) -> "Cell":
         return Cell(mapped(WHERE, [self.use, self.typed(then), self.typed(otherwise)], self.dtype), self.dtype)
 
-    def only(self, slope: Any) -> Only:
-        return Only(self.use, slope)
+    def only(self, slope: Any, is_finite: bool = False) -> Only:
+        return Only(self.use, slope, isinstance(slope, Cell) and not is_finite)
 
     def filter(self) -> Any:
         """The slope of a mask with this pattern. A computed pattern may have lost entries that came out as 0, but it

@@ -36,13 +36,6 @@ class Term(NamedTuple):
         return [*self.labels, *range(node.ndim, len(node.sizes))]
 
 
-def read_as(use: Use, labels: Sequence[Any] | Mapping[Any, Any]) -> Use:
-    """Renamed, which may take a diagonal."""
-    use = use.renamed(labels)
-    distinct = tuple(dict.fromkeys(use.axes))
-    return use if distinct == use.axes else contracted([use], distinct, use.node.dtype)
-
-
 def product(factors: Iterable[Use], dtype: np.dtype) -> Use:
     factors = [factor for factor in factors if not is_one(factor)] or [number(1, dtype)]
     return reduce(lambda left, right: mapped(MULTIPLY, [left, right], dtype), [cast(x, dtype) for x in factors])

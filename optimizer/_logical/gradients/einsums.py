@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 
 from optimizer._logical.gradients.cells import Cell, conjugate, number
-from optimizer._logical.gradients.cotangents import Term, read_as, sent
+from optimizer._logical.gradients.cotangents import Term, sent
 from optimizer._logical.gradients.extremes import first_extreme
-from optimizer._logical.nodes import Aggregate, Node, Use, contracted, mapped, semiring_of, sizes_of
+from optimizer._logical.nodes import Aggregate, Node, Use, contracted, mapped, read_as, semiring_of, sizes_of
 from optimizer._logical.operators import OPERATORS
 from optimizer._logical.semirings import LOG, PLUS_TIMES, Semiring
 
@@ -29,6 +29,8 @@ def through_einsum(node: Node, term: Term, factors: Sequence[Use], active: Conta
     elif semiring is not PLUS_TIMES:
         summed = range(node.ndim, len(node.sizes))
         shared.append(read_as(first_extreme(node.op, _product(factors, node.dtype, semiring), summed), names))
+        if semiring.zero:  # it then marks a value that no assignment has
+            shared.append(read_as((Cell(node.whole, node.dtype) != semiring.zero).use, names))
     # Equal factors get equal terms, unless one of them is picked.
     counts = Counter(factors) if semiring.multiply is not np.minimum else None
     for place, factor in enumerate(factors):

@@ -48,7 +48,7 @@ def _ties(op: Operator, use: Use, label: Any) -> Use:
     if entries.node.kind == "dense":
         return marks
     kept = tuple([other for other in use.axes if other != label])
-    kind: Any = "sparse" if len(kept) > 1 else "dense"
+    kind: Any = "dense" if folded(op, use, [label]).node.kind == "dense" else "sparse"
     counts = over_stored(ADD, stored(entries, POSITION), kept, POSITION, kind)
     best, behind = (Cell(x, dtype) for x in (over_stored(op, entries, kept, dtype, kind), fill or constant(0, dtype)))
     higher, lower = (best, behind) if op is OPERATORS["maximum"] else (behind, best)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 from optimizer._logical.gradients.cells import Cell, conjugate, selected
-from optimizer._logical.gradients.cotangents import Term, one_hot, product, read_as, selection, sent, untied
+from optimizer._logical.gradients.cotangents import Term, one_hot, product, selection, sent, untied
 from optimizer._logical.nodes import (
     How,
     Node,
@@ -15,6 +15,7 @@ from optimizer._logical.nodes import (
     densified,
     folded,
     mapped,
+    read_as,
     sizes_of,
 )
 from optimizer._logical.operators import ADD, CAST, MASK

@@ -107,9 +107,7 @@ def restricted_to(search: Rewriter, pattern: Use, factor: Use, depth: int = 0) -
                 )
                 if sampled and seconds([sampled]) < seconds([result]):
                     result = search.add(densified(sampled)) if node.kind == "dense" else sampled
-        search.restrictions[pattern, factor] = result
-        if not search.has_budget:
-            search.starved.append((pattern, factor))
+        search.note_restriction(pattern, factor, result)
     return search.restrictions[pattern, factor]
 
 
