@@ -103,6 +103,7 @@ class _RunOptions(Request):
 class _Options(_RunOptions):
     estimator: Word = Field("auto", examples=["uniform", "chain", "norms", "sketch"])
     semiring: Word = Field("plus_times", examples=["min_plus", "max_plus", "max_times", "max_min", "or_and", "log"])
+    distinct: bool | Text = Field(False, description="Whether all indices must differ, or those that must.")
     output: Word = Field("auto", examples=["dense", "sparse"])
     dtype: Word | None = None
     casting: Word = "safe"

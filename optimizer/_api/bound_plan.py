@@ -44,9 +44,10 @@ class BoundPlan:
             options = destination.applied_to(options._replace(**given))
             settings = options.settings()
         arrays, titles = in_order_of(program.operands, arrays), () if program.query else program.operands
-        if alignment := alignment_of(program.query or program.text, arrays, titles, settings.limit):
+        written = program.query or program.origin or program.text
+        if alignment := alignment_of(written, arrays, titles, settings.limit):
             arrays = alignment.arrays
-        if program.text is program.query is None and len(arrays) == len(program.signatures):
+        if written is None and len(arrays) == len(program.signatures):
             arrays = [fitted(array, planned.shape) for array, planned in zip(arrays, program.signatures, strict=True)]
         operands = as_operands(arrays, settings.limit, settings.client, titles)
         if recorder:

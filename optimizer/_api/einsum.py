@@ -47,6 +47,7 @@ def einsum(
     cache: bool = True,
     progress: Callable[[float], object] | None = None,
     client: Any = None,
+    distinct: Any = False,
 ) -> Any:
     """`numpy.einsum` for any mix of sparse and dense operands, run by the cheapest plan found.
 
@@ -54,6 +55,8 @@ def einsum(
     "dense" or "sparse". `optimize` may be a path, which is then followed. `scheduler` is "cost", "greedy" or
     "default"; `estimator` is "auto", "uniform", "chain", "norms" or "sketch"; `backend` is "auto", "reference"
     or "compiled". `cache=False` bypasses the plan and kernel caches.
+
+    `distinct=True` keeps only the terms in which all indices differ, and `distinct="ijk"` those in which these do.
 
     The subscripts may be a program in index notation, and the operands one mapping from their names. If an operand is
     lazy, so is the result, and likewise if one is `Labelled`.
@@ -78,15 +81,15 @@ def einsum(
     )
     plain = is_plain(subscripts, operands)
     if not plain and is_lazy(subscripts, operands := tuple(by_position(subscripts, operands))):
-        given = Options(*options, progress, client)._asdict() | {"out": out, "order": order}
-        usual = Options._field_defaults | {"out": None, "order": "K"}
+        given = Options(*options, progress, client)._asdict() | {"out": out, "order": order, "distinct": distinct}
+        usual = Options._field_defaults | {"out": None, "order": "K", "distinct": False}
         return lazily(
             subscripts,
             operands,
             {name: x for name, x in given.items() if x is not usual[name] and (type(x) is not str or x != usual[name])},
         )
-    if order != "K" or not (out is progress is client is None and plain):
-        source = source_of(subscripts, operands, {}, lift_numbers=True)
+    if order != "K" or not (out is progress is client is None and plain and distinct is False):
+        source = source_of(subscripts, operands, {"distinct": distinct}, lift_numbers=True)
         return _run(source, Options(*options, progress, client), Destination(out, order, casting), None)
 
     if type(subscripts) is not str:

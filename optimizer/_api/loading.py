@@ -12,7 +12,7 @@ from optimizer._files.loading import load_together
 from optimizer._files.options import Options
 from optimizer._files.source import Source
 from optimizer._frontend.indices import operand_names, orders_of
-from optimizer._frontend.text import is_program, parse_program
+from optimizer._frontend.syntax import is_program, parse_program
 from optimizer._names.numbering import Numbering
 
 File = str | os.PathLike[str]

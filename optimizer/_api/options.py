@@ -69,6 +69,8 @@ class Options(NamedTuple):
 
     def request(self, settings: Settings, program: Program | None = None) -> Request:
         """Only an einsum's has a path: a program has refused one by now."""
+        if program and program.origin:
+            self.meaning.refuse_path()
         return Request(
             choice("output", self.output, get_args(Output)),
             choice("scheduler", self.scheduler, SCHEDULERS),

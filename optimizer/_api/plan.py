@@ -16,8 +16,8 @@ from optimizer._errors import PlanError, SubscriptError
 from optimizer._formats.levels import describe
 from optimizer._frontend.meaning import Meaning
 from optimizer._frontend.programs import from_text
-from optimizer._frontend.subscripts import build_query, parse
-from optimizer._frontend.text import is_program
+from optimizer._frontend.subscripts import build_query, parse, with_distinct
+from optimizer._frontend.syntax import is_program
 from optimizer._logical.program import Program
 from optimizer._plan.drawing import svg
 from optimizer._plan.explain import Explanation
@@ -120,16 +120,16 @@ class Plan:
         notes = [[f"| {line}" for line in lines] for lines in loops_of(self._schedule)] if loops else []
         return Explanation(self._schedule).text(timings, notes)
 
-    def computes(self, subscripts: str, *operands: Any) -> bool:
+    def computes(self, subscripts: str, *operands: Any, distinct: Any = False) -> bool:
         """Whether this is a plan for that einsum or program on operands of those shapes, whatever their names."""
         program, shapes = self._program, [np.shape(operand) for operand in operands]
         if is_program(subscripts):
-            if program.query or shapes != [signature.shape for signature in program.signatures]:
+            if program.query or program.origin or shapes != [signature.shape for signature in program.signatures]:
                 return False
             meaning = Meaning(program.dtype, "unsafe", program.semiring)
             return from_text(subscripts, program.signatures, meaning).listing == program.listing
         try:
-            return program.query is not None and build_query(parse(subscripts), shapes) == program.query
+            return build_query(with_distinct(parse(subscripts), distinct), shapes) == (program.query or program.origin)
         except SubscriptError:
             return False
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optimizer._api.alignment import Alignment, align
-from optimizer._errors import OperandError, ShapeError, SubscriptError
+from optimizer._errors import OperandError, OptionError, ShapeError, SubscriptError
 from optimizer._frontend.indices import indices_of, operand_names
 from optimizer._frontend.lazy import Lazy, contract, substitute
 from optimizer._frontend.meaning import Meaning
 from optimizer._frontend.programs import from_lazy, from_subscripts, from_text
-from optimizer._frontend.subscripts import Subscripts, split_arguments
-from optimizer._frontend.text import hint_for, is_program, parse_program
+from optimizer._frontend.subscripts import Subscripts, split_arguments, with_distinct
+from optimizer._frontend.syntax import hint_for, is_program, parse_program
 from optimizer._logical.program import Program, Signature
 from optimizer._logical.query import Query
 from optimizer._names.labelled import Labelled
@@ -87,27 +87,39 @@ def in_order_of(wanted: Sequence[str], operands: Sequence[Any]) -> Sequence[Any]
 
 def lazily(subscripts: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
     """`einsum` of lazy arrays."""
+    distinct = _distinct_for(subscripts, options)
     if is_program(subscripts):
         return substitute(subscripts, operands, options)
-    return contract(*split_arguments(subscripts, tuple(operands)), options)
+    parsed, arrays = split_arguments(subscripts, tuple(operands))
+    return contract(with_distinct(parsed, distinct), arrays, options)
+
+
+def _distinct_for(subscripts: Any, options: dict[str, Any]) -> Any:
+    """It is removed from the options."""
+    distinct = options.pop("distinct", False)
+    if distinct is not False and distinct is not None and is_program(subscripts):
+        raise OptionError("distinct is for subscripts; in a program, multiply by conditions such as [i != j]")
+    return distinct
 
 
 def source_of(first: Any, rest: Sequence[Any], options: dict[str, Any], lift_numbers: bool) -> Source:
-    """The options that a lazy einsum takes are removed from `options`."""
+    """`distinct`, and the options that a lazy einsum takes, are removed from `options`."""
     if not rest and (type(first) is Lazy or (isinstance(first, list | tuple) and Lazy in map(type, first))):
         return of_lazy(
             first, Meaning(**{name: options[name] for name in Meaning._fields if name in options}), lift_numbers
         )
     rest = by_position(first, rest)
     if is_lazy(first, rest):
-        own = {name: options.pop(name) for name in Meaning._fields if name in options}
+        own = {name: options.pop(name) for name in (*Meaning._fields, "distinct") if name in options}
         return of_lazy(lazily(first, rest, own), Meaning(), lift_numbers)
+    distinct = _distinct_for(first, options)
     if is_program(first):
         (parsed := parse_program(first)).check_count(len(rest))
         return Source(
             rest, lambda signatures, meaning, _: from_text(first, signatures, meaning), first, parsed.operands
         )
     subscripts, arrays = (first, rest) if type(first) is Subscripts else split_arguments(first, tuple(rest))
+    subscripts = with_distinct(subscripts, distinct)
     return Source(arrays, partial(from_subscripts, subscripts), subscripts)
 
 

@@ -27,6 +27,12 @@ Semiring = Annotated[
     str | None,
     Option(help="plus_times, min_plus, max_plus, max_times, max_min, or_and or log.", rich_help_panel=_PLANNING),
 ]
+Distinct = Annotated[
+    bool, Option("--distinct", help="Keep only the terms in which all indices differ.", rich_help_panel=_PLANNING)
+]
+DistinctIndices = Annotated[
+    str | None, Option(metavar="IJK", help="Keep only the terms in which these differ.", rich_help_panel=_PLANNING)
+]
 DType = Annotated[str | None, Option(help="The type to compute in, such as float32.", rich_help_panel=_PLANNING)]
 Result = Annotated[str | None, Option(help="The kind of result: auto, dense or sparse.", rich_help_panel=_PLANNING)]
 Threads = Annotated[int | None, Option(help="All cores if not given.", rich_help_panel=_PLANNING)]
@@ -69,6 +75,7 @@ def query_options(parameters: dict[str, Any]) -> dict[str, Any]:
     options = {name: parameters.get(name) for name in names} | {"output": parameters.get("result")}
     if (limit := parameters.get("memory_limit")) is not None:
         options["memory_limit_bytes"] = _bytes(limit)
+    options["distinct"] = parameters["distinct"] or parameters["distinct_indices"]
     if options["dtype"] is not None:
         options["casting"] = "same_kind"
     return {name: value for name, value in options.items() if value is not None}

@@ -63,7 +63,8 @@ def run_query(
 
 
 def _check_plan(given: "optimizer.Plan", subscripts: str, operands: list[Any], options: dict[str, Any]) -> None:
+    distinct = options.pop("distinct", False)
     if fixed := options.keys() - {"backend", "threads", "memory_limit_bytes"}:
         raise OptionError(f"--plan already fixes {', '.join(sorted(fixed - {'casting'}))}")
-    if not given.computes(subscripts, *operands):
+    if not given.computes(subscripts, *operands, distinct=distinct):
         raise OptionError(f"the plan does not compute {subscripts!r} on these shapes: it is {given!r}")

@@ -7,7 +7,17 @@ from optimizer._codegen.instructions import Instructions, constant, kind_of, llv
 from optimizer._codegen.ir import INDEX, Type, type_of
 from optimizer._codegen.pointwise import applied, cast
 
-_INDEX_OPS = {"+": "add", "-": "sub", "*": "mul", "/": "udiv", "&": "and", "|": "or", "^": "xor", ">>": "lshr"}
+_INDEX_OPS = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "udiv",
+    "&": "and",
+    "|": "or",
+    "^": "xor",
+    ">>": "lshr",
+    "<<": "shl",
+}
 _PREDICATES = {"<": "slt", "<=": "sle", "==": "eq", "!=": "ne"}
 _FLOAT_PREDICATES = {"==": "oeq", "!=": "une"}
 _INTEGER_OPS = {"add": "add", "multiply": "mul", "logical_or": "or", "logical_and": "and"}
@@ -159,6 +169,10 @@ class _Emitter(Instructions):
                 return self._leading(count, self._expr(vector), self._expr(rest), type_of(vector))
             case ir.Reduce(op, vector):
                 return self._reduce(op, self._expr(vector), type_of(vector))
+            case ir.Bits(op, word):
+                return self.intrinsic(
+                    f"{op}.i64", "i64", [("i64", self._expr(word)), *[("i1", "true")] * (op == "cttz")]
+                )
             case ir.Convert(operand, _):
                 return cast(self, self._expr(operand), type_of(operand), type_of(expr))
             case ir.Apply(op, args, _):

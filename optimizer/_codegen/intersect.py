@@ -22,7 +22,7 @@ from optimizer._codegen.ir import (
 )
 from optimizer._plan.nest import GALLOP_RATIO
 
-STEPS, _EPOCH, _MARKED, _DEBT = range(4)
+STEPS, _EPOCH, MARKED, _DEBT = range(4)
 STATE_WORDS = 4
 _MERGE_RATIO = 4
 # Scattering a coordinate and clearing it again costs about this fraction of a search step.
@@ -114,13 +114,13 @@ def intersect(a_type: str, b_type: str, marks_type: str) -> Function:
         code.set(state[_DEBT], state[_DEBT] + (b_length + 4) * (4 * _MARKS_PER_STEP))
         code.set(probing, policy.equals(2) | (a_length <= state[_DEBT]))
         with code.when(probing):
-            with code.loop("old", 0, state[_MARKED]) as old:
+            with code.loop("old", 0, state[MARKED]) as old:
                 code.set(marks[marked[old]], 0)
             with code.loop("new", 0, a_length) as new:
                 code.set(marked[new], a[a_lo + new])
                 code.set(marks[a[a_lo + new]], 1 if counting else new + 1)
             code.set(state[STEPS], state[STEPS] + a_length * 2)
-            for word, value in ((_EPOCH, epoch), (_MARKED, a_length), (_DEBT, Const(0))):
+            for word, value in ((_EPOCH, epoch), (MARKED, a_length), (_DEBT, Const(0))):
                 code.set(state[word], value)
     with code.when(probing):
         n = code.let("n", 0)

@@ -138,6 +138,14 @@ class Convert(Expr):
 
 
 @dataclass(frozen=True, slots=True)
+class Bits(Expr):
+    """Of a word: "ctpop" counts its ones, and "cttz" the zeros below the first."""
+
+    op: str
+    word: Expr
+
+
+@dataclass(frozen=True, slots=True)
 class Call(Expr):
     function: "Function"
     arguments: tuple[Expr | Buffer, ...]

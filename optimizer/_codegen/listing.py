@@ -7,7 +7,21 @@ from optimizer._codegen import ir
 from optimizer._logical.operators import OPERATORS
 
 _INFIX = {"add": "+", "multiply": "*", "logical_or": "|", "logical_and": "&"}
-_PRECEDENCE = {"|": 1, "&": 2, "^": 2, "<": 3, "<=": 3, "==": 3, "!=": 3, ">>": 4, "+": 5, "-": 5, "*": 6, "/": 6}
+_PRECEDENCE = {
+    "|": 1,
+    "&": 2,
+    "^": 2,
+    "<": 3,
+    "<=": 3,
+    "==": 3,
+    "!=": 3,
+    ">>": 4,
+    "<<": 4,
+    "+": 5,
+    "-": 5,
+    "*": 6,
+    "/": 6,
+}
 
 
 def listing(function: ir.Function, names: Mapping[str, str]) -> list[str]:
@@ -66,6 +80,8 @@ def _expr(expr: ir.Expr | ir.Buffer, outer: int = 0) -> str:
             return f"({_expr(vector)})[:{_expr(count)}]"
         case ir.Reduce(op, vector):
             return f"{op}.reduce({_expr(vector)})"
+        case ir.Bits(op, word):
+            return f"{'count_ones' if op == 'ctpop' else 'lowest_one'}({_expr(word)})"
         case ir.Convert(operand):
             return _expr(operand, outer)
         case ir.Call(function, arguments):

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from optimizer._codegen import frame as words
+from optimizer._codegen.conditions import Conditions
 from optimizer._codegen.frame import Frame, Scratch
 from optimizer._codegen.intersect import STEPS
 from optimizer._codegen.ir import (
-    FLAG,
     Const,
     Convert,
     Count,
@@ -96,9 +96,8 @@ class _Lowering:
             self.last if only_ones and self.last > self.output_depth and frame.semiring.add is np.add else None
         )
         self.output = RowTemporary(frame) if spec.readers else output_for(frame)
-        self.traversal = Traversal(
-            frame, self.counted, self._entered, -1 if spec.when is None else terms.depths[spec.when]
-        )
+        self.conditions = Conditions(frame, terms)
+        self.traversal = Traversal(frame, self.counted, self._entered, self.conditions)
         if self.counted not in self.traversal.sparse_loops:
             self.counted = None
         self.vectorises = bool(spec.readers)
@@ -119,12 +118,7 @@ class _Lowering:
 
     def _entered(self, depth: int) -> Expr | None:
         self.terms.bind(depth)
-        when = self.spec.when
-        return (
-            Convert(self.terms.values[when], FLAG.name)
-            if when is not None and self.terms.depths[when] == depth
-            else None
-        )
+        return self.conditions.test(depth)
 
     def run(self) -> Lowered:
         frame, spec, traversal = self.frame, self.spec, self.traversal

@@ -23,6 +23,8 @@ _CACHED_BYTES = 1 << 20
 _FEW_ENTRIES = 100
 # A long fibre is summed this many entries at a time.
 GROUP = 4
+# A matrix of bits over a fibre of this many entries takes 128 kB, which stays in a core's own cache.
+MOST_BITS = 1024
 _ROW_BY_ROW = [((0, 1), 2, True), ((1, 2), 2, True)]
 _INDEX_TYPES = {(pos, crd): (f"int{8 * pos}", f"int{8 * crd}") for pos in (4, 8) for crd in (4, 8)}
 
@@ -37,6 +39,9 @@ class Form(NamedTuple):
     large: bool = False  # so that its rows are worth prefetching
     long: bool = False  # its last fibres, on average, so that they are worth summing in groups
     singles: tuple[int, ...] = ()  # the levels whose fibres have exactly one entry, as in a key or a permutation matrix
+    short: bool = False  # its fibres are never worth a search
+    few: bool = False  # they also have at most `MOST_BITS` entries
+    counts_up: bool = False  # it holds the coordinates of its axis, plus a constant
 
 
 class Factor(NamedTuple):
@@ -46,6 +51,7 @@ class Factor(NamedTuple):
     dtype: str
     role: Role
     leader: int  # the factor whose positions it takes: a driver that has the same tree, or else itself
+    tree: int = -1  # if its fibres are short, the first factor that has them too
 
 
 class Selection(NamedTuple):
@@ -99,6 +105,8 @@ class Inputs(NamedTuple):
 
 def form_of(storage: Storage) -> Form:
     values, tree = storage.values, storage.tree
+    if storage.counts_up:
+        return _form((), True, True, False, counts_up=True)
     if not tree:
         return _form((), values.strides[-1:] == (values.itemsize,), True, False, values.nbytes > _CACHED_BYTES)
     levels = tuple([level and _INDEX_TYPES[level.pos.itemsize, level.crd.itemsize] for level in tree])
@@ -111,7 +119,8 @@ def form_of(storage: Storage) -> Form:
     assert last is not None
     large = last.pos.nbytes + last.crd.nbytes > 2 * _CACHED_BYTES
     long = len(values) >= 2 * GROUP * len(last.pos)
-    return _form(levels, False, storage.ordered, storage.ones, large, long, singles)
+    few = storage.short and last.longest <= MOST_BITS
+    return _form(levels, False, storage.ordered, storage.ones, large, long, singles, storage.short, few)
 
 
 # Equal forms are then one object, which makes the keys that hold them quick to compare.
@@ -133,6 +142,7 @@ def specify(step: Step, inputs: Inputs, sizes: Sequence[int]) -> tuple[Spec, lis
     dtypes = [np.dtype(term.dtype) for term in step.expression if term.dtype != "bool"]
     in_lanes = (
         last > 0
+        and step.loops[-1] not in step.tested
         and all(fits_lanes(sizes[step.loops[-1]], dtype) for dtype in (arithmetic.dtype, *dtypes))
         and last not in output[: max(len(output) - 1, sparse_depth)]
         and (last in output or arithmetic.semiring.add is not np.logaddexp)
@@ -174,7 +184,8 @@ def specify(step: Step, inputs: Inputs, sizes: Sequence[int]) -> tuple[Spec, lis
         and last not in output
         and arithmetic.dtype.kind in "iuf"
         and arithmetic.semiring.add is not np.logaddexp
-        and not step.expression,
+        and not step.expression
+        and not drivers[0].few,
     )
     return spec, sources
 
@@ -194,7 +205,8 @@ def _factors(step: Step, inputs: Inputs, arithmetic: Arithmetic) -> tuple[tuple[
         leader = leaders.get(walk, number) if role != "unites" else number
         form = forms[source]._replace(ones=forms[source].ones and arithmetic.semiring.one == 1, long=False)
         power = 0 if step.expression else keys.count((loops, source, role))
-        factors.append(Factor(loops, form, power, dtypes.get(source, arithmetic.dtype.name), role, leader))
+        tree = leaders.setdefault(inputs.trees[source], number) if form.short else -1
+        factors.append(Factor(loops, form, power, dtypes.get(source, arithmetic.dtype.name), role, leader, tree))
     return tuple(factors), [source for _, source, _ in ranked], list(map(ranked.index, keys))
 
 

@@ -7,15 +7,18 @@ and an empty set cuts the search short.
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from optimizer._codegen.bitsets import Bitset, Bitsets, loops_of_bits
+from optimizer._codegen.conditions import Conditions
 from optimizer._codegen.frame import HALTED, Frame
 from optimizer._codegen.intersect import STATE_WORDS, intersect, lower_bound, restart
 from optimizer._codegen.ir import Buffer, Call, Const, Count, Expr, Return, Var, binary
 from optimizer._codegen.lookups import Lookups
 from optimizer._codegen.prefetch import prefetch
+from optimizer._codegen.probing import Probed, Wanted, probe
 from optimizer._codegen.spec import GROUP
 
 
@@ -34,21 +37,26 @@ class Candidates(NamedTuple):
     epoch: Expr  # positive, and equal only for equal sets
     ordered: bool
     meeting: _Meeting | None = None
+    key: Hashable = None  # if it is made of short fibres: equal for sets that are made in the same way
+    bits: Bitset | None = None  # in place of the coordinates
 
 
 class Traversal:
     def __init__(
-        self, frame: Frame, counted_loop: int | None, entered: Callable[[int], Expr | None], condition_depth: int
+        self, frame: Frame, counted_loop: int | None, entered: Callable[[int], Expr | None], conditions: Conditions
     ) -> None:
         """Only the number of iterations of `counted_loop` is wanted, not their coordinates.
 
-        `entered` is called first in each loop's body. At `condition_depth` it returns whether the cell counts.
+        `entered` is called first in each loop's body. It may return whether the cell counts.
         """
-        self._entered = entered
+        self._entered, self._conditions = entered, conditions
         self.frame = frame
         self.counted_loop = counted_loop
         self.candidates: dict[int, Candidates] = {}
         self.states: list[Buffer] = []
+        self._probes: dict[Hashable, Probed] = {}
+        self._bitsets: Bitsets | None = None
+        self._loops_of_bits = loops_of_bits(frame.spec, list(filter(self._is_unread, range(frame.spec.loops))))
         # The compressed levels that become known in each loop's body, as (loop, factor, level).
         self._arrivals: dict[int, list[tuple[int, int, int]]] = {}
         self._awaited: dict[int, int] = {}
@@ -68,7 +76,7 @@ class Traversal:
         self.sparse_loops = frozenset(self._awaited)
         self.lookups = Lookups(frame, self.sparse_loops)
         # Inside this loop, every iteration is a term.
-        self.deciding_depth = max([*self.sparse_loops, *self.lookups.merged_loops, condition_depth])
+        self.deciding_depth = max([*self.sparse_loops, *self.lookups.merged_loops, conditions.depth])
         self._meetings = frame.code.let("meetings", 0) if max(self._awaited.values(), default=0) > 2 else None
 
     def poll(self) -> None:
@@ -86,6 +94,11 @@ class Traversal:
             fibre = self._fibre(number, level, depth)
             self._awaited[loop] -= 1
             held = self.candidates.get(loop)
+            if loop in self._loops_of_bits:
+                self.candidates[loop] = self._in_bits(held, fibre, loop)
+                continue
+            if not self._awaited[loop]:  # one that is held must stay the same for as long as its epoch does
+                fibre = self._cut(fibre, loop, depth)
             self.candidates[loop] = fibre if held is None else self._meet(held, fibre, loop)
         later = [self.candidates[loop] for loop in sorted({loop for loop, _, _ in arrivals if loop > depth + 1})]
         return functools.reduce(operator.and_, [c.start < c.stop for c in later]) if later else None
@@ -102,10 +115,54 @@ class Traversal:
         if factor.loops[level] == 0:
             start, stop = (lower_bound(frame.code, crd, start, stop, end) for end in (frame.start, frame.stop))
         ordered = factor.form.ordered or level < len(factor.form.levels) - 1
-        return Candidates(crd, start, stop, number, depth, parent + 1, ordered)
+        key = (factor.tree, factor.loops[:level]) if factor.form.short and level else None
+        return Candidates(crd, start, stop, number, depth, parent + 1, ordered, None, key)
+
+    def _in_bits(self, held: Candidates | None, fibre: Candidates, loop: int) -> Candidates:
+        if self._bitsets is None:
+            pos, crd = self.frame.factors[fibre.factor].levels[1]  # type: ignore[misc]
+            self._bitsets = Bitsets(self.frame, loop, pos, crd, fibre.start, fibre.stop)
+        bits = held.bits if held and held.bits else self._bitsets.whole
+        bits = bits if fibre.depth == self._loops_of_bits[loop] else self._bitsets.met(bits, fibre.depth)
+        return fibre._replace(start=Const(0), stop=bits.ones, bits=bits)
+
+    def _cut(self, candidates: Candidates, loop: int, known: int) -> Candidates:
+        crd, start, stop, code = candidates.crd, candidates.start, candidates.stop, self.frame.code
+        for low, high in self._conditions.bounds(loop, known) if candidates.ordered else ():
+            start = start if low is None else lower_bound(code, crd, start, stop, low)
+            stop = stop if high is None else lower_bound(code, crd, start, stop, high)
+        return candidates._replace(start=start, stop=stop)
+
+    def _is_unread(self, loop: int) -> bool:
+        """Whether only the loop's coordinates are needed, and not where they lie in any fibre."""
+        spec = self.frame.spec
+        factors = [
+            f
+            for f in spec.factors
+            if any([x == loop and types for x, types in zip(f.loops, f.form.levels, strict=False)])
+        ]
+        return not spec.sink.terms and spec.mask < 0 and all([f.form.ones and f.loops[-1] == loop for f in factors])
+
+    def _probe(self, held: Candidates, fibre: Candidates, loop: int) -> Candidates:
+        """In line, and once for all the loops that meet the same fibres."""
+        is_counted = loop == self.counted_loop and not self._awaited[loop]
+        wanted: Wanted = "count" if is_counted else "coordinates" if self._is_unread(loop) else "positions"
+        key = (held.key or held, fibre.key, wanted)
+        if key not in self._probes:
+            self._probes[key] = probe(
+                self.frame, f"meet{len(self.states)}", loop, held[:3], held.epoch, fibre[:3], wanted
+            )
+            self.states.append(self._probes[key].state)
+        found = self._probes[key]
+        meeting = _Meeting(held, found.in_held, found.in_fibre)
+        return Candidates(
+            found.crd, Const(0), found.length, fibre.factor, fibre.depth, found.epoch, fibre.ordered, meeting, key
+        )
 
     def _meet(self, held: Candidates, fibre: Candidates, loop: int) -> Candidates:
         frame, code = self.frame, self.frame.code
+        if fibre.key and held.depth < fibre.depth and frame.spec.markable[loop]:
+            return self._probe(held, fibre, loop)
         name = f"meet{len(self.states)}"
         policy = int(held.depth < fibre.depth and frame.spec.markable[loop]) if held.ordered and fibre.ordered else 2
         counting = loop == self.counted_loop and not self._awaited[loop]
@@ -146,8 +203,16 @@ class Traversal:
         frame, code = self.frame, self.frame.code
         candidates = self.candidates.get(depth)
         if candidates is None:
-            start, stop = (frame.start, frame.stop) if depth == 0 else (Const(0), frame.sizes[depth])
+            start: Expr = frame.start if depth == 0 else Const(0)
+            stop: Expr = frame.stop if depth == 0 else frame.sizes[depth]
+            if depth not in self.lookups.merged_loops and not self.lookups.happen_at(depth):
+                start, stop = self._conditions.narrowed(depth, start, stop)
             with self.lookups.loop(depth, start, stop, hint) as coordinate:
+                self._enter(depth, coordinate)
+                yield
+            return
+        if candidates.bits and self._bitsets:
+            with self._bitsets.loop(depth, candidates.bits) as coordinate:
                 self._enter(depth, coordinate)
                 yield
             return
@@ -160,11 +225,12 @@ class Traversal:
                 frame.positions[candidates.factor] = at
                 yield
             return
+        candidates = self._cut(candidates, depth, depth - 1)
         with code.loop(f"at_x{depth}", candidates.start, candidates.stop, hint) as at:
             if candidates.meeting is None:
                 prefetch(frame, depth, candidates.factor, at)
             self._enter(depth, code.let(f"x{depth}", candidates.crd[at]))
-            while candidates.meeting is not None:
+            while candidates.meeting is not None and not self._is_unread(depth):
                 earlier, in_earlier, in_fibre = candidates.meeting
                 frame.positions[candidates.factor] = in_fibre[at]
                 at, candidates = code.let(f"at_x{depth}", in_earlier[at]), earlier

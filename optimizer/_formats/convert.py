@@ -291,7 +291,9 @@ def narrow(storage: Storage, axis: int, start: int, stop: int) -> Storage:
     depth = len(storage.tree)
     if axis >= depth:
         window = (slice(None),) * (axis - depth + bool(depth)) + (slice(start, stop),)
-        return Storage(shape, storage.tree, storage.values[window], storage.ordered)
+        part = Storage(shape, storage.tree, storage.values[window], storage.ordered)
+        part.counts_up = storage.counts_up
+        return part
     if axis:
         return _narrow_inner(storage, shape, axis, start)
 

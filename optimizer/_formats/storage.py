@@ -23,7 +23,7 @@ class Storage:
     belongs to a fibre, so a kernel may read on past the end of one.
     """
 
-    __slots__ = ("binding", "borrowed", "ones", "ordered", "shape", "spent", "tree", "values")
+    __slots__ = ("binding", "borrowed", "counts_up", "ones", "ordered", "shape", "short", "spent", "tree", "values")
 
     def __init__(
         self, shape: tuple[int, ...], tree: Tree, values: Array, ordered: bool = True, ones: bool = False
@@ -33,6 +33,8 @@ class Storage:
         self.values = values
         self.ordered = ordered
         self.ones = ones  # known to store only ones
+        self.short = False  # no fibre is long enough to be worth a search
+        self.counts_up = False  # it is a dense vector of consecutive whole numbers
         self.spent = False  # its last reader is about to run, and may write over it
         self.borrowed = False  # its values are a read-only view of another tensor's
         self.binding: object = None  # the compiled executor's note of the arrays' addresses

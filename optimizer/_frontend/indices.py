@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from optimizer._errors import SubscriptError
-from optimizer._frontend.subscripts import ELLIPSIS, Subscripts, expand, parse, spell
-from optimizer._frontend.text import access_in, is_program, parse_program
+from optimizer._frontend.subscripts import ELLIPSIS, Subscripts, distinct_in, expand, parse, spell
+from optimizer._frontend.syntax import access_in, bound_by, is_program, parse_program
 from optimizer._logical.program import numbered
 from optimizer._logical.query import Query, letter
 
@@ -41,12 +41,24 @@ def indices_of(written: str | Subscripts | Query, orders: Sequence[int]) -> Indi
     if isinstance(written, Query):
         labels = [label.removesuffix("'") for label in written.labels]  # a broadcast axis meets its namesake
         terms, output = [[labels[x] for x in axes] for axes in written.inputs], [labels[x] for x in written.output]
-        return Indices(terms, {"out": output}, {})
+        return _compared(Indices(terms, {"out": output}, {}), [labels[x] for x in written.distinct])
     if isinstance(written, str) and is_program(written):
         parse_program(written).check_count(len(orders))
         return _of_text(written)
-    inputs, kept = expand(parse(written) if isinstance(written, str) else written, orders)
-    return Indices(inputs, {"out": kept}, {label: label for term in inputs for label in term})
+    inputs, kept = expand(subscripts := parse(written) if isinstance(written, str) else written, orders)
+    indices = Indices(inputs, {"out": kept}, {label: label for term in inputs for label in term})
+    return _compared(indices, distinct_in(subscripts, inputs))
+
+
+def _compared(indices: Indices, labels: Sequence[str]) -> Indices:
+    """Indices that are compared must number their names alike, so they become one."""
+
+    def merged(term: Sequence[str]) -> Sequence[str]:
+        return [labels[0] if label in labels else label for label in term] if labels else term
+
+    results = {name: merged(term) for name, term in indices.results.items()}
+    letters = dict(zip(indices.letters, merged(list(indices.letters.values())), strict=True))
+    return Indices(list(map(merged, indices.operands)), results, letters)
 
 
 @lru_cache(maxsize=128)
@@ -72,6 +84,11 @@ def _of_text(text: str) -> Indices:
         if tree.data == "access":
             join(*access_in(tree), scope)
             return
+        if tree.data == "condition":
+            pair = str(tree.children[0]), str(tree.children[2])
+            join(f"[{len(orders)}]", pair, scope)
+            join(f"[{len(orders) - 1}]", pair[::-1], scope)
+            return
         if tree.data == "call" and tree.children[0] in ("grad", "jvp"):
             # The result has the indices of one argument. Each of the others shares its own with its weights alone.
             own: list[dict[str, Hashable]] = [{} for _ in tree.children]
@@ -79,9 +96,7 @@ def _of_text(text: str) -> Indices:
             for place, child in enumerate(tree.children[1:]):
                 visit(child, scope if place == is_grad else own[0 if is_grad else (place + 1) // 2])
             return
-        bound = list(map(str, tree.children[1].children)) if tree.data == "fold" else []
-        if tree.data == "along" and tree.children[0] != "softmax":
-            bound = list(map(str, tree.children[1].children[:1]))
+        bound = bound_by(tree)
         hidden = {label: scope.pop(label) for label in bound if label in scope}
         for child in tree.children:
             if hasattr(child, "data"):

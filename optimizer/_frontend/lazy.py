@@ -17,8 +17,10 @@ from optimizer._frontend.arrays import signature_of
 from optimizer._frontend.meaning import Meaning
 from optimizer._frontend.reductions import REDUCTIONS
 from optimizer._frontend.subscripts import Subscripts, build_query
-from optimizer._frontend.text import build, parse_program
+from optimizer._frontend.syntax import parse_program
+from optimizer._frontend.text import build
 from optimizer._logical import nodes
+from optimizer._logical.conditions import all_distinct
 from optimizer._logical.nodes import Use
 from optimizer._logical.operators import ADD, CAST
 from optimizer._logical.semirings import Semiring, numeric_dtype
@@ -300,7 +302,12 @@ def contract(subscripts: Subscripts, operands: Sequence[Any], given: dict[str, A
     dtype, semiring = _arithmetic(arrays, given)
     factors = [array._use.renamed(axes) for array, axes in zip(arrays, query.inputs, strict=True)]
     positions = {index: n for n, index in enumerate(query.output) if any(index in f.axes for f in factors)}
-    result = nodes.contracted(factors, tuple(positions), dtype, semiring)
+    # An index that is compared must be in a factor, even if its size is 1.
+    lacking = [index for index in query.distinct if not any(index in factor.axes for factor in factors)]
+    factors += [nodes.mapped(CAST, [nodes.constant(semiring.one, dtype)], dtype, {index: 1}) for index in lacking]
+    result = all_distinct(
+        nodes.contracted(factors, tuple(positions), dtype, semiring), factors, query.distinct, semiring
+    )
     return Lazy(result.renamed(positions), len(query.output))
 
 

@@ -10,7 +10,8 @@ from optimizer._errors import OptionError
 from optimizer._frontend.lazy import fitted, lazy, use_of
 from optimizer._frontend.meaning import Meaning
 from optimizer._frontend.subscripts import Subscripts, build_query
-from optimizer._frontend.text import build, parse_program
+from optimizer._frontend.syntax import parse_program
+from optimizer._frontend.text import build
 from optimizer._logical import nodes
 from optimizer._logical.listing import flatten, name_of
 from optimizer._logical.program import Program, Signature, inputs_for, is_sparse_result, numbered, of_query
@@ -114,6 +115,6 @@ def from_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> tuple[P
 def retyped(program: Program, signatures: Sequence[Signature], casting: str) -> Program | None:
     """The same subscripts or text, on operands of other types. None if it was made from lazy arrays."""
     meaning = Meaning(program.dtype, casting, program.semiring)
-    if program.query is not None:
-        return _from_query(program.query, signatures, meaning)
+    if (query := program.query or program.origin) is not None:
+        return _from_query(query, signatures, meaning)
     return None if program.text is None else from_text(program.text, signatures, meaning)

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from optimizer._errors import ShapeError, SubscriptError
+import numpy as np
+
+from optimizer._errors import OptionError, ShapeError, SubscriptError
 from optimizer._logical.query import Query, spell
 
 ELLIPSIS = "..."
@@ -20,6 +22,7 @@ class Subscripts(NamedTuple):
 
     inputs: tuple[Term, ...]
     output: Term | None
+    distinct: Term | bool = False  # the labels that must differ, or whether all must
 
 
 @lru_cache(maxsize=1024)
@@ -80,6 +83,28 @@ def _interleaved_term(labels: Any) -> Term:
     if numbers.count(Ellipsis) > 1 or any(n is not Ellipsis and n < 0 for n in numbers):
         raise SubscriptError(f"the labels {labels!r} may hold no negative number and at most one Ellipsis")
     return tuple(ELLIPSIS if number is Ellipsis else str(number) for number in numbers)
+
+
+def with_distinct(subscripts: Subscripts, distinct: Any) -> Subscripts:
+    """`distinct` is a bool, or has labels as the subscripts do."""
+    if distinct is None or isinstance(distinct, bool | np.bool_):
+        return subscripts._replace(distinct=bool(distinct))
+    try:
+        labels = [x for x in distinct if x not in (",", " ")]
+        term = tuple(dict.fromkeys([x if isinstance(x, str) else str(operator.index(x)) for x in labels]))
+    except TypeError:
+        raise OptionError(f"distinct must be True, False or some indices, such as 'ijk', not {distinct!r}") from None
+    for label in term:
+        if label == ELLIPSIS or not any([label in own for own in subscripts.inputs]):
+            raise SubscriptError(f"distinct names index {label!r}, which no operand has")
+    return subscripts._replace(distinct=term)
+
+
+def distinct_in(subscripts: Subscripts, terms: Sequence[Term]) -> Term:
+    """`terms` are its expanded inputs."""
+    if subscripts.distinct is True:
+        return tuple(dict.fromkeys([label for term in terms for label in term]))
+    return subscripts.distinct or ()
 
 
 def expand(subscripts: Subscripts, orders: Sequence[int]) -> tuple[tuple[Term, ...], Term]:
@@ -154,9 +179,11 @@ def _query(subscripts: Subscripts, shapes: tuple[tuple[int, ...], ...], names: t
         tuple(numbers.setdefault(axis, len(numbers)) for axis in zip(term, shape, strict=True))
         for term, shape in zip(terms, shapes, strict=True)
     )
+    distinct = sorted([numbers[label, sizes[label][0]] for label in distinct_in(subscripts, terms)])
     return Query(
         inputs,
         tuple(numbers[label, sizes[label][0]] for label in output),
         tuple(size for _, size in numbers),
         tuple(label if size == sizes[label][0] else label + "'" for label, size in numbers),
+        tuple(distinct) if len(distinct) > 1 else (),
     )

@@ -54,11 +54,16 @@ def check_query(query: Query) -> None:
         all(len(axes) <= MOST_AXES for axes in (*query.inputs, query.output)), f"a tensor has over {MOST_AXES} axes"
     )
     distinct = len(set(query.output)) == len(query.output)
+    require(set(query.distinct) <= set(used), "its distinct indices must be the operands'")
     require(distinct and set(query.output) <= set(used), "its output must name distinct indices of the operands")
 
 
 def check_program(program: Program) -> None:
     require(program.semiring in SEMIRINGS, f"the semiring {program.semiring!r} is unknown")
+    if program.origin is not None:
+        check_query(program.origin)
+        shapes = list(map(program.origin.shape, program.origin.inputs))
+        require(shapes == [signature.shape for signature in program.signatures], "its query does not fit its operands")
     require(len(program.operands) == len(program.signatures), "it needs one name for each operand")
     for signature in program.signatures:
         check_type(signature.dtype, signature.shape)
@@ -130,6 +135,9 @@ def _fits(node: Node, signatures: Sequence[Signature]) -> bool:
         signature = Signature(node.sizes, node.dtype.name, node.kind == "sparse")
         listed = node.source in range(len(signatures)) and signatures[node.source] == signature
         return listed and not node.args and node.kind != "filled" and not node.fill
+    if node.op.condition:
+        compared = [(arg.node.kind, arg.node.dtype.name, len(arg.axes)) for arg in node.args]
+        return compared == [("dense", "int64", 1)] * 2 and (node.kind, node.dtype.name) == ("sparse", "bool")
     kinds = [arg.node.kind for arg in node.args if arg.axes]
     if node.kind != "dense" and not absorbing(node.op, node.args) and (not kinds or "dense" in kinds):
         return False

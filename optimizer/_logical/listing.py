@@ -102,7 +102,7 @@ def outputs_of(listing: Listing, labels: Sequence[tuple[str, ...]] = ()) -> list
             node.stored_only = record.form == "aggregate of entries"
         elif isinstance(node, Transform) and record.how:
             node.how, args = record.how, ()
-        elif isinstance(node, Derivative):
+        elif isinstance(node, Derivative) or node.op.condition:
             args = ()
         if node.kind != "dense":
             held = [axes[axis] for arg, axes in args for axis in arg.held] if args else range(node.ndim)

@@ -39,6 +39,7 @@ class Operator:
     # The derivative by each argument, which is 0 if there is none. At kinks and ties it is PyTorch's.
     slopes: tuple[Slope | None, ...] = ()
     conjugate_slope: Slope | None = None  # by the conjugate of a complex argument
+    condition: str = ""  # the comparison of two indices that decides where it has an entry
     plain: str = ""  # the row that computes the same, if this one differs only in its derivative
 
     @property
@@ -226,6 +227,10 @@ _ROWS = (
     _comparison(np.greater_equal, ">=", "ge"),
     _comparison(np.equal, "==", "eq"),
     _comparison(np.not_equal, "!=", "ne"),
+    *(
+        Operator(f"[{symbol}]", lambda i, j: True, cost=0, commutative="<" not in symbol, condition=name)
+        for symbol, name in (("<", "less"), ("<=", "less_equal"), ("==", "equal"), ("!=", "not_equal"))
+    ),
     # It also broadcasts, and gives a tensor another kind.
     Operator("cast", lambda x: x, {"biufc": "@same"}, cost=0, slopes=(_one,)),
     Operator(

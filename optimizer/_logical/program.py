@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from optimizer._logical import nodes
+from optimizer._logical.conditions import all_distinct
 from optimizer._logical.listing import Listing, flatten, name_of
 from optimizer._logical.nodes import Use
 from optimizer._logical.query import Query
@@ -37,6 +38,11 @@ class Program:
     text: str | None = None
     query: Query | None = None
     labels: tuple[tuple[str, ...], ...] = field(default=(), compare=False)  # of each record's indices
+    origin: Query | None = None  # in place of `query` if that has distinct indices, since it then needs rewrites
+
+    @property
+    def has_conditions(self) -> bool:
+        return self.query is None and any([record.op[0] == "[" for record in self.listing.records])
 
     def result_types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
         return self.listing.result_types()
@@ -74,14 +80,18 @@ def of_query(
     factors = [use.renamed(axes) for use, axes in zip(inputs_for(signatures), query.inputs, strict=True)]
     node = nodes.contracted(factors, query.output, dtype, semiring).node
     order = dict.fromkeys([*query.output, *range(len(query.sizes))])
+    if query.distinct:
+        node = all_distinct(Use(node, query.output), factors, query.distinct, semiring).node
+    labels = tuple([query.labels[index] for index in order])
     return Program(
-        flatten([node.whole]),
+        listing := flatten([node.whole]),
         numbered("x", len(signatures)),
         tuple(signatures),
         ("out",),
         (node.kind != "dense",),
         semiring=semiring.name,
         dtype=name_of(dtype) if fixed else None,
-        query=query,
-        labels=(*[()] * (len(signatures) + 1), tuple([query.labels[index] for index in order])),
+        query=None if query.distinct else query,
+        labels=(*[()] * (len(listing.records) - 1), labels),
+        origin=query if query.distinct else None,
     )

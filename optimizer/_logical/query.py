@@ -19,6 +19,7 @@ class Query:
     output: Indices
     sizes: tuple[int, ...]
     labels: tuple[str, ...] = field(compare=False)
+    distinct: Indices = ()  # only the terms in which these all differ count
 
     def shape(self, indices: Iterable[int]) -> tuple[int, ...]:
         return tuple([self.sizes[index] for index in indices])

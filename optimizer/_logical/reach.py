@@ -44,7 +44,12 @@ class Reach:
         return self._found[node]
 
     def _is_computed(self, node: Node) -> bool:
-        return node.kind != "dense" and bool(node.args) and (self._changing is None or node in self._changing)
+        return (
+            node.kind != "dense"
+            and bool(node.args)
+            and not node.op.condition
+            and (self._changing is None or node in self._changing)
+        )
 
     def _of(self, node: Node) -> Use | None:
         if node.kind == "dense":

@@ -100,6 +100,9 @@ def cover(use: Use, is_leaf: Callable[[Node], bool]) -> Cover:
         if is_leaf(node):
             covers[node] = Cover((node.whole,))
             continue
+        if node.op.condition:
+            covers[node] = Cover(exact=False)
+            continue
         args, every = deciding(node.whole)
         covers[node] = (_intersection if every else _union)(list(dict.fromkeys(map(under, args))))
     return under(use)

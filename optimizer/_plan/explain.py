@@ -10,6 +10,7 @@ from optimizer._machine import format_bytes
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.expression import spelled
 from optimizer._plan.guards import repeats
+from optimizer._plan.orbits import orders_of
 from optimizer._plan.schedule import Access, Guard, Partition, Schedule, Step
 from optimizer._plan.temporaries import fusion_of
 
@@ -27,6 +28,8 @@ class Explanation:
         assert program is not None
         if program.query is not None:
             return str(program.query)
+        if program.origin is not None:
+            return f"{program.origin} with {program.origin.spell(program.origin.distinct)} distinct"
         if program.text is None:
             return f"{', '.join(program.results)} from {', '.join(program.operands) or 'numbers'}"
         return "; ".join(filter(None, [line.partition("#")[0].strip() for line in program.text.splitlines()]))
@@ -105,6 +108,9 @@ class Explanation:
         yield "inputs    " + (", ".join(map(self._input, step.inputs)) or "none")
         yield f"output    {describe(step.levels)}" + (f" by {step.assembly}" if step.assembly != "dense" else "")
         yield from sharing
+        if step.orbits:
+            orders, saved = " and ".join(map(self.labels, step.orbits)), orders_of(step.orbits)
+            yield f"symmetry  {orders} are visited in order of degree only, so one tuple stands for {saved:,}"
         if step.check:
             yield "check     cells that are not finite are computed again as written"
         figures = [

@@ -50,6 +50,31 @@ def depths_of(terms: Sequence[Term], inputs: Sequence[int]) -> list[int]:
     return depths
 
 
+def conjuncts(terms: Sequence[Term], when: int | None) -> list[int]:
+    """The terms that must all be true for `when` to be."""
+    found, waiting = [], [] if when is None else [when]
+    while waiting:
+        if terms[number := waiting.pop()].op == "multiply":
+            waiting += terms[number].args
+        else:
+            found.append(number)
+    return sorted(set(found))
+
+
+def comparisons(terms: Sequence[Term], when: int | None) -> dict[int, tuple[str, int, int]]:
+    """The conjuncts that compare two inputs, each with its operator and those inputs."""
+    pairs = {n: [terms[arg].input for arg in terms[n].args if terms[arg].op == "read"] for n in conjuncts(terms, when)}
+    return {n: (terms[n].op, *pair) for n, pair in pairs.items() if len(pair) == 2}  # type: ignore[misc]
+
+
+def read_under(terms: Sequence[Term], root: int | None) -> set[int]:
+    """The inputs whose values a term depends on."""
+    needed = set() if root is None else {root}
+    for number in reversed(range(len(terms))):
+        needed.update(terms[number].args if number in needed else ())
+    return {place for number in needed if terms[number].op == "read" and (place := terms[number].input) is not None}
+
+
 def input_dtypes(terms: Sequence[Term]) -> dict[int, np.dtype]:
     """Of the inputs whose values are read."""
     return {term.input: np.dtype(term.dtype) for term in terms if term.op == "read" and term.input is not None}

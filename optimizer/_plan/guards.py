@@ -20,6 +20,11 @@ class Identities:
     def tensor(self, access: Access) -> int:
         return self.first_of.get(access.tensor, access.tensor)
 
+    def identify(self, access: Access) -> tuple[int, bool]:
+        return (tensor := self.tensor(access)), tensor in self.symmetric and access.levels.depth == len(
+            access.axes
+        ) == 2
+
     def of(self, access: Access) -> tuple[int, tuple[int, ...]]:
         tensor, placement = self.tensor(access), tuple(map(access.order.index, access.axes))
         return tensor, tuple(sorted(placement)) if tensor in self.symmetric else placement
@@ -59,12 +64,14 @@ def operand_guards(same: Sequence[Sequence[int]], symmetric: Sequence[int]) -> t
 
 
 def guarded(schedule: Schedule, same: Sequence[Sequence[int]], symmetric: Sequence[int]) -> Schedule:
-    """The plan with its guards. Of these facts about its operands, it keeps the kinds that spare it a step."""
+    """The plan with its guards. Of these facts about its operands, it keeps the kinds that spare it work."""
     numbers = range(len(schedule.steps))
     may_repeat = sum([step.gives == "part" for step in schedule.steps]) > 1
     options = dict.fromkeys([(), operand_guards(same, ()), operand_guards(same, symmetric)] if may_repeat else [()])
     best: tuple[Guard, ...] = ()
-    if len(options) > 1:
+    if any([step.orbits for step in schedule.steps]):
+        best = operand_guards(same, symmetric)
+    elif len(options) > 1:
         best = max(options, key=lambda guards: len(repeats(schedule, numbers, guards=guards)))
     guards = best + finite_guards(schedule)
     return schedule if guards == schedule.guards else replace(schedule, guards=guards)

@@ -8,7 +8,7 @@ from optimizer._logical.listing import Listing
 from optimizer._logical.nodes import How
 from optimizer._logical.program import Program, Signature
 from optimizer._logical.query import Indices
-from optimizer._plan.expression import Term
+from optimizer._plan.expression import Term, read_under
 
 # A "tblis" step runs as "matmul" where TBLIS is not installed.
 Kernel = Literal["loops", "matmul", "tblis", "transform"]
@@ -84,6 +84,7 @@ class Step:
     when: int | None = None  # a term that is false in the visited cells which do not count
     check: Check | None = None
     how: How | None = None  # of a transform, which takes the loop indices that the output lacks whole
+    orbits: tuple[Indices, ...] = ()  # summed indices that are visited in one order only, as long as the guards hold
 
     @property
     def is_view(self) -> bool:
@@ -95,6 +96,11 @@ class Step:
         return self.output[: self.levels.depth]
 
     @property
+    def tested(self) -> set[int]:
+        """The indices whose coordinates `when` looks at. Like sparse ones, they are never in a dense block."""
+        return {index for place in read_under(self.expression, self.when) for index in self.inputs[place].axes}
+
+    @property
     def padded(self) -> bool:
         """Whether the output may store zeros where no product of stored entries falls."""
         sparse_inputs = 0 if self.expression or self.how else sum([access.levels.depth > 0 for access in self.inputs])
@@ -104,7 +110,16 @@ class Step:
         """Planning makes many such copies, and this is three times as quick as `dataclasses.replace`."""
         layout = self.inputs, self.loops, self.output, self.levels, self.kernel, self.assembly
         return Step(
-            *layout, estimate, self.dtype, self.semiring, self.gives, self.expression, self.when, self.check, self.how
+            *layout,
+            estimate,
+            self.dtype,
+            self.semiring,
+            self.gives,
+            self.expression,
+            self.when,
+            self.check,
+            self.how,
+            self.orbits,
         )
 
     def bounded(self, bound: float) -> "Step":
@@ -134,13 +149,15 @@ class Partition:
 
 @dataclass(frozen=True, slots=True)
 class Guard:
-    """What a plan assumes beyond shapes. Only operands can be the "same" tensor, "symmetric" or "keyed".
+    """What a plan assumes beyond shapes. But for "finite", it is about operands.
 
-    A keyed tensor has at most one entry for each coordinate of its first axis.
+    A keyed tensor has at most one entry for each coordinate of its first axis. A loopless matrix stores nothing on its
+    diagonal. A binary tensor holds only 0 and 1. Disjoint vectors have no nonzero in the same place.
     """
 
-    kind: Literal["same", "symmetric", "keyed", "finite"]
+    kind: Literal["same", "symmetric", "keyed", "finite", "loopless", "binary", "disjoint"]
     tensors: tuple[int, ...]
+    vital: bool = False  # a rewrite relies on it, so the steps are wrong without it
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,17 @@ from optimizer._plan.validate import validate
 
 FORMAT_VERSION = 2
 _KINDS = ("einsum", "program")
-_STEP_DEFAULTS = {"expression": (), "when": None, "check": None, "how": None}
+_DEFAULTS = {
+    "expression": (),
+    "when": None,
+    "check": None,
+    "how": None,
+    "orbits": (),
+    "vital": False,
+    "keeps_zeros": False,
+    "distinct": (),
+    "origin": None,
+}
 
 
 @dataclass(frozen=True)
@@ -110,7 +120,7 @@ def _plain(data: Any) -> Any:
     if not is_dataclass(data):
         return data
     found = {field.name: getattr(data, field.name) for field in fields(data)}
-    return {name: _plain(value) for name, value in found.items() if (name, value) not in _STEP_DEFAULTS.items()}
+    return {name: _plain(value) for name, value in found.items() if (name, value) not in _DEFAULTS.items()}
 
 
 def document_in(text: str | bytes) -> dict[str, Any]:
@@ -140,6 +150,7 @@ def _einsum_in(document: dict[str, Any]) -> Schedule:
     stored: _OfEinsum = read(_OfEinsum, document)
     query = stored.query
     check_query(query)
+    require(not query.distinct, "a plan with distinct indices is a program's")
     require(len(stored.operands) == len(query.inputs), "it needs one type for each operand")
     require(stored.semiring in SEMIRINGS, f"the semiring {stored.semiring!r} is unknown")
     for dtype in (stored.dtype, *(operand.dtype for operand in stored.operands)):

@@ -47,6 +47,7 @@ def is_pairwise(step: Step, sizes: Sequence[int]) -> bool:
     """Whether it sums over pairs of dense rows, enough of each for tiles to pay. Long products are left to BLAS."""
     if (
         step.how
+        or step.when is not None
         or len(step.loops) != 3
         or step.output != step.loops[:2]
         or step.assembly != "dense"

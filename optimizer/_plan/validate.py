@@ -155,7 +155,7 @@ def _check_expression(step: Step, where: str) -> None:
         all(dtypes[t.input or 0] == t.dtype for t in terms if t.op == "read"), f"{where} reads an input in two types"
     )
     fits = step.when is None or (step.when in range(len(terms)) and terms[step.when].dtype == "bool")
-    under = depths_of(terms, [access.levels.tail > 0 or not access.levels.depth for access in step.inputs])
+    under = depths_of(terms, [access.levels.tail > 0 and len(access.axes) > 1 for access in step.inputs])
     fits = fits and (step.when is None or under[step.when] < 1)
     fits = fits and all(access.role == "drives" or not access.levels.tail for access in step.inputs)
     require(fits and terms[-1].dtype == step.dtype, f"{where}: the expression has the wrong type")
@@ -180,7 +180,7 @@ def _check_assembly(step: Step, schedule: Schedule, where: str) -> None:
             fits = fits and math.prod(schedule.shape(sparse[-1:])) < 2**31
         case "hash":
             fits = not tail
-    held = {index for access in step.inputs for index in access.sparse_part}
+    held = {index for access in step.inputs for index in access.sparse_part} | step.tested
     fits = fits and (step.assembly == "dense") != bool(sparse) and not (sparse and held.intersection(tail))
     require(fits, f"{where}: its output cannot be built by {step.assembly!r} in this loop order")
     fits = bool(step.output) if step.gives == "sparse" else step.gives == "part" or not sparse

@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from optimizer._errors import PlanError
@@ -27,7 +27,7 @@ from optimizer._logical.semirings import PLUS_TIMES, Semiring
 from optimizer._logical.sparsity import split
 from optimizer._logical.transforms import order_of
 from optimizer._plan.request import Request
-from optimizer._plan.schedule import Step
+from optimizer._plan.schedule import Guard, Step
 from optimizer._planner import constants
 from optimizer._planner.contraction.planner import best_plans, described, estimator_name
 from optimizer._planner.contraction.pricing import Priced, price
@@ -39,6 +39,7 @@ from optimizer._planner.inlining import Inlining
 from optimizer._planner.nests import NestPlanner
 from optimizer._planner.transforms import transform_step
 from optimizer._stats.estimators import Uniform
+from optimizer._stats.facts import Facts, facts_of
 from optimizer._stats.summary import Summary
 
 # Steps that were chosen earlier, by the einsum and by which of its operands are sparse.
@@ -81,7 +82,7 @@ class Costs:
         self.effort = 0  # spent on pricing so far, in contractions of two factors, which take about a millisecond
         self.fragments: dict[Node, Fragment] = {}
         self._inputs = summaries
-        self.keyed: set[int] = set()  # the operands whose first axis a rewrite has taken for a key
+        self.assumed: dict[Guard, None] = {}  # what the chosen rewrites rely on
         self._chosen = chosen or {}
         self._exported: set[Node] = set()
         self._dense_plans: dict[Hashable, Sequence[Priced]] = {}
@@ -89,6 +90,10 @@ class Costs:
         # A cycle of references would keep the operands alive until the collector next runs.
         weakly = weakref.proxy(self)
         self._inlining = Inlining(lambda node: weakly.summary(node).stored)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return facts_of(self._inputs)
 
     def of(self, node: Node) -> Fragment:
         if node not in self.fragments:
@@ -126,6 +131,10 @@ class Costs:
     def entries(self, node: Node) -> float:
         """Roughly, the values that the node would store."""
         return self._inlining.entries(node)
+
+    def is_kept(self, node: Node) -> bool:
+        """Whether it is dense or a `Tensor`."""
+        return node.kind == "dense" or (_is_operand(node) and self.summary(node).kept)
 
     def weight(self, node: Node) -> float:
         """In additions, for one cell of a map and the maps that are fused into it."""
@@ -187,6 +196,9 @@ class Costs:
         factors = [self._entering(factor, semiring) for factor in factors_of(node)] if semiring else []
         maps = [factor for factor in factors if not self._inlining.is_always_formed(factor.node)]
         spanned = any([len(set(factor.axes)) == len(node.sizes) for factor in maps])
+        if any([factor.node.op.condition for factor in factors]):  # it bounds loops, and is never a tensor
+            yield from self._nests(node, semiring)
+            return
         if semiring and not spanned:
             yield self._einsum(node, factors, semiring)
         if maps or not semiring:

@@ -98,6 +98,8 @@ class _Writer:
         if use not in self.presences:
             if self._is_leaf(use.node):
                 self.presences[use] = self.term(Term("stores", "bool", input=self.position(use)))
+            elif use.node.op.condition:
+                self.presences[use] = self.term(Term(use.node.op.condition, "bool", tuple(map(self.value, use.args))))
             else:
                 args, every = deciding(use)
                 found = list(dict.fromkeys(map(self.presence, args)))
@@ -137,15 +139,18 @@ class _Writer:
             stored = self.presence(args[0])
             value = self.value(args[0])
             return self.cast(value, dtype) if stored is None else self._where(stored, value, self.value(args[1]), dtype)
-        values = [self.value(arg) for arg in args[op in (STORED, MASK) :]]
+        if op.condition:
+            return self._constant(True, dtype) if (holds := self.presence(use)) is None else holds
+        semiring = semiring_with(op)
+        values = [self.value(arg) for arg in args[op in (STORED, MASK) :] if not (semiring and arg.node.op.condition)]
         if op is STORED:
             value = self._constant(1, dtype)
         elif op in (CAST, MASK):
             value = self.cast(values[0], dtype)
         elif op is WHERE:
             value = self._where(self.cast(values[0], _BOOL), values[1], values[2], dtype)
-        elif semiring_with(op):
-            value = self._chain(OPERATORS[op.function.__name__], values, dtype)
+        elif semiring:
+            value = self._chain(OPERATORS[op.function.__name__], values or [self._constant(semiring.one, dtype)], dtype)
         else:
             types = loop_dtypes(op, [arg.node.dtype for arg in args])
             value = self.term(Term(op.name, name_of(dtype), tuple(map(self.cast, values, types))))

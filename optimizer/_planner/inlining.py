@@ -27,8 +27,8 @@ class Inlining:
 
     def is_formed(self, node: Node, visits: float) -> bool:
         """In a nest that visits so many cells. A small map that would be evaluated again and again is formed."""
-        if self.is_always_formed(node):
-            return True
+        if self.is_always_formed(node) or node.op.condition:
+            return not node.op.condition
         spared = visits - 4 * self.entries(node) if node.ndim else 0
         return spared > 0 and spared * (self.weight(node)[1] - 1) > _WORTH_A_STEP
 
@@ -51,6 +51,8 @@ class Inlining:
         return self._entries[node]
 
     def of_map(self, node: Node) -> float:
+        if node.op.condition:
+            return min(node.shape) if node.op.condition == "equal" else cells(node.shape) / (1 + ("<" in node.op.name))
         args, every = deciding(node.whole)
         shares = [self.entries(arg) / (cells(arg.shape) or 1) for arg, _ in dict.fromkeys(args)]
         # A pattern is often met twice, so an intersection is only taken to be as small as its smallest side.

@@ -16,7 +16,7 @@ from optimizer._logical.listing import name_of
 from optimizer._logical.operators import MULTIPLY
 from optimizer._logical.query import HUGE, Indices, cells, mask_of
 from optimizer._logical.semirings import PLUS_TIMES, working_dtype
-from optimizer._plan.expression import cost_of, depths_of, is_compilable
+from optimizer._plan.expression import comparisons, cost_of, depths_of, is_compilable, read_under
 from optimizer._plan.nest import MOST_LOOPS
 from optimizer._plan.request import Request
 from optimizer._plan.schedule import Access, Assembly, Estimate, Step
@@ -28,13 +28,16 @@ from optimizer._planner.contraction.conversion_cost import export_seconds, readi
 from optimizer._planner.contraction.default import default_loops
 from optimizer._planner.contraction.loop_order import loop_orders
 from optimizer._planner.contraction.nest_cost import NestCost, stored_bytes
+from optimizer._planner.contraction.planner import estimator_name
 from optimizer._planner.contraction.pricing import Priced
 from optimizer._planner.contraction.problem import Contraction, Node, Problem, Reading
 from optimizer._planner.expressions import Expression
-from optimizer._stats.estimators import Uniform
-from optimizer._stats.summary import Summary
+from optimizer._stats.estimators import ESTIMATORS, Sampled, Uniform
+from optimizer._stats.estimators.base import Estimator
+from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
 
 _ORDERS, _BEAM = 3, 4
+_SAMPLING_SECONDS = 0.04  # as for an einsum's deep join
 # An addition takes this many times as long in a scalar loop as for one cell of a vector.
 _SCALAR_SLOWDOWN = 4
 # In the reference executor, a term is a call of NumPy.
@@ -56,6 +59,9 @@ class NestPlanner:
         ]
         if len(query.sizes) > MOST_LOOPS:
             raise PlanError(f"the program needs a step over more than {MOST_LOOPS} indices, which is the limit")
+        self._tested = mask_of(
+            tuple([x for n in read_under(expression.terms, expression.when) for x in query.inputs[n]])
+        )
         self._widest = max([working_dtype(np.dtype(term.dtype)) for term in expression.terms], key=lambda t: t.itemsize)
         self._drivers = [number for number, role in enumerate(roles) if role == "drives"]
         self._others = [number for number, role in enumerate(roles) if role != "drives"]
@@ -65,19 +71,31 @@ class NestPlanner:
         for index in sorted(set(range(len(query.sizes))).difference(*(axes for axes, _ in tensors))):
             size = query.sizes[index]
             tensors.append(((index,), Summary((size,), size, self._widest, (0,), dense_levels(1))))
-        self._problem = self._problem_of(tensors)
-        if united:  # it is never built, and its members' conversions are priced on their own
+        # Conditions make a nest of what would be an einsum, whose joins the uniform estimator can badly underrate.
+        is_join = self._tested and len([summary for _, summary in tensors if summary.sparse]) > 1
+        self._estimators = ESTIMATORS[estimator_name([s for _, s in tensors], request) if is_join else "uniform"]
+        self._tensors, self._united = tensors, united
+        self._take(self._estimators[0])
+        lookups = [(query.inputs[number], summaries[number]) for number in self._others]
+        self._lookups = self._problem_of(lookups, Uniform).leaves if lookups else ()
+
+    def _take(self, estimator: type[Estimator]) -> None:
+        self._problem = problem = self._problem_of(self._tensors, estimator)
+        axes, expression = self._whole.query.inputs, self._expression
+        compared = comparisons(expression.terms, expression.when).values()
+        problem.conditions = [(name, axes[left][0], axes[right][0]) for name, left, right in compared]
+        if isinstance(problem.estimator, Sampled):
+            problem.estimator.allow(_SAMPLING_SECONDS)
+        if self._united:  # it is never built, and its members' conversions are priced on their own
             self._problem.leaves[len(self._drivers)].weight = 0.0
         self._candidate = Candidate(self._problem, self._problem.leaves, self._problem.output_mask)
-        lookups = [(query.inputs[number], summaries[number]) for number in self._others]
-        self._lookups = self._problem_of(lookups).leaves if lookups else ()
 
-    def _problem_of(self, tensors: Sequence[tuple[Indices, Summary]]) -> Problem:
+    def _problem_of(self, tensors: Sequence[tuple[Indices, Summary]], estimator: type[Estimator]) -> Problem:
         query = replace(self._whole.query, inputs=tuple([axes for axes, _ in tensors]))
         contraction = Contraction(query, self._widest, PLUS_TIMES, self._whole.sparse, self._whole.blocks)
         # A strict request reads no dense vector as a sparse one, which only a product may do.
         request = self._request._replace(strict=True)
-        return Problem(contraction, [summary for _, summary in tensors], request, Uniform, constants.current())
+        return Problem(contraction, [summary for _, summary in tensors], request, estimator, constants.current())
 
     def _union(self, members: Sequence[int]) -> tuple[Indices, Summary]:
         """Its patterns are taken to be independent, and its layout is that of the largest."""
@@ -99,7 +117,14 @@ class NestPlanner:
         orders.append((*self._whole.query.output, *[x for x in orders[0] if x not in self._whole.query.output]))
         if self._others:  # the search does not see what they cost
             orders.append(default_loops(self._candidate))
-        return min(map(self.priced, dict.fromkeys(orders)), key=lambda priced: priced.seconds)
+        best = min(map(self.priced, dict.fromkeys(orders)), key=lambda priced: priced.seconds)
+        if (
+            self._estimators[1] is self._estimators[0]
+            or sum([s.nnz for _, s in self._tensors if s.sparse]) < SKEWLESS_ENTRIES
+        ):
+            return best
+        self._take(self._estimators[1])
+        return self.priced(best.steps[0].loops)
 
     def priced(self, loops: Indices) -> Priced:
         problem, candidate, expression, query = self._problem, self._candidate, self._expression, self._whole.query
@@ -109,6 +134,7 @@ class NestPlanner:
         for number, node in zip(self._others, self._lookups, strict=True):
             readings[number] = self._look_up(nest, node, expression.roles[number] == "unites")
             converting += readings[number].seconds * node.weight
+        nest.vectorised &= not self._tested
         flops = self._charge_operators(nest)
         output, levels, assembly = self._output(nest)
         result = candidate.result(nest.readings, loops, output, levels, assembly)
@@ -177,7 +203,11 @@ class NestPlanner:
         kept = tuple([index for index in nest.loops if index in query.output])
         if not self._whole.sparse:
             return kept, dense_levels(len(kept)), "dense"
-        held = candidate.sparse_mask | mask_of(tuple([index for node in self._lookups for index in node.order]))
+        held = (
+            candidate.sparse_mask
+            | self._tested
+            | mask_of(tuple([index for node in self._lookups for index in node.order]))
+        )
         sparse = tuple([index for index in kept if held >> index & 1 or not self._whole.blocks]) or kept
         tail, entries = tuple([index for index in kept if index not in sparse]), entries_of(candidate)
         if len(candidate.sparse) == 1 and self._expression.when is None and "unites" not in self._expression.roles:
@@ -193,8 +223,12 @@ class NestPlanner:
 
     def _reference_seconds(self, nest: NestCost) -> float:
         unit, terms = self._problem.constants, self._expression.terms
-        sparse = len(self._candidate.sparse) + len(self._others)
-        held = self._candidate.sparse_mask | sum({1 << index for node in self._lookups for index in node.order})
+        sparse = len(self._candidate.sparse) + len(self._others) + bool(self._tested)
+        held = (
+            self._candidate.sparse_mask
+            | self._tested
+            | sum({1 << index for node in self._lookups for index in node.order})
+        )
         joined = max(
             [n for index, n in zip(nest.loops, nest.iterations[1:], strict=True) if held >> index & 1], default=0
         )

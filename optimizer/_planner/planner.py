@@ -33,6 +33,7 @@ from optimizer._planner.footprint import Footprint
 from optimizer._planner.haste import search_seconds, will_do
 from optimizer._planner.rewrites import chosen_outputs
 from optimizer._planner.streaming import streamed
+from optimizer._stats.facts import facts_of
 from optimizer._stats.summary import Summary, without_scans
 
 SCHEDULERS = ("cost", "greedy", "default")
@@ -48,7 +49,7 @@ class Decision(NamedTuple):
     outputs: Sequence[Use]
     fragments: dict[Node, Fragment]
     schedule: Schedule | None  # if it has been assembled with those estimates
-    keyed: tuple[int, ...] = ()  # the operands whose first axis it takes for a key
+    assumed: tuple[Guard, ...] = ()  # what its rewrites rely on
 
 
 DECISIONS: Cache[Decision] = Cache(512)
@@ -165,13 +166,14 @@ def decided(program: Program, costs: Costs) -> Decision:
     for fragment in fragments.values():
         if fragment.refusal:
             raise PlanError(fragment.refusal)
-    return Decision(outputs, fragments, None, tuple(sorted(costs.keyed)))
+    return Decision(outputs, fragments, None, tuple(costs.assumed))
 
 
 def _key(program: Program, summaries: Sequence[Summary], request: Request) -> Hashable:
     firsts: dict[Summary, int] = {}
     twins = tuple([firsts.setdefault(summary, number) for number, summary in enumerate(summaries)])
-    return program, request, tuple([summary.bucket for summary in summaries]), twins, constants.current()
+    facts = facts_of(summaries) if program.has_conditions else None
+    return program, request, tuple([summary.bucket for summary in summaries]), twins, facts, constants.current()
 
 
 def _scheduled(
@@ -186,15 +188,17 @@ def _scheduled(
     for number, summary in enumerate(summaries):
         twins[summary].append(number)
     # Whether a matrix is symmetric is known without a further scan only if an einsum has it twice.
+    einsums = [fragment for fragment in decision.fragments.values() if fragment.is_einsum]
     factors = [
-        [summaries[x.source] for x in f.leaves if isinstance(x, Input) and x.source is not None]
-        for f in decision.fragments.values()
-        if f.is_einsum
+        [summaries[x.source] for x in f.leaves if isinstance(x, Input) and x.source is not None] for f in einsums
     ]
-    symmetric = [twins[s][0] for s in twins if any([each.count(s) > 1 for each in factors]) and s.symmetric]
+    ordered = [each for each, f in zip(factors, einsums, strict=True) if any([step.orbits for step in f.steps])]
+    looked_at = {s for each in factors for s in each if each.count(s) > 1}.union(*ordered)
+    symmetric = [twins[s][0] for s in twins if s in looked_at and s.symmetric]
     schedule = streamed(guarded(schedule, list(twins.values()), symmetric), list(twins.values()), symmetric)
-    if decision.keyed:
-        schedule = replace(schedule, guards=(*schedule.guards, Guard("keyed", decision.keyed)))
+    if decision.assumed:
+        others = [guard for guard in schedule.guards if replace(guard, vital=True) not in decision.assumed]
+        schedule = replace(schedule, guards=(*others, *decision.assumed))
     footprint = Footprint(schedule, [Holding(summary.stored) for summary in summaries])
     peak, _ = footprint.peak(schedule.partitions, math.inf, request.threads)
     rejected = []

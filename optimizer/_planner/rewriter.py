@@ -12,6 +12,7 @@ from optimizer._logical.nodes import (
     in_order,
     with_args,
 )
+from optimizer._plan.schedule import Guard
 from optimizer._planner.costs import Costs
 from optimizer._planner.deferring import joined_tables
 
@@ -31,7 +32,7 @@ class Way(NamedTuple):
     use: Use
     handicap: float = 1.0  # the factor on its predicted time; with 0 it is taken unpriced
     checked: bool = False  # it equals what was written only in the cells that come out finite
-    keyed: tuple[int, ...] = ()  # the operands whose first axis it takes for a key
+    assumes: tuple[Guard, ...] = ()
 
 
 class Expansion(NamedTuple):
@@ -152,7 +153,7 @@ class Rewriter:
             return written
         way = min([*found, Way(written)], key=lambda way: self.costs.seconds([way.use]) * way.handicap)
         use = self.checked(way.use, written) if way.checked else way.use
-        self.costs.keyed.update(way.keyed)
+        self.costs.assumed.update(dict.fromkeys(way.assumes))
         if way.use.node in self.proposed:
             self.expansions[use.node] = self.proposed[way.use.node].renamed(way.use.axes).renamed(axes_by_label(use))
         return use

@@ -41,6 +41,7 @@ from optimizer._runtime.replanning import Replanner
 from optimizer._runtime.results import ResultForm, style_for
 from optimizer._runtime.steps import held_bytes
 from optimizer._runtime.task import Recorder, Replan, Settings, metered, too_dear_as_written
+from optimizer._stats.facts import are_disjoint
 from optimizer._tensors.operand import Operand, converted_bytes
 from optimizer._tensors.summaries import summaries_for
 
@@ -150,7 +151,7 @@ class Call:
     ) -> "Call":
         assert self.schedule.program is not None
         request = self.request._replace(**changes)
-        if recorder or request not in self._others:
+        if recorder or not changes or request not in self._others:
             self._others[request] = Call.prepare(
                 self.planner, self.schedule.program, operands, request, settings, recorder
             )
@@ -171,6 +172,8 @@ class Call:
             return self._driver
         if any([guard.kind == "keyed" for guard in failed]):
             raise Replan("an operand has several entries in a row, so the program was planned again", {"scans": False})
+        if any([guard.vital for guard in failed]):
+            raise Replan("the operands are not as the plan assumes, so the program was planned again", {})
         if failed not in self._others:
             guards = tuple([guard for guard in self.schedule.guards if guard not in failed])
             self._others[failed] = Driver(replace(self.schedule, guards=guards))
@@ -284,6 +287,10 @@ def _holds(guard: Guard, operands: Sequence[Operand]) -> bool:
         return all([operands[tensor] is first for tensor in guard.tensors])
     if guard.kind == "keyed":
         return all([operands[tensor].is_keyed() for tensor in guard.tensors])
+    if guard.kind in ("loopless", "binary"):
+        return getattr(first.summary(count_zeros=True), guard.kind)
+    if guard.kind == "disjoint":
+        return are_disjoint([operands[tensor].summary(count_zeros=True) for tensor in guard.tensors])
     try:
         return first.is_symmetric()
     except MemoryLimitError as error:

@@ -6,6 +6,8 @@ from optimizer._codegen.spec import Form, Inputs, in_tiles, specify, with_reader
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.explain import Explanation
 from optimizer._plan.expression import is_compilable
+from optimizer._plan.guards import Identities
+from optimizer._plan.orbits import halved_inputs, orbits_in
 from optimizer._plan.schedule import Access, Schedule
 from optimizer._plan.temporaries import fused_readers, fusion_of, is_pairwise
 
@@ -17,6 +19,7 @@ def loops_of(schedule: Schedule) -> list[list[str]]:
     flow, tensors = Dataflow(schedule), Explanation(schedule).names
     fusions = [fusion for partition in schedule.partitions if (fusion := fusion_of(schedule, flow, partition.steps))]
     found: list[list[str]] = []
+    identify = Identities(schedule.guards).identify
     for number, step in enumerate(schedule.steps):
         fusion = next((each for each in fusions if number in each.copies + each.readers + each.entrances), None)
         if (
@@ -27,16 +30,19 @@ def loops_of(schedule: Schedule) -> list[list[str]]:
         ):
             found.append([])
             continue
-        places = range(len(step.inputs))
-        spec, sources = specify(
-            step, Inputs(list(map(_form, step.inputs)), places, places, False, _TYPICAL_ENTRIES), schedule.sizes
-        )
+        forms, places = [_form(access, schedule) for access in step.inputs], list(range(len(step.inputs)))
+        for orbit in step.orbits if step.orbits == orbits_in(step, identify) else ():
+            for place in (halved := halved_inputs(step, orbit, identify)):
+                forms[place], places[place] = forms[place]._replace(short=True), halved[0]
+        spec, sources = specify(step, Inputs(forms, places, places, False, _TYPICAL_ENTRIES), schedule.sizes)
         accesses = [step.inputs[source] for source in sources]
         if fusion:
             readers = fused_readers(schedule, fusion)
             copies = {flow.first + copy for copy in fusion.copies}
             others = [access for reader in readers for access in reader.inputs if access.tensor not in copies]
-            spec = with_readers(spec, readers, copies, list(map(_form, others)), schedule.sizes, fusion.mirrored)
+            spec = with_readers(
+                spec, readers, copies, [_form(x, schedule) for x in others], schedule.sizes, fusion.mirrored
+            )
             accesses += others
         elif is_pairwise(step, schedule.sizes):
             spec = in_tiles(spec)
@@ -46,7 +52,7 @@ def loops_of(schedule: Schedule) -> list[list[str]]:
     return found
 
 
-def _form(access: Access) -> Form:
-    levels = access.levels
+def _form(access: Access, schedule: Schedule) -> Form:
+    levels, made = access.levels, schedule.producer(access.tensor)
     types = tuple([("int32", "int32") if levels.is_compressed(level) else None for level in range(levels.depth)])
-    return Form(types, levels.tail > 0, True, False)
+    return Form(types, levels.tail > 0, True, False, counts_up=bool(made and made.how and made.how.name == "arange"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from optimizer._formats import convert
 from optimizer._formats.storage import Storage, empty
 from optimizer._logical.semirings import SEMIRINGS
 from optimizer._plan.dataflow import Dataflow
-from optimizer._plan.guards import repeats
+from optimizer._plan.guards import Identities, repeats
 from optimizer._plan.schedule import Schedule
+from optimizer._runtime.orbits import OrbitRunner
 from optimizer._runtime.progress import Portion
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.task import Measured, Recorder, Settings, Tally, not_finite
@@ -28,6 +30,9 @@ class Steps:
         self.flow = flow = Dataflow(schedule)
         self.first = flow.first
         self.runners = [StepRunner(schedule, step) for step in schedule.steps]
+        ordered = [number for number, step in enumerate(schedule.steps) if step.orbits]
+        by_orbits = {number: OrbitRunner(self.runners[number], Identities(schedule.guards)) for number in ordered}
+        self.by_orbits = {number: runner for number, runner in by_orbits.items() if runner.orbits}
         self._compacts = list(map(flow.compacts, range(len(schedule.steps))))
         self._finite = {tensor for guard in schedule.guards if guard.kind == "finite" for tensor in guard.tensors}
         self._nonnegative = {
@@ -61,14 +66,18 @@ class Steps:
         settings: Settings,
         recorder: Recorder | None,
         share: float,
+        whole: Sequence[Any] = (),
     ) -> Operand | None:
+        """Given the `whole` tensors that the storages are of, a step may visit one order of each of its orbits."""
         runner = self.runners[number]
         step = runner.step
         started = perf_counter() - recorder.phases["compilation"] if recorder else 0.0
         if settings.gauge is not None:
             settings = settings._replace(gauge=Portion(settings.gauge, self.weights[number]))
         storage, tally, executor = None, Tally(), "none"
-        if runner.has_work and None not in storages:
+        if runner.has_work and whole and None not in whole:
+            storage, tally, executor = self.by_orbits[number].run(whole, sizes, settings, recorder)
+        elif runner.has_work and None not in storages:
             storage, tally, executor = runner.run(storages, sizes, settings, recorder, share)  # type: ignore[arg-type]
         if step.gives == "part" and self.schedule.strict and step.padded and not tally.matches:
             storage = None

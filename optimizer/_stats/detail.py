@@ -35,6 +35,7 @@ def write_detail(summary: Summary) -> dict[str, Any]:
     return {
         "ones": summary.ones,
         "symmetric": summary.symmetric,
+        **({"loopless": True} if summary.loopless else {}),
         "closure": summary.closure,
         "pairs": pairs,
         "axes": axes,
@@ -42,7 +43,7 @@ def write_detail(summary: Summary) -> dict[str, Any]:
 
 
 def read_detail(fields: dict[str, Any], summary: Summary) -> None:
-    if unknown := fields.keys() - {"ones", "symmetric", "closure", "pairs", "axes"}:
+    if unknown := fields.keys() - {"ones", "symmetric", "loopless", "closure", "pairs", "axes"}:
         raise StatisticsError(f"the statistics have an unknown field {min(unknown)!r}")
     try:
         _read(fields, summary)
@@ -74,6 +75,9 @@ def _read(fields: dict[str, Any], summary: Summary) -> None:
         totals = {(axis.distinct, axis.largest) for axis in summary.degrees or ()}
         _require(len(totals) < 2, "the matrix is said to be symmetric, but its axes' degrees differ")
         summary.symmetric = True
+    if fields.get("loopless"):
+        _require(summary.sparse and len(shape) == 2, "only a sparse matrix can be said to be loopless")
+        summary.loopless = True
     if fields.get("closure") is not None:
         _require(0 <= fields["closure"] <= 1, "closure is a share, so it must lie between 0 and 1")
         summary.closure = float(fields["closure"])

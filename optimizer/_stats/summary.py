@@ -15,6 +15,7 @@ from optimizer._logical.query import cells
 from optimizer._stats.degrees import Degrees, summarise
 
 _CLOSURE_WALKS = 4096
+_SUPPORT_BITS = 1 << 24
 _TALLY_PART = 1 << 18
 # Below this many entries skew cannot make a plan slow, so cache keys leave it out.
 SKEWLESS_ENTRIES = 2048
@@ -29,6 +30,8 @@ class Source(Protocol):
         """The pattern with its axes in this order, and every fibre sorted."""
 
     def is_symmetric(self) -> bool: ...
+
+    def is_binary(self) -> bool: ...
 
 
 class Pair(NamedTuple):
@@ -143,6 +146,27 @@ class Summary:
             return False
         rows, columns = self.degrees
         return np.array_equal(rows.counts, columns.counts) and self.source.is_symmetric()
+
+    @cached_property
+    def loopless(self) -> bool:
+        """Whether it is a sparse matrix that stores nothing on its diagonal."""
+        if self.source is None or not self.sparse or len(self.shape) != 2:
+            return False
+        return not np.equal(*coordinates_of(self.source.tree(self.order))).any()
+
+    @cached_property
+    def binary(self) -> bool:
+        """Whether it is known to hold only 0 and 1."""
+        return self.ones or (self.source is not None and not self.zero and self.source.is_binary())
+
+    @cached_property
+    def support(self) -> int:
+        """Of a vector: a bit for each place that may hold a nonzero, which far places share."""
+        if self.source is None or self.zero or len(self.shape) != 1:
+            return -1
+        bits = np.zeros(min(self.shape[0], _SUPPORT_BITS), bool)
+        bits[coordinates_of(self.source.tree((0,)))[0] % _SUPPORT_BITS] = True
+        return int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little")
 
     @cached_property
     def skew(self) -> float:

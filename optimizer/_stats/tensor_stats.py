@@ -124,7 +124,7 @@ def detach(live: Summary) -> TensorStats:
         summary = stats._summary
         summary.degrees = live.degrees and tuple(replace(axis, whole=None) for axis in live.degrees)
         summary.symmetric, summary.closure = live.symmetric, live.closure
-        summary.ones = live.ones
+        summary.ones, summary.loopless = live.ones, live.loopless
         if 2 < len(live.shape) <= _MOST_PAIRED_AXES:
             for first, second in itertools.combinations(range(len(live.shape)), 2):
                 live.pair(first, second, scan=True)
@@ -146,7 +146,7 @@ def relabelled(stats: TensorStats, shape: tuple[int, ...], places: Sequence[np.n
     if old.degrees and all([own is None or not axis.threshold for axis, own in zip(old.degrees, places, strict=True)]):
         new.degrees = tuple(map(_moved, old.degrees, places))
         if old.symmetric and shape[0] == shape[1] and np.array_equal(*places):  # type: ignore[arg-type]
-            new.symmetric, new.closure = True, old.closure
+            new.symmetric, new.closure, new.loopless = True, old.closure, old.loopless
     return moved
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer._formats import convert
+from optimizer._formats import convert, halves
 from optimizer._formats.fibres import Array, Tree
 from optimizer._formats.levels import Levels, dense_levels
 from optimizer._formats.mapping import release_pages
@@ -17,6 +17,7 @@ from optimizer._logical.semirings import working_dtype
 from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
 
 _CHUNK = 1 << 18
+_PARTS = {"half": halves.towards_hubs, "diagonal": halves.diagonal}
 
 
 class View(NamedTuple):
@@ -25,7 +26,7 @@ class View(NamedTuple):
     placement: tuple[int, ...]  # the level of each axis
     dtype: np.dtype
     # "as is"; "packed": a dense tensor's last level is its fastest; "nonzeros": a dense one drops its zeros;
-    # "sorted": a sparse one's fibres can be searched.
+    # "sorted": a sparse one's fibres can be searched; "half" and "diagonal": those parts of a symmetric matrix.
     form: str = "as is"
     zero: float = 0
     tail: int = 0  # of a sparse tensor: the axes of the dense block under each entry
@@ -106,6 +107,9 @@ class Operand:
         return storage
 
     def _convert(self, view: View) -> Storage:
+        if view.form in _PARTS:
+            whole = self.read(view._replace(placement=(0, 1), form="as is"))
+            return self.read(view._replace(placement=(0, 1))) if view.placement[0] else _PARTS[view.form](whole)
         if self.sparse and view.tail != len(self.shape) - len(self.storage.tree):
             if not view.tail:
                 return self.unblocked().read(view)
@@ -274,3 +278,7 @@ class _Pattern:
 
     def is_symmetric(self) -> bool:
         return self._arranged((0, 1)) is self._arranged((1, 0))
+
+    def is_binary(self) -> bool:
+        values = self._storage.values
+        return self._storage.ones or bool(((values == 0) | (values == 1)).all())

@@ -10,6 +10,7 @@ from optimizer._logical.listing import Listing, outputs_of
 from optimizer._logical.nodes import Input, Map, Use, in_order, semiring_of
 from optimizer._logical.operators import CAST
 from optimizer._logical.program import Program
+from optimizer._stats.facts import facts_of
 from optimizer._stats.summary import FILTER_DENSITY, Summary, without_scans
 from optimizer._tensors.operand import Operand
 
@@ -43,7 +44,7 @@ def summaries_for(program: Program, operands: Sequence[Operand], scans: bool = T
     """Without `scans`, only the shapes and counts of sparse operands are known."""
     if not scans:
         return without_scans(summaries_for(program, operands))
-    if program.query is not None:
+    if program.query is not None or program.has_conditions:
         count_zeros = looks_at_zeros(operands)
         return [operand.summary(count_zeros) for operand in operands]
     zeros = _frontier_zeros(program, operands)
@@ -54,6 +55,8 @@ def buckets_for(program: Program, operands: Sequence[Operand]) -> list[Hashable]
     if program.query is not None:
         count_zeros = looks_at_zeros(operands)
         return [operand.bucket(count_zeros) for operand in operands]
+    if program.has_conditions:
+        return [*[operand.bucket(True) for operand in operands], facts_of(summaries_for(program, operands))]
     zeros = _frontier_zeros(program, operands)
     buckets: list[Hashable] = []
     for number, operand in enumerate(operands):

@@ -48,7 +48,11 @@ def _slopes(semiring: Semiring, factors: Sequence[Use], place: int, dtype: np.dt
     if semiring.multiply is np.add:
         return []
     own, *rest = [Cell(read_as(x, {n: n for n in x.axes}), dtype) for x in (factors[place], *others)]
-    return [(own < other if before < place else own <= other).use for before, other in enumerate(rest)]
+    return [
+        (own < other if before < place else own <= other).use
+        for before, other in enumerate(rest)
+        if not other.use.node.op.condition
+    ]
 
 
 def _product(factors: Sequence[Use], dtype: np.dtype, semiring: Semiring) -> Use:

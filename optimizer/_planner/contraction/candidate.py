@@ -65,7 +65,8 @@ class Candidate:
                 parts.append(relation.projections.get(seen) or estimator.project(relation, seen))
                 covered |= seen
         self.problem.work += 1 + len(parts) // 2
-        return min(estimator.count(tuple(parts)) * self.problem.cells[(prefix | bit) & ~covered], HUGE)
+        share = self.problem.share(prefix | bit) if self.problem.conditions else 1
+        return min(estimator.count(tuple(parts)) * self.problem.cells[(prefix | bit) & ~covered] * share, HUGE)
 
     @property
     def aggregate(self) -> Relation | None:
@@ -90,6 +91,8 @@ class Candidate:
         stored = self.problem.cells[self.kept if relation is None else self.kept & ~relation.mask]
         if relation is not None:
             stored = min(stored * relation.nnz, HUGE)
+        if self.problem.conditions and assembly != "dense":
+            stored *= self.problem.share(self.kept)
         signature = None
         if self.problem.shares_operands:
             factors = [

@@ -6,11 +6,13 @@ from math import inf
 from optimizer._plan.request import Request
 from optimizer._plan.schedule import Estimate, Step
 from optimizer._planner import constants
+from optimizer._planner.contraction.choices import Chooser
 from optimizer._planner.contraction.default import default_choices
-from optimizer._planner.contraction.physical import Partial
+from optimizer._planner.contraction.physical import Partial, realise
 from optimizer._planner.contraction.pricing import Priced, price, steps_of, with_bounds
 from optimizer._planner.contraction.problem import Choice, Contraction, Problem
 from optimizer._planner.contraction.schedulers import search
+from optimizer._planner.contraction.symmetry import has_orbits, with_orbits
 from optimizer._planner.contraction.width import refuse_if_too_wide
 from optimizer._stats.estimators import ESTIMATORS, Chain, Norms, Sampled
 from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
@@ -55,6 +57,14 @@ def best_plans(contraction: Contraction, summaries: Sequence[Summary], request: 
             best = min(best, priced[steps], key=lambda plan: plan.seconds)
         else:
             priced[steps] = _in_proportion(first, steps, partial, partial.seconds / found[0].seconds)
+    if not request.hasty and has_orbits(problem):
+        rivals = [best.steps]
+        if len(best.steps) > 1 and request.groups is None:
+            rivals.append(steps_of(problem, realise(Chooser(problem), [problem.all_leaves], 1)[0].choices))
+        for steps in [with_orbits(problem, rival) for rival in rivals]:
+            if any([step.orbits for step in steps]):
+                priced[steps] = judge.price(steps)
+                best = min(best, priced[steps], key=lambda plan: plan.seconds)
     return [best, *(plan for plan in priced.values() if plan is not best)]
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from optimizer._logical.listing import name_of
 from optimizer._logical.query import HUGE, mask_of
+from optimizer._plan.orbits import orders_of
 from optimizer._plan.schedule import Access, Estimate, Gives, Step
 from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.conversion_cost import export_seconds
@@ -13,6 +14,9 @@ from optimizer._planner.contraction.matmul_cost import matmul_cost
 from optimizer._planner.contraction.nest_cost import NestCost, stored_bytes
 from optimizer._planner.contraction.problem import Choice, Node, Problem, Reading
 from optimizer._stats.estimators.base import union
+
+# Checking the guards and weighing the output take as long as starting so many steps, as timed on the karate club.
+_STEPS_PER_ORBITS = 10
 
 
 class Priced(NamedTuple):
@@ -74,6 +78,15 @@ def price(problem: Problem, steps: Sequence[Step], choices: Sequence[Choice] = (
                 done.add(conversion)
                 converting += reading.seconds
                 seconds += reading.seconds * node.weight
+        if step.orbits:
+            share, fixed = 1 / orders_of(step.orbits), problem.constants.step
+            figures |= {name: figures[name] * share for name in ("flops", "reference_seconds") if name in figures}
+            figures["seconds"] = figures["seconds"] * share + _STEPS_PER_ORBITS * fixed
+            halved = next(
+                node for node in candidate.inputs if node.symmetric and not node.mask & ~mask_of(step.orbits[0])
+            )
+            converting += (halving := halved.stored * problem.constants.transpose)
+            seconds += halving * halved.weight
         seconds += figures["seconds"]
         nnz = nonzeros.after(step, candidate)
         priced.append(step.estimated(Estimate(nnz, stored=result.stored, conversion_seconds=converting, **figures)))

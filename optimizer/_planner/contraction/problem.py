@@ -1,5 +1,7 @@
 """One planning problem, and the tensors (operands or intermediates) that the search moves about."""
 
+import math
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -128,6 +130,7 @@ class Problem:
             for index in axes:
                 self.holders[index] |= 1 << number
         self.tuples: dict[Hashable, dict[int, float]] = {}  # for each join, by set of indices
+        self.conditions: Sequence[tuple[str, int, int]] = ()  # comparisons of two indices, which a nest may have
         self.work = 0  # counts the search's effort, in units of a few microseconds
 
     def take(self, constants: Constants) -> None:
@@ -168,6 +171,17 @@ class Problem:
             and self.request.scheduler != "default"
             and not self.request.strict
         )
+
+    def share(self, indices: int) -> float:
+        """Of the tuples over these indices, those that meet the conditions. For orders, it is exact on a forest."""
+        share, below = 1.0, defaultdict[int, set[int]](set)
+        for name, left, right in self.conditions:
+            if indices >> left & indices >> right & 1:
+                share /= max(self.query.sizes[left], self.query.sizes[right], 1) if name == "equal" else 1
+                below[right].update([left] * name.startswith("less"))
+        for lower in list(below.values()) * len(below).bit_length():
+            lower.update(*[below.get(index, ()) for index in lower])
+        return share / math.prod([1 + len(lower) for lower in below.values()])
 
     def kept(self, leaves: int, indices: int) -> int:
         """Of these indices, those that the output or an operand outside `leaves` has."""

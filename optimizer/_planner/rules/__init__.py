@@ -1,5 +1,6 @@
 """The rewrites. Each rule yields the other ways that it knows to compute one node."""
 
+from optimizer._planner.rules.conditions import meet_conditions
 from optimizer._planner.rules.count import count_entries_only, count_unstored, split_background
 from optimizer._planner.rules.distribute import distribute
 from optimizer._planner.rules.extremes import move_extremes
@@ -13,6 +14,7 @@ from optimizer._planner.rules.restrict import restrict
 # Of two ways at one price, the earlier is taken.
 RULES = (
     drop_identities,
+    meet_conditions,
     move_extremes,
     count_unstored,
     restrict,

@@ -49,7 +49,9 @@ def is_einsum(node: Node) -> bool:
     return semiring is not None and (node.kind != "filled" or bool(semiring.zero))
 
 
-def flattened(search: Rewriter, node: Node, nested: bool, towards: Place | None = None) -> Flat:
+def flattened(
+    search: Rewriter, node: Node, nested: bool, towards: Place | None = None, most: int = _MOST_FACTORS
+) -> Flat:
     """Without `nested`, inner sums stay factors. With `towards`, all do that are not on the way to that place."""
     factors: list[Use] = []
     places: list[Place] = []
@@ -61,8 +63,8 @@ def flattened(search: Rewriter, node: Node, nested: bool, towards: Place | None 
         inner = factor.node
         aggregates = len(inner.sizes) > inner.ndim
         opens = not aggregates or (nested and (towards is None or is_under(towards, place)))
-        parts = _parts(search, node, inner, nested) if opens and opened < 4 * _MOST_FACTORS else None
-        if parts is None or len(factors) + len(waiting) + len(parts) > _MOST_FACTORS:
+        parts = _parts(search, node, inner, nested) if opens and opened < 4 * most else None
+        if parts is None or len(factors) + len(waiting) + len(parts) > most:
             factors.append(factor)
             places.append(place)
             continue

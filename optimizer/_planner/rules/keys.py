@@ -10,6 +10,7 @@ from typing import Any
 from optimizer._logical.nodes import Aggregate, Input, Node, Use, contracted, semiring_of, sizes_of
 from optimizer._logical.query import cells
 from optimizer._logical.semirings import PLUS_TIMES
+from optimizer._plan.schedule import Guard
 from optimizer._planner.rewriter import Rewriter, Way
 from optimizer._planner.rules.flatten import flattened
 from optimizer._stats.summary import SKEWLESS_ENTRIES
@@ -38,7 +39,8 @@ def merge_on_keys(search: Rewriter, node: Node) -> Iterator[Way]:
             counts = contracted([key] * factors.count(key), key.axes[1:], node.dtype, sparse=True)
             factors = [*others, search.add(counts)]
     use = search.best(contracted(factors, node.whole.axes, node.dtype, sparse=node.kind != "dense"))
-    yield Way(use, keyed=tuple([factor.node.source for factor in keyed if isinstance(factor.node, Input)]))
+    sources = {factor.node.source for factor in keyed if isinstance(factor.node, Input)}
+    yield Way(use, assumes=(Guard("keyed", tuple(sorted(sources))),))
 
 
 def _is_keyed(search: Rewriter, factor: Use) -> bool:

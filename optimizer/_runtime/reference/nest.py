@@ -43,7 +43,7 @@ class Nest:
         self._drivers = [n for n, access in enumerate(step.inputs) if storages[n].tree and access.role == "drives"]
         chunk_cells = self._chunk_cells()
         # Dense-only indices are handled as whole blocks under each tuple, as far as a chunk has room.
-        held = {index for access in step.inputs for index in access.sparse_part}.union(step.sparse_part)
+        held = {index for access in step.inputs for index in access.sparse_part}.union(step.sparse_part, step.tested)
         block = list(step.output[len(step.sparse_part) :]) if step.sparse_part else []
         for index in reversed(step.loops):
             cells = sizes[index] * math.prod([sizes[x] for x in block])

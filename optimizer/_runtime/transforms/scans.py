@@ -9,7 +9,9 @@ from optimizer._runtime.transforms.task import Task
 
 def arange(task: Task) -> Storage:
     require_bytes(8 * task.shape[0], "the positions along an axis")
-    return Storage(task.shape, (), np.arange(task.shape[0]))
+    numbers = Storage(task.shape, (), np.arange(task.shape[0]))
+    numbers.counts_up = True
+    return numbers
 
 
 def accumulated(task: Task) -> Storage:
