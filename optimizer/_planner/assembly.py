@@ -147,7 +147,13 @@ def _steps_of(placed: _Placed, indices: Sequence[int]) -> list[Step]:
         return replace(access, tensor=source, axes=named(access.axes), order=named(access.order))
 
     return [
-        replace(step, inputs=tuple(map(moved, step.inputs)), loops=named(step.loops), output=named(step.output))
+        replace(
+            step,
+            inputs=tuple(map(moved, step.inputs)),
+            loops=named(step.loops),
+            output=named(step.output),
+            orbits=tuple(map(named, step.orbits)),
+        )
         for step in fragment.steps
     ]
 

@@ -225,3 +225,11 @@ def test_gradients_work_on_any_grid(client, tmp_path):
     assert found[0].nnz == optimizer.load(tmp_path / "gradient.npz").nnz == GRAPH.nnz
     for ours, local in zip(found, optimizer.compute([by_A, by_H]), strict=True):
         np.testing.assert_allclose(densified(ours), densified(local), 1e-9, 1e-12)
+
+
+def test_conditions_and_orbits_work_on_any_grid(client):
+    A, dense = GRAPH.astype(float), GRAPH.toarray().astype(float)
+    with any_grid(1):
+        found = optimizer.einsum("y[i] = sum[j,k] A[i,j] * A[j,k] * [i < k]", A, client=client)
+        triangles = optimizer.einsum("ij,jk,ki->", A, A, A, client=client, distinct=True)
+    assert np.array_equal(found, np.triu(dense @ dense, 1).sum(axis=1)) and triangles == (dense @ dense * dense).sum()

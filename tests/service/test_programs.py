@@ -40,3 +40,11 @@ def test_a_gradient(server):
     server.result(program, "X", "U", save_as="g")
     residuals = U @ U.T - X.toarray()
     np.testing.assert_allclose(server.fetch("g"), 2 * (residuals + residuals.T) @ U)
+
+
+def test_distinct_indices(server):
+    request = {"einsum": "ij,jk->", "tensors": "X", "distinct": "ik"}
+    expected = pytest.approx((X @ X).sum() - (X @ X).trace())
+    assert server.post("/v1/run", json=request).raise_for_status().json()["result"]["value"] == expected
+    plan = server.post("/v1/plan", json=request).raise_for_status().json()
+    assert server.result(None, "X", "X", plan=plan)["value"] == expected

@@ -17,6 +17,8 @@ from optimizer._stats.estimators.base import union
 
 # Checking the guards and weighing the output take as long as starting so many steps, as timed on the karate club.
 _STEPS_PER_ORBITS = 10
+# Half of a matrix leads to the hubs, whose whole rows are then searched. This is from diamonds in social graphs.
+_MIXED_SLOWDOWN = 1.8
 
 
 class Priced(NamedTuple):
@@ -80,8 +82,11 @@ def price(problem: Problem, steps: Sequence[Step], choices: Sequence[Choice] = (
                 seconds += reading.seconds * node.weight
         if step.orbits:
             share, fixed = 1 / orders_of(step.orbits), problem.constants.step
+            is_mixed = any([node.depth > 1 and node.mask & ~mask_of(step.orbits[0]) for node in candidate.inputs])
             figures |= {name: figures[name] * share for name in ("flops", "reference_seconds") if name in figures}
-            figures["seconds"] = figures["seconds"] * share + _STEPS_PER_ORBITS * fixed
+            figures["seconds"] = (
+                figures["seconds"] * share * (_MIXED_SLOWDOWN if is_mixed else 1) + _STEPS_PER_ORBITS * fixed
+            )
             halved = next(
                 node for node in candidate.inputs if node.symmetric and not node.mask & ~mask_of(step.orbits[0])
             )
