@@ -21,7 +21,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("change", [np.asarray, np.triu, lambda A: 2 * A + np.eye(len(A))])
+@pytest.mark.parametrize("change", [np.asarray, lambda A: np.triu(A, -3), lambda A: 2 * A + np.eye(len(A))])
 def test_a_sample_gives_the_right_count_whether_its_guards_hold_or_not(name, change):
     plan, (text, terms, kept) = Plan.from_json(json.dumps(json.loads(SAMPLES.read_text())[name])), CASES[name]
     hubs = np.argsort(-GRAPH.sum(axis=1), kind="stable")[:10]
