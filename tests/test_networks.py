@@ -65,7 +65,7 @@ def test_a_network_equals_its_definition(way, seed):
         result = optimizer.einsum(f"{','.join(terms)}->{output}", *operands, **options)
     arrays = [abs(array) for array in arrays] if semiring.name == "max_times" else arrays
     expected = by_definition(terms, output, arrays, semiring, dtype)
-    is_close = np.allclose if semiring == "log" else np.array_equal
+    is_close = np.allclose if semiring.name == "log" else np.array_equal
     assert result.dtype == dtype and is_close(result, expected)
     assert not any(np.shares_memory(result, x) for x in operands if isinstance(x, np.ndarray))
 

@@ -18,7 +18,8 @@ from optimizer._frontend.meaning import Meaning
 from optimizer._frontend.programs import from_text
 from optimizer._frontend.subscripts import build_query, parse, with_distinct
 from optimizer._frontend.syntax import is_program
-from optimizer._logical.program import Program
+from optimizer._logical.program import Program, of_query
+from optimizer._logical.semirings import SEMIRINGS
 from optimizer._plan.drawing import svg
 from optimizer._plan.explain import Explanation
 from optimizer._plan.request import Holding
@@ -124,14 +125,18 @@ class Plan:
         """Whether this is a plan for that einsum or program on operands of those shapes, whatever their names."""
         program, shapes = self._program, [np.shape(operand) for operand in operands]
         if is_program(subscripts):
-            if program.query or program.origin or shapes != [signature.shape for signature in program.signatures]:
+            if distinct or program.query or program.origin or shapes != [x.shape for x in program.signatures]:
                 return False
             meaning = Meaning(program.dtype, "unsafe", program.semiring)
             return from_text(subscripts, program.signatures, meaning).listing == program.listing
         try:
-            return build_query(with_distinct(parse(subscripts), distinct), shapes) == (program.query or program.origin)
+            query = build_query(with_distinct(parse(subscripts), distinct), shapes)
         except SubscriptError:
             return False
+        if query != program.origin:
+            return query == program.query
+        dtype = program.result_types()[0][1]
+        return of_query(query, program.signatures, dtype, SEMIRINGS[program.semiring]).listing == program.listing
 
     def to_json(self) -> str:
         """Versioned JSON, which `Plan.from_json` reads in this and every later release."""

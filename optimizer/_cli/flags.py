@@ -75,6 +75,8 @@ def query_options(parameters: dict[str, Any]) -> dict[str, Any]:
     options = {name: parameters.get(name) for name in names} | {"output": parameters.get("result")}
     if (limit := parameters.get("memory_limit")) is not None:
         options["memory_limit_bytes"] = _bytes(limit)
+    if parameters["distinct"] and parameters["distinct_indices"]:
+        raise OptionError("--distinct is for all indices and --distinct-indices for some, so give only one")
     options["distinct"] = parameters["distinct"] or parameters["distinct_indices"]
     if options["dtype"] is not None:
         options["casting"] = "same_kind"

@@ -21,4 +21,6 @@ class Meaning(NamedTuple):
 
     def refuse_path(self) -> None:
         if not (self.optimize is None or isinstance(self.optimize, bool | np.bool_ | str)):
-            raise OptionError("a program is planned as a whole, so it takes no path; leave optimize out")
+            raise OptionError(
+                "a program is planned as a whole, as is a distinct einsum, so it takes no path; leave optimize out"
+            )

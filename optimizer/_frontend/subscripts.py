@@ -96,14 +96,18 @@ def with_distinct(subscripts: Subscripts, distinct: Any) -> Subscripts:
         raise OptionError(f"distinct must be True, False or some indices, such as 'ijk', not {distinct!r}") from None
     for label in term:
         if label == ELLIPSIS or not any([label in own for own in subscripts.inputs]):
-            raise SubscriptError(f"distinct names index {label!r}, which no operand has")
+            raise SubscriptError(
+                f"distinct names index {label!r}, which no operand has; it is one flat list of indices"
+            )
+    if len(term) < len(labels):
+        raise SubscriptError("distinct names an index twice, and none can differ from itself")
     return subscripts._replace(distinct=term)
 
 
 def distinct_in(subscripts: Subscripts, terms: Sequence[Term]) -> Term:
-    """`terms` are its expanded inputs."""
+    """`terms` are its expanded inputs. The axes of an ellipsis are a batch, and are not compared."""
     if subscripts.distinct is True:
-        return tuple(dict.fromkeys([label for term in terms for label in term]))
+        return tuple(dict.fromkeys([label for term in terms for label in term if label[0] != "."]))
     return subscripts.distinct or ()
 
 

@@ -112,7 +112,7 @@ def parse_program(text: str) -> Text:
             found += f" after {word[1]}, which is none of the aggregates {', '.join(REDUCTIONS)},"
         raise SubscriptError(
             f"the program {found} at line {error.line}, column {error.column}; "
-            "a statement looks like y[i] = sum[j] A[i,j] * x[j]"
+            "a statement looks like y[i] = sum[j] A[i,j] * x[j], and a condition compares two indices, as in [i < j]"
         ) from None
     statements: dict[str, Statement] = {}
     accesses: list[Access] = []

@@ -69,7 +69,7 @@ def _evaluate(tree: Any, scope: dict[str, Use], semiring: Semiring) -> Any:
         case "condition":
             return condition(str(parts[1]), str(parts[0]), str(parts[2]), parts[3])
         case "negative":
-            return _pointwise("negative", [_evaluate(parts[1], scope, semiring)])
+            return _pointwise("negative", _as_counts([_evaluate(parts[1], scope, semiring)], tree))
         case "power":
             base, exponent = _evaluate(parts[0], scope, semiring), _evaluate(parts[2], scope, semiring)
             exponent = _pointwise("negative", [exponent]) if parts[1] else exponent
@@ -111,8 +111,15 @@ def _evaluate(tree: Any, scope: dict[str, Use], semiring: Semiring) -> Any:
         if operator == "*" and semiring is not PLUS_TIMES:
             value = _in_semiring(list(map(_as_use, pair)), (), semiring)
         else:
-            value = _pointwise(SYMBOLS[operator].name, pair)
+            value = _pointwise(SYMBOLS[operator].name, _as_counts(pair, tree) if operator in ("+", "-") else pair)
     return value
+
+
+def _as_counts(operands: list[Any], tree: Any) -> list[Any]:
+    """Conditions add as ones do, where NumPy would take the `or` of two booleans and refuse their difference."""
+    if all([isinstance(x, Use) and x.node.dtype.kind == "b" for x in operands]) and any(tree.find_data("condition")):
+        return [pointwise("multiply", [operand, 1]) for operand in operands]
+    return operands
 
 
 def _along(name: str, labels: tuple[str, ...], arguments: Sequence[Any]) -> Use:

@@ -9,6 +9,7 @@ from optimizer._logical import nodes
 from optimizer._logical.conditions import all_distinct
 from optimizer._logical.listing import Listing, flatten, name_of
 from optimizer._logical.nodes import Use
+from optimizer._logical.operators import OPERATORS
 from optimizer._logical.query import Query
 from optimizer._logical.semirings import Semiring
 
@@ -42,7 +43,7 @@ class Program:
 
     @property
     def has_conditions(self) -> bool:
-        return self.query is None and any([record.op[0] == "[" for record in self.listing.records])
+        return self.query is None and any([OPERATORS[record.op].condition for record in self.listing.records])
 
     def result_types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
         return self.listing.result_types()

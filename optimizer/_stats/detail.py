@@ -28,6 +28,8 @@ def write_detail(summary: Summary) -> dict[str, Any]:
         }
         norms = dict(zip(map(str, NORM_POWERS), degrees.norms, strict=False))
         axes.append({"distinct": degrees.distinct, "max_degree": degrees.largest, "norms": norms, "sample": sample})
+    if summary.loopless:  # earlier readers of this version refuse a new field at the top, but not here
+        axes[0]["loopless"] = True
     pairs = [
         {"axes": pair_axes, "distinct": pair.distinct, "max_degree": pair.largest}
         for pair_axes, pair in sorted(summary.known_pairs.items())
@@ -35,7 +37,6 @@ def write_detail(summary: Summary) -> dict[str, Any]:
     return {
         "ones": summary.ones,
         "symmetric": summary.symmetric,
-        **({"loopless": True} if summary.loopless else {}),
         "closure": summary.closure,
         "pairs": pairs,
         "axes": axes,
@@ -43,7 +44,7 @@ def write_detail(summary: Summary) -> dict[str, Any]:
 
 
 def read_detail(fields: dict[str, Any], summary: Summary) -> None:
-    if unknown := fields.keys() - {"ones", "symmetric", "loopless", "closure", "pairs", "axes"}:
+    if unknown := fields.keys() - {"ones", "symmetric", "closure", "pairs", "axes"}:
         raise StatisticsError(f"the statistics have an unknown field {min(unknown)!r}")
     try:
         _read(fields, summary)
@@ -75,7 +76,7 @@ def _read(fields: dict[str, Any], summary: Summary) -> None:
         totals = {(axis.distinct, axis.largest) for axis in summary.degrees or ()}
         _require(len(totals) < 2, "the matrix is said to be symmetric, but its axes' degrees differ")
         summary.symmetric = True
-    if fields.get("loopless"):
+    if any([axis.get("loopless") for axis in fields.get("axes") or ()]):
         _require(summary.sparse and len(shape) == 2, "only a sparse matrix can be said to be loopless")
         summary.loopless = True
     if fields.get("closure") is not None:

@@ -212,7 +212,19 @@ class Summary:
                 skew = [axis.largest for axis in self.degrees]
         depth = "live" if self.source is not None else self.degrees is not None
         counts = self.nnz.bit_length(), *(largest.bit_length() // 2 for largest in skew)
-        return self.dtype, self.order, self.levels, self.listed, self.kept, self.ones, self.zero, depth, counts
+        layout = self.dtype, self.order, self.levels, self.listed, self.kept, self.ones, self.zero
+        return *layout, depth, counts, bool(skew) and self._seems_symmetric()
+
+    def _seems_symmetric(self) -> bool:
+        """From one entry and its mirror image, so that a directed graph's plan does not serve an undirected one."""
+        if self.source is None or not self._is_square():
+            return self.symmetric
+        root, level, *_ = self.source.tree(self.order)
+        if root is not None or level is None:
+            return False
+        middle = level.pos.dtype.type(len(level.crd) // 2)
+        row, column = level.pos.searchsorted(middle, "right") - 1, level.crd[middle]
+        return bool((level.crd[level.pos[column] : level.pos[column + 1]] == row).any())
 
 
 def without_scans(summaries: Sequence[Summary]) -> list[Summary]:

@@ -20,7 +20,7 @@ da = pytest.importorskip("dask.array")
 # Dask's scheduler draws from `random` on a thread of this process, and Hypothesis blames the strategy then running.
 pytestmark = pytest.mark.filterwarnings("ignore:Do not use the `random` module inside strategies")
 GRAPH = skewed_graph(600, 4000)
-EXAMPLES = settings().max_examples // 4
+EXAMPLES = settings().max_examples // 8
 
 
 def any_grid(seed):

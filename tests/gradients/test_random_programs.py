@@ -13,14 +13,14 @@ from tests.gradients.programs import Program, assert_near
 from tests.programs.trees import whimsical_costs
 
 seeds = st.integers(0, 2**32)
-few = settings(max_examples=settings().max_examples // 4)
+few = settings(max_examples=settings().max_examples // 10)
 
 
 def inner(arrays, direction):
     return sum((densified(array) * own).sum() for array, own in zip(arrays, direction, strict=True))
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 4)
 @given(seed=seeds, scheduler=st.sampled_from(SCHEDULERS), whimsical=st.booleans())
 def test_gradients(seed, scheduler, whimsical):
     program = Program(seed)

@@ -121,7 +121,8 @@ def test_triangles_of_a_raw_graph_with_hubs_first_run_under_a_limit_that_no_copy
         optimizer.analyze("ij,jk,ki->", graph, graph, graph, backend="compiled", memory_limit_bytes=limit)
         for limit in (None, 7e6)
     )
-    assert limited.result == pytest.approx(free.result) and limited.iterations <= 2 * free.iterations
+    # Blocks visit each triangle of a symmetric graph in every order.
+    assert limited.result == pytest.approx(free.result) and limited.iterations <= (2 + 2 * symmetric) * free.iterations
 
 
 @pytest.mark.parametrize("fault", ["none", "value", "entry", "moved"])

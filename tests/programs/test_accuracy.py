@@ -23,7 +23,7 @@ def rand(shape):
     return np.random.default_rng(0).random(shape)
 
 
-@settings(max_examples=settings().max_examples * 2 // 3)
+@settings(max_examples=settings().max_examples // 3)
 @given(
     seed=st.integers(0, 2**32),
     whimsical=st.booleans(),

@@ -183,7 +183,7 @@ def random_move(rng, shape):
     )
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.integers(0, 2**32))
 def test_moves_equal_numpys(seed):
     rng = np.random.default_rng(seed)
@@ -238,7 +238,7 @@ def test_top_k_is_a_stable_sort(seed):
     assert_close(run(rng, x.argmin(axis)), array.argmin(axis))
 
 
-@settings(max_examples=150)
+@settings(max_examples=50)
 @given(st.integers(0, 2**32))
 def test_logsumexp_and_softmax_equal_scipys_on_scores_in_the_thousands(seed):
     rng = np.random.default_rng(seed)

@@ -1,6 +1,7 @@
 """What symmetry, distinct indices and conditions save, where they are offered, and how they are refused."""
 
 import itertools
+import json
 import math
 
 import networkx
@@ -39,6 +40,12 @@ def test_each_clique_is_visited_once(size):
         assert stored(*copies(clique(size), padded)) == np.einsum(clique(size), *copies(clique(size), other))
 
 
+def test_the_plan_of_a_directed_graph_does_not_serve_an_undirected_one():
+    shifted = sp.csr_array((GRAPH.data, (GRAPH.indices + 1) % 300, GRAPH.indptr)).sorted_indices()
+    directed, undirected = (optimizer.plan(clique(4), *[graph] * 6).explain() for graph in (shifted, GRAPH))
+    assert "stands for 24" in undirected and "stands for" not in directed
+
+
 @pytest.mark.parametrize("vertices", [64, 65, 66, 140])
 def test_a_neighbourhood_of_several_words(vertices):
     complete = Tensor(sp.csr_array(1 - np.eye(vertices, dtype=int)))
@@ -57,6 +64,11 @@ def test_four_cycles_by_exclusion_cost_little_more_than_closed_walks(dtype):
     operands, degrees = [Tensor(A)] * 4, A.sum(axis=1)
     plain, distinct = (optimizer.analyze("ij,jk,kl,li->", *operands, distinct=flag) for flag in (False, True))
     assert distinct.result == plain.result - 2 * degrees @ degrees + A.nnz and distinct.flops < 1.2 * plain.flops
+
+
+def test_a_long_pattern_in_a_small_graph_is_not_cut_into_hundreds_of_terms():
+    graph = Tensor(networkx.to_scipy_sparse_array(networkx.gnp_random_graph(200, 0.04, seed=0)))
+    assert optimizer.plan("ab,bc,cd,de,ef,fg->", *[graph] * 6, distinct=True).explain().count("\nstep ") < 20
 
 
 def test_weights_that_dwarf_the_result_do_not_cost_it_its_digits():
@@ -104,6 +116,24 @@ def test_an_excluded_term_counts_for_nothing_even_if_it_is_infinite():
     ]
 
 
+def test_conditions_add_and_subtract_as_ones_do():
+    A = np.arange(4.0).reshape(2, 2)
+    for text, expected in {"[i < j] + [i <= j]": 5, "[i < j] - [j < i]": -1, "-[i < j]": -1}.items():
+        assert einsum(f"t[] = sum[i,j] A[i,j] * ({text})", A) == expected
+
+
+def test_a_batch_is_not_among_the_distinct_indices():
+    assert einsum("...ij->...", np.ones((3, 3, 3)), distinct=True).tolist() == [6, 6, 6]
+
+
+def test_a_plan_computes_only_what_its_program_does():
+    plan = optimizer.plan("ij,jk->", GRAPH, GRAPH, distinct="ik")
+    stored = json.loads(plan.to_json())
+    assert optimizer.Plan.from_json(plan.to_json()).computes("ab,bc->", GRAPH, GRAPH, distinct="ac")
+    edited = optimizer.Plan.from_json(json.dumps(stored).replace('"distinct": [0, 2]', '"distinct": [0, 1, 2]'))
+    assert not any(each.computes("ij,jk->", GRAPH, GRAPH, distinct=True) for each in (plan, edited))
+
+
 def test_lazy_arrays_gradients_and_the_interleaved_form():
     x = optimizer.lazy(np.array([1.0, 2, 3]))
     pairs = einsum(x, [0], x, [1], [], distinct=[0, 1])
@@ -120,6 +150,7 @@ def test_named_axes_are_compared_by_name():
     ("subscripts", "options", "message"),
     [
         ("ij->", {"distinct": "ik"}, "index 'k', which no operand has"),
+        ("ij->", {"distinct": "ii"}, "twice"),
         ("ij->", {"distinct": 3}, "distinct must be"),
         ("y[] = sum[i,j] A[i,j]", {"distinct": True}, r"\[i != j\]"),
         ("y[] = sum[i,j] A[i,j] * [i < k]", {}, r"\[i < k\] names index 'k'"),

@@ -25,6 +25,7 @@ _MOST_TERMS = 1000
 # Planning a term takes about this many seconds for each of its factors, as timed on the yeast queries. A plan that the
 # user holds, or that is made for `Tensor`s, is taken to run so many times.
 _FACTOR_SECONDS = 2e-3
+_TERMS_THAT_DOUBLE = 32  # looking for what the terms share takes the longer for each, the more there are
 _RUNS = 10
 # The excluded terms may be 2 to this power times the result, which then keeps twelve digits.
 _LOST_BITS = 12
@@ -48,6 +49,7 @@ def by_exclusion(pattern: Pattern, apart: Sequence[Pair], seconds: float) -> Ite
     counts = _mergings(max(sizes) + 1, list(map(compared, inner)), apart)
     is_reused = search.costs.request.lasting or all([search.costs.is_kept(use.node) for use in pattern.factors])
     planning = len(counts) * len(pattern.factors) * _FACTOR_SECONDS / (_RUNS if is_reused else 1)
+    planning *= 1 + len(counts) / _TERMS_THAT_DOUBLE
     if not counts or planning > seconds or any([labels[: node.ndim] != node.whole.axes for labels in counts]):
         return
     dtype = np.result_type(node.dtype, np.float64) if rounds else node.dtype
