@@ -36,6 +36,7 @@ CLIQUES = [(3, ENRON), (3, FACEBOOK), (4, ENRON), (4, FACEBOOK), (5, ENRON), (5,
 # Each with the number of its automorphisms.
 PATTERNS = {"4-cycles": ("ij,jk,kl,li->", 8), "diamonds": ("ij,ik,jk,il,jl->", 4)}
 ROUNDS, ROUND_SECONDS = 7, 0.1
+MOST_LISTED = 10**7
 
 
 def measure(data: Path | None) -> list[Row]:
@@ -97,7 +98,9 @@ def cliques(size: int, name: str, matrix: Any, counter: Any) -> Row:
     row: Row = {"job": f"{size}-cliques, {name}", "count": count, "repeated ms": ours}
     row |= {"against": "C", "its ms": theirs[0], "ratio": theirs[0] / ours} if theirs else {}
     for library in ("optimizer", "igraph", "networkit")[: 3 if size == 3 else 2]:
-        if importlib.util.find_spec(library):
+        if library == "igraph" and count > MOST_LISTED:
+            row["note"] = "igraph lists the cliques, and these do not fit in memory"
+        elif importlib.util.find_spec(library):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 seconds, found = pool.submit(first_call, library, size, matrix).result()
             assert found == count
