@@ -118,7 +118,7 @@ class Case(_Table):
     peer_path: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] | None = None
     target: PositiveFloat | None = None
     peer_targets: dict[str, PositiveFloat] = {}
-    allowance_us: Annotated[float, Field(ge=0)] = 0.0
+    allowance_us: NonNegativeFloat = 0.0  # older configs may have it, and it changes nothing
     max_seconds: PositiveFloat | None = None
 
     @property

@@ -41,6 +41,8 @@ CASES = {
     "sesum-sparse": DENSE,
     "sesum-dense-quick": DENSE,
     "sesum-sparse-quick": DENSE,
+    "mkl": MATRIX_CASES[:4],
+    "torch": [MATRIX_CASES[n] for n in (0, 2, 6, 8)],
     "fused-loop": MTTKRP[:1],
 }
 

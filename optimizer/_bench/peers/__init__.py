@@ -6,7 +6,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from optimizer._bench.peers import dense, duckdb, fused_loop, graphblas, scipy, sparse_tensors
+from optimizer._bench.peers import dense, duckdb, fused_loop, graphblas, scipy, sparse_tensors, specialists
 from optimizer._bench.peers.task import Prepared, Task
 
 
@@ -47,5 +47,7 @@ PEERS = {
     "sesum-sparse": _sesum("sparse"),
     "sesum-dense-quick": _sesum("dense", max_repeats=1),
     "sesum-sparse-quick": _sesum("sparse", max_repeats=1),
+    "mkl": Peer("sparse_dot_mkl", specialists.prepare_mkl, by_default=False),
+    "torch": Peer("torch", specialists.prepare_torch, by_default=False),
     "fused-loop": Peer("numba", fused_loop.prepare, compiles=True, by_default=False),
 }

@@ -29,6 +29,7 @@ class Outcome:
     """With `stopped`, `seconds` is the cap that was passed, or None."""
 
     seconds: float | None = None
+    spread: float | None = None  # its slowest round over its quickest
     first: float | None = None
     peak_bytes: int | None = None
     results: list[Fingerprint] = field(default_factory=list)
@@ -49,8 +50,7 @@ def measure(run: Run) -> None:
         einsums = run.einsums(case)
         outcomes = contend(run, case, _contenders(run, case), einsums)
         _tabulate(run, case, outcomes)
-        gain = _summarise(run, case, einsums, outcomes)
-        if gain and len(einsums[0].operands) >= 3 and any(o.nnz is not None for o in einsums[0].operands):
+        if gain := _summarise(run, case, einsums, outcomes):
             gains.append(gain)
     if gains:
         mean, bound = geometric_mean(gain for gain, _ in gains), any(bound for _, bound in gains)
@@ -79,7 +79,7 @@ def contend(run: Run, case: Case, names: list[str], einsums: list[Einsum]) -> di
                     rounds[name].append(outcome.waiting.call(run.cap(case), trial.warm, _round_seconds(run)))
                 except Stopped as stop:
                     outcome.note = f"while repeating: {stop}"
-                outcome.seconds = median(rounds[name])
+                outcome.seconds, outcome.spread = median(rounds[name]), max(rounds[name]) / min(rounds[name])
     return outcomes
 
 
@@ -158,6 +158,7 @@ def _tabulate(run: Run, case: Case, outcomes: dict[str, Outcome]) -> None:
             | {
                 "first ms": outcome.first and 1e3 * outcome.first,
                 "warm ms": None if outcome.stopped else outcome.seconds and 1e3 * outcome.seconds,
+                "spread": outcome.spread,
                 "peak MB": outcome.peak_bytes and outcome.peak_bytes / 1e6,
                 "agrees": agrees,
                 "note": outcome.note,
@@ -175,14 +176,14 @@ def _summarise(run: Run, case: Case, einsums: list[Einsum], outcomes: dict[str, 
     row: Row = {"case": case.name, "data": origin_of(einsums), "cost ms": 1e3 * times["cost"]}
     run.report.tables["Summary"].append(row)
 
-    def against(peer: str, label: str, target: float | None, allowance: float = 0.0) -> Figure:
-        ratio = (times[peer] + allowance) / times["cost"]
+    def against(peer: str, label: str, target: float | None) -> Figure:
+        ratio = times[peer] / times["cost"]
         run.figure(label, ratio, higher=True, bound=outcomes[peer].stopped, target=target)
         return run.report.figures[-1]
 
     if fastest := min(times.keys() & PEERS.keys(), key=times.__getitem__, default=None):
-        figure = against(fastest, case.name, case.target, case.allowance_us / 1e6)
-        row |= {"fastest peer": fastest + (f" + {case.allowance_us:g} us" if case.allowance_us else "")}
+        figure = against(fastest, case.name, case.target)
+        row |= {"fastest peer": fastest}
         row |= {"peer ms": _bounded(1e3 * times[fastest], figure.bound), "ratio": _bounded(figure.value, figure.bound)}
         row |= {"target": case.target, "met": figure.met}
     firsts = {name: outcome.first for name, outcome in outcomes.items() if outcome.first and outcome.results}
