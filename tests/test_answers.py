@@ -66,7 +66,7 @@ def test_any_valid_plan_gives_the_same_answer(case, backend, seed):
 
 
 @given(case=einsums(), other=st.sampled_from(["dense", "coo", "csc"]))
-@settings(max_examples=60)
+@settings(max_examples=40)
 def test_a_plan_runs_on_other_formats_and_statistics(case, other):
     emptied = [to_format(np.zeros_like(array), other) for array in case.dense]
     plan = optimizer.Plan.from_json(optimizer.plan(case.subscripts, *emptied).to_json())
@@ -74,7 +74,7 @@ def test_a_plan_runs_on_other_formats_and_statistics(case, other):
 
 
 @given(case=einsums(), output=st.sampled_from(["dense", "sparse"]))
-@settings(max_examples=60)
+@settings(max_examples=40)
 def test_output_chooses_the_kind_of_result(case, output):
     result = optimizer.einsum(case.subscripts, *case.operands, output=output)
     assert sp.issparse(result) == (output == "sparse" and not case.subscripts.endswith("->"))

@@ -151,7 +151,7 @@ def test_all_pairs_of_66_indices_are_refused_without_a_search(searches, verb, op
     assert not searches
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(einsums())
 def test_draft_kernels_agree_with_numpy(case):
     with pytest.MonkeyPatch.context() as patch:

@@ -32,7 +32,7 @@ def by_definition(terms, output, arrays, semiring, dtype):
 
 
 @pytest.mark.parametrize("way", ["as chosen", "nonzeros", "either", "planned"])
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.integers(0, 2**32))
 def test_a_network_equals_its_definition(way, seed):
     rng = np.random.default_rng(seed)

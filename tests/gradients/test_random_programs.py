@@ -13,7 +13,7 @@ from tests.gradients.programs import Program, assert_near
 from tests.programs.trees import whimsical_costs
 
 seeds = st.integers(0, 2**32)
-few = settings(max_examples=settings().max_examples // 10)
+few = settings(max_examples=settings().max_examples // 8)
 
 
 def inner(arrays, direction):

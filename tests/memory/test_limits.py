@@ -33,7 +33,7 @@ MEDIUM = {
     backend=st.sampled_from(["auto", "auto", *BACKENDS]),
     output=st.sampled_from(["auto", "dense", "sparse"]),
 )
-@settings(max_examples=max(settings().max_examples, 200))
+@settings(max_examples=2 * settings().max_examples)
 def test_any_limit_gives_the_answer_or_a_refusal(case, limit, scheduler, backend, output):
     options = {"scheduler": scheduler, "backend": backend, "output": output, "memory_limit_bytes": limit}
     try:

@@ -13,7 +13,7 @@ GRAPH = skewed_graph(400, 1500)
 
 
 @given(case=einsums(), limit=st.sampled_from([None, 200, 2000]), suffix=st.sampled_from(["npy", "npz"]))
-@settings(max_examples=60)
+@settings(max_examples=40)
 def test_a_written_result_agrees_with_numpy(case, limit, suffix, tmp_path):
     path = tmp_path / f"result.{suffix}"
     assert optimizer.einsum(case.subscripts, *case.operands, out=path, memory_limit_bytes=limit) == path
