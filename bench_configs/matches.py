@@ -22,7 +22,7 @@ from optimizer._bench.worker import Stopped, Worker
 from optimizer._machine import cores
 
 FAMILIES = {"dense_4": 120, "dense_8": 120, "sparse_8": 120, "dense_16": 10, "sparse_16": 10}  # with each one's seconds
-MOST_BYTES = 8e9
+MOST_BYTES = 6e9 / cores()  # for each process, so that together they stay within the benchmark's own cap
 
 
 def measure(data: Path | None) -> list[Row]:
