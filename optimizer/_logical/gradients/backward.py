@@ -1,7 +1,7 @@
 """The backward pass: from cotangents of some values to those of the variables."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from optimizer._logical.gradients.cells import Cell, Only, conjugate, selected
 from optimizer._logical.gradients.cotangents import Term, merged, product, sent
 from optimizer._logical.gradients.derivatives import is_inexact
-from optimizer._logical.gradients.einsums import through_einsum
+from optimizer._logical.gradients.einsums import Sent, through_einsum
 from optimizer._logical.gradients.extremes import every_extreme
 from optimizer._logical.gradients.transforms import through_transform
 from optimizer._logical.nodes import (
@@ -26,8 +26,6 @@ from optimizer._logical.nodes import (
 )
 from optimizer._logical.operators import ADD
 from optimizer._logical.reach import Reach
-
-Sent = Iterator[tuple[Node, Term]]
 
 
 def active_nodes(values: Sequence[Use], variables: Collection[Node]) -> dict[Node, None]:

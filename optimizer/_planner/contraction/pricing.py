@@ -80,19 +80,20 @@ def price(problem: Problem, steps: Sequence[Step], choices: Sequence[Choice] = (
                 done.add(conversion)
                 converting += reading.seconds
                 seconds += reading.seconds * node.weight
-        ordered = mask_of(step.orbits[0]) if step.orbits else 0
-        halved = next((node for node in candidate.inputs if node.symmetric and not node.mask & ~ordered), None)
-        if step.orbits and halved is None:  # a cached plan, on a matrix that is not symmetric
-            step = replace(step, orbits=())
-        elif step.orbits and halved is not None:
-            share, fixed = 1 / orders_of(step.orbits), problem.constants.step
-            is_mixed = any([node.depth > 1 and node.mask & ~ordered for node in candidate.inputs])
-            figures |= {name: figures[name] * share for name in ("flops", "reference_seconds") if name in figures}
-            figures["seconds"] = (
-                figures["seconds"] * share * (_MIXED_SLOWDOWN if is_mixed else 1) + _STEPS_PER_ORBITS * fixed
-            )
-            converting += (halving := halved.stored * problem.constants.transpose)
-            seconds += halving * halved.weight
+        if step.orbits:
+            ordered = mask_of(step.orbits[0])
+            halved = next((node for node in candidate.inputs if node.symmetric and not node.mask & ~ordered), None)
+            if halved is None:  # a cached plan, on a matrix that is not symmetric
+                step = replace(step, orbits=())
+            else:
+                share, fixed = 1 / orders_of(step.orbits), problem.constants.step
+                is_mixed = any([node.depth > 1 and node.mask & ~ordered for node in candidate.inputs])
+                figures |= {name: figures[name] * share for name in ("flops", "reference_seconds") if name in figures}
+                figures["seconds"] = (
+                    figures["seconds"] * share * (_MIXED_SLOWDOWN if is_mixed else 1) + _STEPS_PER_ORBITS * fixed
+                )
+                converting += (halving := halved.stored * problem.constants.transpose)
+                seconds += halving * halved.weight
         seconds += figures["seconds"]
         nnz = nonzeros.after(step, candidate)
         priced.append(step.estimated(Estimate(nnz, stored=result.stored, conversion_seconds=converting, **figures)))
