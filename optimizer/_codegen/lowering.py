@@ -149,6 +149,8 @@ class _Lowering:
         )
 
     def _fills_output(self) -> bool:
+        if self.spec.clears_bands:
+            return True
         if self.spec.assembly not in ("dense", "pattern") or not self.output.writes_once:
             return False
         if self.spec.when is not None or self.traversal.lookups.merged_loops:
@@ -186,7 +188,7 @@ class _Lowering:
             self.output.write(self._finish(self._times(scale, depth)))
             return
         lanes = self.spec.lanes if self.keeps_lanes else 1
-        cell = code.let("cell", frame.total(lanes)) if self._fills_output() else None
+        cell = code.let("cell", frame.total(lanes)) if self._fills_output() and not self.spec.banded else None
         with code.when(self.traversal.advance(depth)):
             inner, matched = self._sum(depth + 1, self.spec.assembly not in ("dense", "pattern"), depth + 1)
             with code.when(matched):

@@ -39,6 +39,15 @@ class Output:
 
     def enter(self, depth: int) -> None:
         """Called first in the body of a loop; `depth` is -1 outside them all."""
+        if depth == 0 and self.spec.clears_bands:
+            code, (bands, _, rows) = self.code, self.frame.sizes[:3]
+            length = code.let("band", binary("/", rows + bands - 1, bands))
+            first = code.let("first", self.frame.coordinates[0] * length)
+            start, stop = (
+                _product([x, *map(self._size, self.tail[1:])]) for x in (first, binary("minimum", first + length, rows))
+            )
+            with code.loop("cell", start, stop, "vectorise") as cell:
+                code.set(self.values[cell], self.frame.constant(self.frame.semiring.zero))
 
     def leave(self, depth: int) -> None:
         """Called last in that body."""

@@ -88,9 +88,16 @@ class Spec(NamedTuple):
     grouped: bool  # the innermost loop sums over a single long fibre
     # If there are any, the sink is only a temporary, and these are the outputs. Their input `ROW` is its entry.
     readers: tuple[Sink, ...] = ()
-    # The product is a matrix times its own transpose, so each row stops at the diagonal and is read twice.
-    mirrored: bool = False
+    # The product is symmetric in these two loops, so the inner may stop at the outer's coordinate.
+    # Any readers take each row twice.
+    mirrored: tuple[int, ...] = ()
     tiled: bool = False  # the sink is a tile of a dense sum over pairs of rows
+    banded: bool = False  # the outermost loop is over bands, no two of which add into the same cell
+
+    @property
+    def clears_bands(self) -> bool:
+        """Each band then starts its own range of the output, which also brings that into the cache."""
+        return self.banded and self.sink.output[0] == 2
 
 
 class Inputs(NamedTuple):
@@ -253,7 +260,9 @@ def with_readers(
     by_rows = [(f.loops, len(f.form.levels), f.form.ordered) for f in factors] == _ROW_BY_ROW
     tiled = spec.assembly == "dense"
     stored = spec._replace(factors=tuple(factors), lanes=1, sparse_depth=0, assembly="dense", counts_rows=False)
-    return stored._replace(readers=tuple(sinks), mirrored=mirrored and (by_rows or tiled), tiled=tiled)
+    return stored._replace(
+        readers=tuple(sinks), mirrored=spec.sink.output * (mirrored and (by_rows or tiled)), tiled=tiled
+    )
 
 
 def in_tiles(spec: Spec) -> Spec:

@@ -202,11 +202,13 @@ class Traversal:
     def _loop(self, depth: int, hint: str) -> Iterator[None]:
         frame, code = self.frame, self.frame.code
         candidates = self.candidates.get(depth)
+        diagonal = frame.coordinates[frame.spec.mirrored[0]] if depth in frame.spec.mirrored[1:] else None
         if candidates is None:
             start: Expr = frame.start if depth == 0 else Const(0)
             stop: Expr = frame.stop if depth == 0 else frame.sizes[depth]
             if depth not in self.lookups.merged_loops and not self.lookups.happen_at(depth):
                 start, stop = self._conditions.narrowed(depth, start, stop)
+            stop = stop if diagonal is None else diagonal + 1
             with self.lookups.loop(depth, start, stop, hint) as coordinate:
                 self._enter(depth, coordinate)
                 yield
@@ -216,10 +218,13 @@ class Traversal:
                 self._enter(depth, coordinate)
                 yield
             return
-        if frame.spec.mirrored and depth == 2:
-            # The fibre holds the row's own coordinate, since the other factor is its transpose. That ends the scan.
-            coordinate = code.let(f"x{depth}", -1)
-            with code.scan(f"at_x{depth}", candidates.start, coordinate < frame.coordinates[0]) as at:
+        if diagonal is not None and candidates.ordered and candidates.meeting is None:
+            coordinate, following = code.let(f"x{depth}", -1), code.let("following", candidates.start)
+            # Readers are fused only with a matrix times its transpose, whose fibre is sure to reach the diagonal.
+            goes_on = coordinate < diagonal
+            goes_on = goes_on if frame.spec.readers else goes_on & (following < candidates.stop)
+            with code.scan(f"at_x{depth}", candidates.start, goes_on) as at:
+                code.set(following, at + 1)
                 code.set(coordinate, candidates.crd[at])
                 self._enter(depth, coordinate)
                 frame.positions[candidates.factor] = at

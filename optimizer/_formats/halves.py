@@ -1,11 +1,41 @@
-"""The parts of a symmetric matrix that a step reads if it visits one order of its indices."""
+"""The halves of symmetric tensors: those that a step reads, and those that it makes."""
 
 import numpy as np
 
 from optimizer._formats import convert
 from optimizer._formats.fibres import Array, Level
+from optimizer._formats.relabel import relabel
 from optimizer._formats.storage import Storage, from_coordinates
 from optimizer._machine import require_bytes
+
+_TILE = 64  # rows mirrored at a time, so that the lines being read stay in the cache
+
+
+def by_degree(storage: Storage) -> tuple[Storage, Array]:
+    """A symmetric matrix relabelled from its longest row to its shortest, with the old label of each new one.
+
+    The hubs, which most entries lead to, then lie side by side in memory, and threads start with the most work.
+    """
+    level = storage.tree[1]
+    assert level is not None and storage.tree[0] is None
+    order = np.negative(np.diff(level.pos)).argsort(kind="stable")
+    return relabel(storage, storage.shape, [order.argsort()] * 2), order
+
+
+def mirrored(storage: Storage, row: int, column: int) -> Storage:
+    """What lies above the diagonal of these two axes is replaced by the mirror image of what lies below."""
+    if storage.tree:
+        rows, columns = convert.listed(storage)[:: 1 if row < column else -1]
+        kept, copied = np.flatnonzero(columns <= rows), np.flatnonzero(columns < rows)
+        places = [np.concatenate([a.take(kept), b.take(copied)]) for a, b in ((rows, columns), (columns, rows))]
+        return from_coordinates(storage.shape, places, storage.values.take(np.concatenate([kept, copied])))
+    square = np.moveaxis(storage.values, (row, column), (-2, -1))
+    for start in range(0, storage.shape[row], _TILE):
+        tile = slice(start, start + _TILE)
+        square[..., :start, tile] = square[..., tile, :start].swapaxes(-1, -2)
+        corner = square[..., tile, tile]
+        np.copyto(corner, corner.swapaxes(-1, -2), where=~np.tri(corner.shape[-1], dtype=bool))
+    return storage
 
 
 def towards_hubs(storage: Storage) -> Storage:

@@ -7,6 +7,7 @@ from optimizer._formats.levels import describe
 from optimizer._logical.operators import OPERATORS
 from optimizer._logical.semirings import SEMIRINGS
 from optimizer._machine import format_bytes
+from optimizer._plan.bands import banding_of
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.expression import spelled
 from optimizer._plan.guards import repeats
@@ -111,6 +112,12 @@ class Explanation:
         if step.orbits:
             orders, saved = " and ".join(map(self.labels, step.orbits)), orders_of(step.orbits)
             yield f"symmetry  {orders} are visited in order of degree only, so one tuple stands for {saved:,}"
+        if step.ranked:
+            yield "layout    the matrix is relabelled by degree, so that its hubs lie side by side"
+        if step.band and (banding := banding_of(step)):
+            yield f"layout    the matrix is read in bands of {step.band:,} along {self.labels([banding.cut])}"
+        if step.mirror:
+            yield f"symmetry  the output is symmetric in {self.labels(step.mirror)}, so half is computed and mirrored"
         if step.check:
             yield "check     cells that are not finite are computed again as written"
         figures = [

@@ -69,7 +69,7 @@ def guarded(schedule: Schedule, same: Sequence[Sequence[int]], symmetric: Sequen
     may_repeat = sum([step.gives == "part" for step in schedule.steps]) > 1
     options = dict.fromkeys([(), operand_guards(same, ()), operand_guards(same, symmetric)] if may_repeat else [()])
     best: tuple[Guard, ...] = ()
-    if any([step.orbits for step in schedule.steps]):
+    if any([step.uses_symmetry for step in schedule.steps]):
         best = operand_guards(same, symmetric)
     elif len(options) > 1:
         best = max(options, key=lambda guards: len(repeats(schedule, numbers, guards=guards)))

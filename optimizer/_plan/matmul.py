@@ -13,6 +13,8 @@ from optimizer._logical.query import Indices
 # Leaving an operand in place is worth extra batches only if each matrix keeps this many rows.
 _FEWEST_ROWS = 24
 _MOST_TBLIS_INDICES = 52
+# With fewer inner terms than this, mirroring a cell of a symmetric product costs more than computing it.
+THICK = 64
 
 Sizes = Sequence[int] | Mapping[int, int]  # by index
 

@@ -85,11 +85,18 @@ class Step:
     check: Check | None = None
     how: How | None = None  # of a transform, which takes the loop indices that the output lacks whole
     orbits: tuple[Indices, ...] = ()  # summed indices that are visited in one order only, as long as the guards hold
+    ranked: bool = False  # the coordinates of its symmetric matrix are relabelled in order of degree
+    mirror: Indices = ()  # two output indices that can be swapped, so that half of the output is a copy of the other
+    band: int = 0  # its matrix is read in bands of so many coordinates of the output, if not by whole fibres
 
     @property
     def is_view(self) -> bool:
         """Whether its output lies in its input's memory."""
         return self.how is not None and self.how.name == "slice" and not self.inputs[0].levels.depth
+
+    @property
+    def uses_symmetry(self) -> bool:
+        return bool(self.orbits or self.mirror)
 
     @property
     def sparse_part(self) -> Indices:
@@ -120,6 +127,9 @@ class Step:
             self.check,
             self.how,
             self.orbits,
+            self.ranked,
+            self.mirror,
+            self.band,
         )
 
     def bounded(self, bound: float) -> "Step":

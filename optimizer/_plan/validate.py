@@ -75,6 +75,8 @@ def _check_step(step: Step, schedule: Schedule, tensors: list[_Tensor], where: s
     require(_is_subset(step.loops, range(len(schedule.sizes))), f"{where}: the loops must name distinct indices")
     require(_is_subset(step.output, step.loops), f"{where}: the output must name distinct loop indices")
     require(len(step.output) == sum(step.levels[:2]) <= MOST_AXES, f"{where}: bad output levels")
+    fits = all([_is_subset(indices, step.loops) for indices in (*step.orbits, step.mirror)])
+    require(fits and 0 <= step.band < 2**31, f"{where}: bad symmetries or bands")
     for access in step.inputs:
         require(0 <= access.tensor < len(tensors), f"{where} reads tensor {access.tensor}, which is not available")
         _check_access(access, tensors[access.tensor], step, schedule, f"{where}, tensor {access.tensor}")

@@ -153,6 +153,7 @@ def _steps_of(placed: _Placed, indices: Sequence[int]) -> list[Step]:
             loops=named(step.loops),
             output=named(step.output),
             orbits=tuple(map(named, step.orbits)),
+            mirror=named(step.mirror),
         )
         for step in fragment.steps
     ]

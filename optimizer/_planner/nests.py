@@ -22,6 +22,7 @@ from optimizer._plan.request import Request
 from optimizer._plan.schedule import Access, Assembly, Estimate, Step
 from optimizer._plan.temporaries import is_pairwise
 from optimizer._planner import constants
+from optimizer._planner.contraction.bands import with_bands
 from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.choices import crowding_seconds, entries_of, fits_slots, sparse_assembly
 from optimizer._planner.contraction.conversion_cost import export_seconds, reading
@@ -156,6 +157,9 @@ class NestPlanner:
         )
         if is_pairwise(step, query.sizes):
             step = replace(step, estimate=replace(estimate, seconds=(seconds := self._in_tiles(flops, size))))
+        elif not self._others and is_compilable(expression.terms):
+            step, shared = with_bands(step, nest)
+            seconds = step.estimate.seconds + shared
         aftermath = crowding_seconds(problem, size) + export_seconds(problem, result, result.stored)
         return Priced((step,), seconds + converting + aftermath + 1e-6 * (output != query.output))
 

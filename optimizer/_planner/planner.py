@@ -192,7 +192,7 @@ def _scheduled(
     factors = [
         [summaries[x.source] for x in f.leaves if isinstance(x, Input) and x.source is not None] for f in einsums
     ]
-    ordered = [each for each, f in zip(factors, einsums, strict=True) if any([step.orbits for step in f.steps])]
+    ordered = [each for each, f in zip(factors, einsums, strict=True) if any([step.uses_symmetry for step in f.steps])]
     looked_at = {s for each in factors for s in each if each.count(s) > 1}.union(*ordered)
     symmetric = [twins[s][0] for s in twins if s in looked_at and s.symmetric]
     schedule = streamed(guarded(schedule, list(twins.values()), symmetric), list(twins.values()), symmetric)

@@ -52,7 +52,7 @@ class Driver:
         self._copies = steps.copies(tuple([unit.steps[0] for unit in self._units if unit.partition is None]))
         # A plan of one plain step needs nothing of the loop, which would double the time of a tiny call.
         is_plain = len(schedule.steps) == 1 and not schedule.partitions and not schedule.steps[0].check
-        is_plain = is_plain and not steps.by_orbits and not any([guard.vital for guard in schedule.guards])
+        is_plain = is_plain and not steps.on_whole and not any([guard.vital for guard in schedule.guards])
         self.only_step = steps.runners[0] if is_plain and steps.runners[0].has_work else None
 
     def run(
@@ -145,7 +145,7 @@ class Driver:
                 recorder.phases["conversion"] += perf_counter() - started
             if unit.spent is not None and (storage := storages[unit.spent]):
                 storage.spent = True
-            whole = [tensors[tensor] for tensor, _ in steps.runners[number].reads] if number in steps.by_orbits else ()
+            whole = [tensors[tensor] for tensor, _ in steps.runners[number].reads] if number in steps.on_whole else ()
             made = steps.run(number, storages, self.schedule.sizes, settings, recorder, 1.0, whole)
             tensors[steps.first + number] = made
         elif unit.fusion is None or not run_fused(steps, unit.fusion, tensors, settings, recorder):

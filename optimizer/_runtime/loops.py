@@ -7,7 +7,7 @@ from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.explain import Explanation
 from optimizer._plan.expression import is_compilable
 from optimizer._plan.guards import Identities
-from optimizer._plan.orbits import halved_inputs, orbits_in
+from optimizer._plan.orbits import halved_inputs, mirror_in, orbits_in
 from optimizer._plan.schedule import Access, Schedule
 from optimizer._plan.temporaries import fused_readers, fusion_of, is_pairwise
 
@@ -46,6 +46,8 @@ def loops_of(schedule: Schedule) -> list[list[str]]:
             accesses += others
         elif is_pairwise(step, schedule.sizes):
             spec = in_tiles(spec)
+        elif step.mirror and step.mirror == mirror_in(step, identify):
+            spec = spec._replace(mirrored=tuple(map(step.loops.index, step.mirror)))
         names = {f"x{depth}": schedule.labels[index] for depth, index in enumerate(step.loops)}
         names |= {f"a{factor}": tensors[access.tensor] for factor, access in enumerate(accesses)}
         found.append(listing(lower(spec).function, names))

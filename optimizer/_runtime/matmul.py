@@ -14,7 +14,7 @@ from optimizer._formats.fibres import Array
 from optimizer._formats.storage import Storage, filled
 from optimizer._logical.query import Indices
 from optimizer._machine import ALLOWANCE
-from optimizer._plan.matmul import Side, as_matmul
+from optimizer._plan.matmul import THICK, Side, as_matmul
 from optimizer._plan.nest import accumulator_for
 from optimizer._plan.schedule import Step
 from optimizer._runtime.ranges import even_ranges
@@ -26,8 +26,6 @@ from optimizer._runtime.threads import run_each, serial_blas
 _SMALL_PRODUCT = 1 << 18
 _SMALL_COPY = 1 << 16
 _FEW_AXES = 4
-# With fewer inner terms than this, mirroring a cell costs more than computing it.
-_THICK = 64
 # Starting a thread costs about this many multiply-adds.
 _WORTH_A_THREAD = 1 << 20
 # BLAS sums a matrix product in blocks of a few hundred terms, but a vector's may go one by one.
@@ -90,12 +88,14 @@ def contract(
         if ALLOWANCE.get() and min(*recipe.folded_shape[-2:], left.shape[-1]) > 1:
             left, right = _with_unit_stride(left, threads), _with_unit_stride(right, threads)
         out = filled(recipe.folded_shape, left.dtype, None, "a dense product")
+        tally = recipe.tally
         if products < _SMALL_PRODUCT:
             _multiply(left, right, out)
         else:
             work = products + 8 * (left.size + right.size)
             _multiply_in_slices(left, right, out, min(threads, math.isqrt(work // _WORTH_A_THREAD) or 1))
-    return out.reshape(recipe.shape), recipe.order, recipe.tally
+            tally = tally._replace(flops=tally.flops - products) if _is_gram(left, right) else tally
+    return out.reshape(recipe.shape), recipe.order, tally
 
 
 @lru_cache(maxsize=4096)
@@ -224,14 +224,15 @@ def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> 
     ):
         if parts > 1 and left.shape[-1] > 4 * parts * out.shape[axis]:
             np.sum(run_each(partial_sum, even_ranges(left.shape[-1], parts), threads), 0, out.dtype, out)
-        elif out.ndim == 2 and left.shape[-1] >= _THICK and _is_transpose(left, right):
+        elif _is_gram(left, right):
             _multiply_symmetric(left, out, parts, threads)
         else:
             run_each(multiply, even_ranges(out.shape[axis], parts), threads)
 
 
-def _is_transpose(left: Array, right: Array) -> bool:
-    return left.__array_interface__ == right.T.__array_interface__
+def _is_gram(left: Array, right: Array) -> bool:
+    """NumPy sees this too, in each part of the inner index, and has BLAS compute half."""
+    return left.ndim == 2 and left.shape[-1] >= THICK and left.__array_interface__ == right.T.__array_interface__
 
 
 def _multiply_symmetric(rows: Array, out: Array, parts: int, threads: int) -> None:

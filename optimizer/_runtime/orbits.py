@@ -12,8 +12,9 @@ from optimizer._logical.nodes import whole_number
 from optimizer._logical.query import Indices
 from optimizer._logical.semirings import LOG
 from optimizer._plan.guards import Identities
-from optimizer._plan.orbits import halved_inputs, orbits_in
+from optimizer._plan.orbits import can_rank, halved_inputs, orbits_in
 from optimizer._runtime.progress import Portion
+from optimizer._runtime.renting import renting
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.task import Recorder, Settings, Tally
 from optimizer._tensors.operand import Operand
@@ -32,8 +33,27 @@ class OrbitRunner:
         self._runner, step = runner, runner.step
         is_right = step.orbits == orbits_in(step, identities.identify)
         self.orbits = {orbit: halved_inputs(step, orbit, identities.identify) for orbit in step.orbits if is_right}
+        self._is_ranked = step.ranked and can_rank(step, identities.identify)
 
     def run(
+        self, operands: Sequence[Operand], sizes: Sequence[int], settings: Settings, recorder: Recorder | None
+    ) -> tuple[Storage, Tally, str]:
+        step = self._runner.step
+        matrix = next(operand for operand in operands if operand.sparse)
+        if not self._is_ranked or matrix.storage.tree[0] is not None:
+            return self._in_turns(operands, sizes, settings, recorder)
+        with renting(matrix, step, settings) as is_due:
+            if not is_due:
+                return self._in_turns(operands, sizes, settings, recorder)
+        ranked, order = matrix.ranked()
+        moved = {index for access in step.inputs for index in access.sparse_part}
+        relabelled = [
+            ranked if operand.sparse else Operand(_taken(operand.storage, access.axes, moved, order))
+            for operand, access in zip(operands, step.inputs, strict=True)
+        ]
+        return self._in_turns(relabelled, sizes, settings, recorder)
+
+    def _in_turns(
         self, operands: Sequence[Operand], sizes: Sequence[int], settings: Settings, recorder: Recorder | None
     ) -> tuple[Storage, Tally, str]:
         runner, total, tally, names = self._runner, None, Tally(), []
@@ -78,3 +98,10 @@ class OrbitRunner:
         elif semiring.add is np.add:
             for part in (values.real, values.imag) if values.dtype.kind == "c" else (values,):
                 part *= whole_number(weight, part.dtype)
+
+
+def _taken(dense: Storage, axes: Indices, moved: set[int], order: np.ndarray) -> Storage:
+    values = dense.values
+    for axis, index in enumerate(axes):
+        values = values.take(order, axis) if index in moved else values
+    return Storage(dense.shape, (), values)

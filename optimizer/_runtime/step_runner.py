@@ -32,7 +32,7 @@ from optimizer._runtime.task import Overdue, Recorder, Settings, Tally
 from optimizer._runtime.tblis import run_tblis
 from optimizer._runtime.threads import PastDeadline
 from optimizer._runtime.transforms import run_transform
-from optimizer._tensors.operand import View
+from optimizer._tensors.operand import Operand, View
 
 _MOST_LAUNCHES = 32
 _WORTH_COMPARING = 2000  # entries
@@ -41,7 +41,8 @@ _PATIENCE = 2
 
 
 class StepRunner:
-    def __init__(self, schedule: Schedule, step: Step) -> None:
+    def __init__(self, schedule: Schedule, step: Step, extended: Callable[[Spec], Spec] | None = None) -> None:
+        """`extended` changes what is compiled."""
         self.step = step
         self.arithmetic = arithmetic = arithmetic_of(step.semiring, step.dtype)
         self.reads = [(access.tensor, _view(schedule, step, n)) for n, access in enumerate(step.inputs)]
@@ -57,7 +58,8 @@ class StepRunner:
         self.on_tblis = step.kernel == "tblis" and suits_tblis(
             step.inputs[0].order, step.inputs[1].order, step.output, arithmetic.dtype
         )
-        self._kind = (in_tiles, FusedLaunch) if is_pairwise(step, schedule.sizes) else ()
+        self._is_tiled = is_pairwise(step, schedule.sizes)
+        self._kind: tuple[Any, ...] = (in_tiles, FusedLaunch) if self._is_tiled else (extended,) * bool(extended)
         self._launches: dict[Hashable, Any] = {}
         self._lock = RLock()
         self._linear = None
@@ -101,7 +103,7 @@ class StepRunner:
                 storage, tally = launch.run(
                     storages, bindings, loop_sizes, settings.threads, share, settings.gauge, settings.deadline
                 )
-                return storage[0] if self._kind else storage, tally, "compiled"
+                return storage[0] if self._is_tiled else storage, tally, "compiled"
             patience = _PATIENCE * waiting_seconds(step.estimate)
         if settings.deadline:
             patience = min(patience, settings.deadline - perf_counter())
@@ -116,6 +118,10 @@ class StepRunner:
         if settings.gauge:
             settings.gauge.restart()
         return self.run(storages, sizes, settings._replace(backend="compiled"), recorder, share)
+
+    def read(self, operands: Sequence[Operand]) -> list[Storage]:
+        """Of the tensor behind each input."""
+        return [operand.read(view) for operand, (_, view) in zip(operands, self.reads, strict=True)]
 
     def _run_linear(
         self, linear: "StepRunner", storages: Sequence[Storage], *arguments: Any

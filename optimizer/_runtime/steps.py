@@ -10,9 +10,13 @@ from optimizer._errors import OperandError
 from optimizer._formats import convert
 from optimizer._formats.storage import Storage, empty
 from optimizer._logical.semirings import SEMIRINGS
+from optimizer._plan.bands import banding_of
 from optimizer._plan.dataflow import Dataflow
 from optimizer._plan.guards import Identities, repeats
+from optimizer._plan.orbits import mirror_in
 from optimizer._plan.schedule import Schedule
+from optimizer._runtime.bands import BandRunner
+from optimizer._runtime.mirrors import MirrorRunner
 from optimizer._runtime.orbits import OrbitRunner
 from optimizer._runtime.progress import Portion
 from optimizer._runtime.step_runner import StepRunner
@@ -30,9 +34,7 @@ class Steps:
         self.flow = flow = Dataflow(schedule)
         self.first = flow.first
         self.runners = [StepRunner(schedule, step) for step in schedule.steps]
-        ordered = [number for number, step in enumerate(schedule.steps) if step.orbits]
-        by_orbits = {number: OrbitRunner(self.runners[number], Identities(schedule.guards)) for number in ordered}
-        self.by_orbits = {number: runner for number, runner in by_orbits.items() if runner.orbits}
+        self.on_whole = {n: found for n, runner in enumerate(self.runners) if (found := _on_whole(runner, schedule))}
         self._compacts = list(map(flow.compacts, range(len(schedule.steps))))
         self._finite = {tensor for guard in schedule.guards if guard.kind == "finite" for tensor in guard.tensors}
         self._nonnegative = {
@@ -68,7 +70,7 @@ class Steps:
         share: float,
         whole: Sequence[Any] = (),
     ) -> Operand | None:
-        """Given the `whole` tensors that the storages are of, a step may visit one order of each of its orbits."""
+        """Given the `whole` tensors that the storages are of, a step may use their symmetry or their bands."""
         runner = self.runners[number]
         step = runner.step
         started = perf_counter() - recorder.phases["compilation"] if recorder else 0.0
@@ -76,7 +78,7 @@ class Steps:
             settings = settings._replace(gauge=Portion(settings.gauge, self.weights[number]))
         storage, tally, executor = None, Tally(), "none"
         if runner.has_work and whole and None not in whole:
-            storage, tally, executor = self.by_orbits[number].run(whole, sizes, settings, recorder)
+            storage, tally, executor = self.on_whole[number].run(whole, sizes, settings, recorder)
         elif runner.has_work and None not in storages:
             storage, tally, executor = runner.run(storages, sizes, settings, recorder, share)  # type: ignore[arg-type]
         if step.gives == "part" and self.schedule.strict and step.padded and not tally.matches:
@@ -132,6 +134,17 @@ class Steps:
         if storage is None:
             return 0
         return int(np.count_nonzero(storage.values != semiring.zero if semiring.domain == "floats" else storage.values))
+
+
+def _on_whole(runner: StepRunner, schedule: Schedule) -> OrbitRunner | MirrorRunner | BandRunner | None:
+    """The quicker way to run a step that is not cut into blocks, if it has one and the guards bear that out."""
+    step = runner.step
+    if step.orbits:
+        ordered = OrbitRunner(runner, Identities(schedule.guards))
+        return ordered if ordered.orbits else None
+    if step.mirror and step.kernel == "loops" and step.mirror == mirror_in(step, Identities(schedule.guards).identify):
+        return MirrorRunner(runner, schedule)
+    return BandRunner(runner, schedule, banding) if step.band and (banding := banding_of(step)) else None
 
 
 def compacted(storage: Storage, zero: float, padded: bool) -> Storage:

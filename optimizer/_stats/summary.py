@@ -17,6 +17,8 @@ from optimizer._stats.degrees import Degrees, summarise
 _CLOSURE_WALKS = 4096
 _SUPPORT_BITS = 1 << 24
 _TALLY_PART = 1 << 18
+# So many entries touch at most 256 kB of a vector, in lines of 8 doubles.
+_RECENT_ENTRIES, _LINE_CELLS = 1 << 12, 8
 # Below this many entries skew cannot make a plan slow, so cache keys leave it out.
 SKEWLESS_ENTRIES = 2048
 # A dense vector with at most this share of nonzeros is read as a sparse one, so that it filters.
@@ -175,6 +177,15 @@ class Summary:
             return 1.0
         lengths = np.diff(self.source.tree(self.order)[1].pos).astype(float)  # type: ignore[union-attr]
         return float(np.square(lengths).sum()) * self.shape[self.order[0]] / self.nnz**2
+
+    @cached_property
+    def scatter(self) -> float:
+        """Of a matrix: the share of its entries that need a cache line of a vector which no recent entry did."""
+        if self.source is None or self.levels.depth != 2 or not self.nnz:
+            return 1.0
+        crd = self.source.tree(self.order)[1].crd  # type: ignore[union-attr]
+        windows = [crd[len(crd) * eighth // 8 :][:_RECENT_ENTRIES] for eighth in (1, 4, 7)]
+        return sum([len(np.unique(window // _LINE_CELLS)) for window in windows]) / sum(map(len, windows))
 
     @cached_property
     def closure(self) -> float | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer._formats import convert, halves
+from optimizer._formats import bands, convert, halves
 from optimizer._formats.fibres import Array, Tree
 from optimizer._formats.levels import Levels, dense_levels
 from optimizer._formats.mapping import release_pages
@@ -30,6 +30,7 @@ class View(NamedTuple):
     form: str = "as is"
     zero: float = 0
     tail: int = 0  # of a sparse tensor: the axes of the dense block under each entry
+    band: int = 0  # of a matrix that is read in bands: the rows in each
 
 
 class Operand:
@@ -37,6 +38,7 @@ class Operand:
         "_finite",
         "_layouts",
         "_nonzeros",
+        "_ranked",
         "_summary",
         "_unblocked",
         "copied_bytes",
@@ -44,6 +46,7 @@ class Operand:
         "numbering",
         "order",
         "pydata",
+        "rent",
         "shape",
         "sparse",
         "storage",
@@ -66,6 +69,8 @@ class Operand:
         self._nonzeros: Summary | None = None
         self._finite: bool | None = None
         self._unblocked: Operand | None = None
+        self._ranked: tuple[Operand, Array] | None = None
+        self.rent = 0.0  # the seconds of the steps that have gone without a layout which only many calls repay
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Statistics and other layouts are made again where they are needed."""
@@ -107,6 +112,8 @@ class Operand:
         return storage
 
     def _convert(self, view: View) -> Storage:
+        if view.band:
+            return bands.banded(self.read(view._replace(band=0)), view.band)
         if view.form in _PARTS:
             whole = self.read(view._replace(placement=(0, 1), form="as is"))
             return self.read(view._replace(placement=(0, 1))) if view.placement[0] else _PARTS[view.form](whole)
@@ -157,6 +164,15 @@ class Operand:
         if self._unblocked is None:
             self._unblocked = Operand(convert.sparsify(self.storage, None), self.order)
         return self._unblocked
+
+    def ranked(self) -> tuple["Operand", Array]:
+        """A symmetric matrix relabelled by degree, with the old label of each new one."""
+        if self._ranked is None:
+            storage, order = halves.by_degree(self.storage)
+            operand = Operand(storage)
+            operand._layouts[1, 0] = storage
+            self._ranked = operand, order
+        return self._ranked
 
     def is_keyed(self) -> bool:
         return self.summary().keyed

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import optimizer
-from optimizer._planner.contraction import pricing
+from optimizer._planner.contraction import symmetry
 from optimizer._planner.rules import exclusion
 from tests.arrays import SCHEDULERS
 from tests.programs.trees import whimsical_costs
@@ -26,7 +26,7 @@ def stored(plan):
 @given(seed=seeds, backend=backends)
 def test_one_order_of_an_orbit_stands_for_all(seed, backend):
     case = random_case(seed, cliques=True)
-    with mock.patch.object(pricing, "_STEPS_PER_ORBITS", -1000):
+    with mock.patch.object(symmetry, "_STEPS_PER_ORBITS", -1000):
         plan = optimizer.plan(case.subscripts, *case.operands, semiring=case.semiring, output="dense", cache=False)
     assert_same(plan(*case.operands, backend=backend), case.value())
     # The same plan, where neither symmetry nor sameness holds.

@@ -20,7 +20,7 @@ _PRIVATE_CACHE = 400e3
 _SHARED_CACHE = 24e6
 # Beyond this many bytes, a jump to a random address also misses the cache of page addresses.
 _PAGED_REACH = 2e6
-_LINE = 64
+LINE = 64
 # Adding into a hash table, or into a random row of a large output, waits as long as streaming so many lines would
 # (TPC-H's lineitem, grouped by two of its keys).
 _WAITED_LINES = 20
@@ -188,13 +188,13 @@ class NestCost:
         if deepest != order[-1] and self.problem.cells[1 << order[-1]] > 1:
             return reads * (constants.value * (4 if in_vector else 1) + line)
         row_bytes = self.problem.cells[1 << deepest] * itemsize
-        lines = min(reads, rows * (row_bytes / _LINE + 0.5))
+        lines = min(reads, rows * (row_bytes / LINE + 0.5))
         if len(order) > 2 and self.loops[depths[0] : depths[1] - 1]:
             # The block under its outermost index stays in the cache while the loops in between come round.
             block = cells / self.problem.cells[1 << self.loops[depths[0] - 1]] * itemsize
-            lines = min(lines, self.tuples[depths[0]] * block / _LINE) if block < _PRIVATE_CACHE else lines
+            lines = min(lines, self.tuples[depths[0]] * block / LINE) if block < _PRIVATE_CACHE else lines
         # A row that is read again under the loops in between is served from wherever it fits.
-        reread = (reads * (itemsize / _LINE if in_vector else 1) - lines) * self._line_seconds(row_bytes)
+        reread = (reads * (itemsize / LINE if in_vector else 1) - lines) * self._line_seconds(row_bytes)
         is_skipping = len(order) > 2 and depths != [self.depth_of[index] + 1 for index in order]
         traffic = lines * line * (SKIPPING if is_skipping else 1) + max(reread, 0.0)
         if not in_vector:

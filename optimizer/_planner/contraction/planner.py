@@ -12,7 +12,7 @@ from optimizer._planner.contraction.physical import Partial, realise
 from optimizer._planner.contraction.pricing import Priced, price, steps_of, with_bounds
 from optimizer._planner.contraction.problem import Choice, Contraction, Problem
 from optimizer._planner.contraction.schedulers import search
-from optimizer._planner.contraction.symmetry import has_orbits, with_orbits
+from optimizer._planner.contraction.symmetry import has_symmetry, with_orbits
 from optimizer._planner.contraction.width import refuse_if_too_wide
 from optimizer._stats.estimators import ESTIMATORS, Chain, Norms, Sampled
 from optimizer._stats.summary import SKEWLESS_ENTRIES, Summary
@@ -57,14 +57,16 @@ def best_plans(contraction: Contraction, summaries: Sequence[Summary], request: 
             best = min(best, priced[steps], key=lambda plan: plan.seconds)
         else:
             priced[steps] = _in_proportion(first, steps, partial, partial.seconds / found[0].seconds)
-    if not request.hasty and has_orbits(problem):
+    if not request.hasty and has_symmetry(problem):
         rivals = [best.steps]
         if len(best.steps) > 1 and request.groups is None:
             rivals.append(steps_of(problem, realise(Chooser(problem), [problem.all_leaves], 1)[0].choices))
         for steps in [with_orbits(problem, rival) for rival in rivals]:
-            if any([step.orbits for step in steps]):
-                priced[steps] = judge.price(steps)
-                best = min(best, priced[steps], key=lambda plan: plan.seconds)
+            if steps != best.steps and (len(steps) == 1 or any([step.orbits for step in steps])):
+                rival = judge.price(steps)
+                if any([step.uses_symmetry for step in rival.steps]):
+                    priced[steps] = rival
+                    best = min(best, rival, key=lambda plan: plan.seconds)
     return [best, *(plan for plan in priced.values() if plan is not best)]
 
 

@@ -6,19 +6,15 @@ from typing import NamedTuple
 
 from optimizer._logical.listing import name_of
 from optimizer._logical.query import HUGE, mask_of
-from optimizer._plan.orbits import orders_of
 from optimizer._plan.schedule import Access, Estimate, Gives, Step
+from optimizer._planner.contraction.bands import with_bands
 from optimizer._planner.contraction.candidate import Candidate
 from optimizer._planner.contraction.conversion_cost import export_seconds
 from optimizer._planner.contraction.matmul_cost import matmul_cost
 from optimizer._planner.contraction.nest_cost import NestCost, stored_bytes
 from optimizer._planner.contraction.problem import Choice, Node, Problem, Reading
+from optimizer._planner.contraction.symmetry import halved, in_one_order
 from optimizer._stats.estimators.base import union
-
-# Checking the guards and weighing the output take as long as starting so many steps, as timed on the karate club.
-_STEPS_PER_ORBITS = 10
-# Half of a matrix leads to the hubs, whose whole rows are then searched. This is from diamonds in social graphs.
-_MIXED_SLOWDOWN = 1.8
 
 
 class Priced(NamedTuple):
@@ -59,6 +55,8 @@ def price(problem: Problem, steps: Sequence[Step], choices: Sequence[Choice] = (
     for step in steps:
         nest = known.get(inputs := tuple([nodes[access.tensor] for access in step.inputs]))
         candidate = nest.candidate if nest else Candidate(problem, inputs, mask_of(step.output))
+        if step.kernel == "loops":
+            nest = nest or NestCost(candidate, step.loops, [access.order for access in step.inputs])
         readings, result, figures = _price_step(candidate, step, nest)
         if result.signature is not None and result.signature in done:
             figures = {"flops": 0.0, "seconds": 0.0}
@@ -80,23 +78,18 @@ def price(problem: Problem, steps: Sequence[Step], choices: Sequence[Choice] = (
                 done.add(conversion)
                 converting += reading.seconds
                 seconds += reading.seconds * node.weight
+        estimate = Estimate(
+            nonzeros.after(step, candidate), stored=result.stored, conversion_seconds=converting, **figures
+        )
+        step, shared = step.estimated(estimate), 0.0
         if step.orbits:
-            ordered = mask_of(step.orbits[0])
-            halved = next((node for node in candidate.inputs if node.symmetric and not node.mask & ~ordered), None)
-            if halved is None:  # a cached plan, on a matrix that is not symmetric
-                step = replace(step, orbits=())
-            else:
-                share, fixed = 1 / orders_of(step.orbits), problem.constants.step
-                is_mixed = any([node.depth > 1 and node.mask & ~ordered for node in candidate.inputs])
-                figures |= {name: figures[name] * share for name in ("flops", "reference_seconds") if name in figures}
-                figures["seconds"] = (
-                    figures["seconds"] * share * (_MIXED_SLOWDOWN if is_mixed else 1) + _STEPS_PER_ORBITS * fixed
-                )
-                converting += (halving := halved.stored * problem.constants.transpose)
-                seconds += halving * halved.weight
-        seconds += figures["seconds"]
-        nnz = nonzeros.after(step, candidate)
-        priced.append(step.estimated(Estimate(nnz, stored=result.stored, conversion_seconds=converting, **figures)))
+            step, shared = in_one_order(candidate, step)
+        elif problem.shares_operands and len(step.output) > 1:
+            step = halved(candidate, step, nest)
+        elif nest:
+            step, shared = with_bands(step, nest)
+        seconds += step.estimate.seconds + shared
+        priced.append(step)
         nodes.append(result)
 
     seconds += problem.constants.handover * (len(steps) - 1)
@@ -119,7 +112,7 @@ def _price_step(
     """The figures are fields of an `Estimate`."""
     problem = candidate.problem
     readings: Sequence[Reading]
-    if step.kernel != "loops":
+    if nest is None:
         readings = [Reading(node.order, node.levels) for node in candidate.inputs]
         result = candidate.result(readings, step.loops, step.output, step.levels, step.assembly)
         cost = matmul_cost(problem, candidate.inputs[0], candidate.inputs[1], candidate.kept)
@@ -129,7 +122,6 @@ def _price_step(
         figures = {"flops": cost.operations, "seconds": seconds}
         figures.update(compile_seconds=compiling, reference_seconds=cost.seconds)
     else:
-        nest = nest or NestCost(candidate, step.loops, [access.order for access in step.inputs])
         readings = nest.readings
         result = candidate.result(readings, step.loops, step.output, step.levels, step.assembly)
         if result.signature is not None:

@@ -46,8 +46,8 @@ class Launch:
         self._zero = None if kernel.traits.fills_output else spec.sink.arithmetic.semiring.zero
         self._dtype = np.dtype(spec.sink.stored)
         self._narrows = self._dtype != spec.sink.arithmetic.dtype and not spec.readers
-        self._may_overwrite = bool(spec.sink.terms) and self._zero is None
-        self._disjoint = 0 in spec.sink.output
+        self._may_overwrite = bool(spec.sink.terms) and self._zero is None and not spec.banded
+        self._disjoint = 0 in spec.sink.output or spec.banded
         self._grows = spec.assembly not in ("dense", "pattern")
         self._csr = spec.counts_rows and len(spec.sink.output) == 2
         self._scratch: tuple[Sequence[int], ScratchLayout | None] = (), None
