@@ -36,7 +36,7 @@ def searches(monkeypatch):
     """The problem of each search that is made from now on, with empty caches."""
     from optimizer._planner.planner import DECISIONS
 
-    for cache in (api.CALLS, api._AS_WRITTEN, DECISIONS):
+    for cache in (api.CALLS, api._AS_WRITTEN, api._REPEATS, DECISIONS):
         cache.clear()
     made, original = [], planner.search
     monkeypatch.setattr(planner, "search", lambda problem, *rest: made.append(problem) or original(problem, *rest))

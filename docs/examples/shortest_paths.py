@@ -1,6 +1,7 @@
 """Breadth-first search and Bellman-Ford as products in a semiring.
 
-Each frontier is an ordinary array. It is read as a sparse vector while it is small, and as a dense one while it is not.
+Each frontier is an ordinary array. While it is small, the plan pushes from its nodes along their edges. While it is
+large, each unseen node pulls from its neighbours, and stops at the first that is in the frontier.
 """
 
 import numpy as np
@@ -13,13 +14,12 @@ import optimizer
 def breadth_first(edges: optimizer.Tensor, source: int) -> np.ndarray:
     """The number of edges on a shortest path to each node, or inf."""
     graph = optimizer.lazy(edges)
-    hops = np.full(graph.shape[0], np.inf)
+    hops, unseen = np.full(graph.shape[0], np.inf), np.ones(graph.shape[0], bool)
     frontier = np.arange(len(hops)) == source
     level = 0
-    while frontier.any():
-        hops[frontier] = level
-        reached = optimizer.einsum("i,ij->j", frontier, graph, semiring="or_and")
-        frontier = optimizer.compute(reached) & np.isinf(hops)
+    while len(nodes := frontier.nonzero()[0]):
+        hops[nodes], unseen[nodes] = level, False
+        frontier = optimizer.compute(optimizer.einsum("i,ij,j->j", frontier, graph, unseen, semiring="or_and"))
         level += 1
     return hops
 

@@ -1,13 +1,15 @@
 """`einsum`, `compute` and `analyze`: plan and run in one call."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any
 
 from optimizer._api.destination import Destination
+from optimizer._api.in_place import InPlaceCall, may_lie_in_place
 from optimizer._api.options import Options, parse_options
 from optimizer._api.profile import Profile, profile_of
+from optimizer._api.repeats import Repeat, key_of
 from optimizer._api.sources import Source, by_position, is_lazy, is_plain, lazily, of_lazy, source_of
 from optimizer._api.tensor import Tensor, as_operands
 from optimizer._cache import Cache
@@ -20,12 +22,16 @@ from optimizer._runtime.cluster.remote import client_of
 from optimizer._runtime.first_calls import quickest_call
 from optimizer._runtime.task import Recorder, Settings
 from optimizer._tensors.operand import Operand
+from optimizer._tensors.raw import RawMatrix
 from optimizer._tensors.summaries import buckets_for, looks_at_zeros, scanning_bytes
 
 # In front of the plan cache, so that a repeated call finds its drivers and kernels with one lookup.
 CALLS: Cache[Any] = Cache(512)
 # The same calls by their subscripts and options as written, which then need not even be parsed.
 _AS_WRITTEN: Cache[tuple[Any, Settings]] = Cache(512)
+# The same for lazy arrays, by their traces.
+_REPEATS: Cache[Repeat] = Cache(512)
+_USUAL = [*Options._field_defaults.items(), ("out", None), ("order", "K"), ("distinct", False)]
 
 
 def einsum(
@@ -81,39 +87,54 @@ def einsum(
     )
     plain = is_plain(subscripts, operands)
     if not plain and is_lazy(subscripts, operands := tuple(by_position(subscripts, operands))):
-        given = Options(*options, progress, client)._asdict() | {"out": out, "order": order, "distinct": distinct}
-        usual = Options._field_defaults | {"out": None, "order": "K", "distinct": False}
-        return lazily(
-            subscripts,
-            operands,
-            {name: x for name, x in given.items() if x is not usual[name] and (type(x) is not str or x != usual[name])},
-        )
+        given = zip(_USUAL, (*options, progress, client, out, order, distinct), strict=True)
+        changed = {name: x for (name, usual), x in given if x is not usual and (type(x) is not str or x != usual)}
+        return lazily(subscripts, operands, changed)
     if order != "K" or not (out is progress is client is None and plain and distinct is False):
         source = source_of(subscripts, operands, {"distinct": distinct}, lift_numbers=True)
         return _run(source, Options(*options, progress, client), Destination(out, order, casting), None)
 
     if type(subscripts) is not str:
         subscripts, operands = split_arguments(subscripts, operands)
-    tensors = as_operands(operands, memory_limit_bytes and Options(*options).settings().limit)
+    tensors = as_operands(operands, memory_limit_bytes and Options(*options).settings().limit, defers=True)
     count_zeros = looks_at_zeros(tensors)
     buckets = [
         given._bucket if type(given) is Tensor else tensor.bucket(count_zeros)
         for given, tensor in zip(operands, tensors, strict=True)
     ]
+    call, settings = _as_written(subscripts, options, tensors, buckets, memory_limit_bytes is None)
+    if settings.client is not None:
+        return Destination(None).deliver(call, settings, _checked(tensors), None)
+    return call.run(tensors, settings)
+
+
+def _as_written(
+    subscripts: Any, options: tuple[Any, ...], tensors: Sequence[Any], buckets: Sequence[Hashable], in_place: bool
+) -> tuple[Any, Settings]:
     key = (subscripts, options, *buckets, *_twins(tensors))
     try:
-        found = _AS_WRITTEN.get(key)
+        if found := _AS_WRITTEN.get(key):
+            return found
+        is_kept = True
     except TypeError:  # a path given as a list; the plan cache still serves it
-        found, cache = None, False
-    if found is None:
+        is_kept = False
+    chosen = Options(*options)
+    if in_place and may_lie_in_place(tensors) and client_of(tensors, None) is None:
+
+        def find(checked: Sequence[Operand]) -> Any:
+            count_zeros = looks_at_zeros(checked)
+            return _as_written(subscripts, options, checked, [x.bucket(count_zeros) for x in checked], False)[0]
+
+        found = InPlaceCall(subscripts, chosen, find), chosen.settings()
+    else:
         with collector_paused():
-            source, chosen = source_of(subscripts, operands, {}, lift_numbers=True), Options(*options)
+            source = source_of(subscripts, tensors := _checked(tensors), {}, lift_numbers=True)
             found = _prepared(source, tensors, chosen, Destination(None), None)
-        if found[1].client is not None:
-            return Destination(None).deliver(*found, tensors, None)
-        if cache:
-            _AS_WRITTEN.put(key, found)
-    return found[0].run(tensors, found[1])
+    return _AS_WRITTEN.put(key, found) if is_kept and chosen.cache and found[1].client is None else found
+
+
+def _checked(tensors: Sequence[Any]) -> list[Operand]:
+    return [tensor.checked() if type(tensor) is RawMatrix else tensor for tensor in tensors]
 
 
 def compute(expressions: Any, /, **options: Any) -> Any:
@@ -121,9 +142,26 @@ def compute(expressions: Any, /, **options: Any) -> Any:
 
     The options are those of `einsum`, but for `dtype` and `semiring`, which belong to the expression.
     """
+    key, leaves = key_of(expressions, options)
+    if repeat := _REPEATS.get(key):
+        operands = repeat.operands(leaves)
+        if call := repeat.get(conditions := repeat.key(operands)):
+            return call.run(operands, repeat.settings)
     destination = Destination.taken_from(options)
     chosen = parse_options("compute", options)
-    return _run(of_lazy(expressions, chosen.meaning, lift_numbers=True), chosen, destination, None)
+    source = of_lazy(expressions, chosen.meaning, lift_numbers=True)
+    if key is None or not (destination.is_plain and chosen.cache) or chosen.client is not None:
+        return _run(source, chosen, destination, None)
+    if repeat is None:
+        operands = as_operands(source.arrays, chosen.settings().limit, None, source.titles)
+    call, settings = _prepared(source, operands, chosen, destination, None)
+    if settings.client is None:
+        if repeat is None:
+            program = source.program([operand.signature for operand in operands], chosen.meaning, None)
+            repeat = _REPEATS.put(key, Repeat(source, program, leaves, settings))
+            conditions = repeat.key(operands)
+        repeat.put(conditions, call)
+    return destination.deliver(call, settings, operands, None)
 
 
 def analyze(subscripts: Any, /, *operands: Any, **options: Any) -> Profile:

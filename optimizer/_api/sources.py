@@ -11,9 +11,10 @@ from optimizer._errors import OperandError, OptionError, ShapeError, SubscriptEr
 from optimizer._frontend.indices import indices_of, operand_names
 from optimizer._frontend.lazy import Lazy, contract, substitute
 from optimizer._frontend.meaning import Meaning
-from optimizer._frontend.programs import from_lazy, from_subscripts, from_text
+from optimizer._frontend.programs import array_of, from_lazy, from_subscripts, from_text
 from optimizer._frontend.subscripts import Subscripts, split_arguments, with_distinct
 from optimizer._frontend.syntax import hint_for, is_program, parse_program
+from optimizer._logical.nodes import Input
 from optimizer._logical.program import Program, Signature
 from optimizer._logical.query import Query
 from optimizer._names.labelled import Labelled
@@ -28,6 +29,7 @@ class Source(NamedTuple):
     written: str | Subscripts | Query | None  # None for lazy arrays
     titles: Sequence[str] = ()  # what messages call the operands, if not by their numbers
     alignment: Alignment | None = None
+    leaves: Sequence[Input] = ()  # behind the operands of lazy arrays
 
     def aligned(self, limit: float | None) -> "Source":
         """With arrays in place of `Labelled` operands."""
@@ -124,7 +126,7 @@ def source_of(first: Any, rest: Sequence[Any], options: dict[str, Any], lift_num
 
 
 def of_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> Source:
-    program, arrays = from_lazy(expressions, meaning, lift_numbers)
+    program, leaves = from_lazy(expressions, meaning, lift_numbers)
 
     def unchanged(signatures: Sequence[Signature], *_: Any) -> Program:
         for name, now, before in zip(program.operands, signatures, program.signatures, strict=True):
@@ -132,4 +134,4 @@ def of_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> Source:
                 raise ShapeError(f"the array {name} has changed its shape or type since it was made lazy")
         return program
 
-    return Source(arrays, unchanged, None, program.operands)
+    return Source(list(map(array_of, leaves)), unchanged, None, program.operands, leaves=leaves)

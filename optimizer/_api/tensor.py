@@ -16,7 +16,9 @@ from optimizer._stats.summary import Summary
 from optimizer._stats.tensor_stats import TensorStats, detach, summary_of
 from optimizer._tensors.ingest import ingest, isolate
 from optimizer._tensors.operand import Operand
+from optimizer._tensors.raw import deferred
 from optimizer._tensors.summaries import looks_at_zeros
+from optimizer._tensors.unpacking import blocks_of
 
 
 class Tensor:
@@ -39,6 +41,7 @@ class Tensor:
                 operand = isolate(operand, mapped=False)
         elif client is None:
             operand = isolate(ingest(array, "the array"), mapped)
+            operand.blocks = (blocks := blocks_of(array, "the array")) and isolate(blocks, mapped)
         else:
             check_client(client)
             (operand,) = as_operands([array], None, client)
@@ -49,6 +52,8 @@ class Tensor:
                 operand = upload(isolate(operand, mapped) if shared else operand, client)
         self._operand: Operand = operand
         self._bucket: Hashable = self._operand.bucket(count_zeros=True)
+        if blocks := getattr(operand, "blocks", None):
+            self._bucket = self._bucket, blocks.shape
         self._relabelled: dict[Hashable, Tensor] = {}  # itself under the names that it has shared with others
 
     @property
@@ -90,22 +95,32 @@ def stats(array: Any) -> TensorStats:
 
 
 def as_operands(
-    arrays: Sequence[Any], limit: float | None = None, client: Any = None, titles: Sequence[str] = ()
-) -> list[Operand]:
-    """An array that is passed several times becomes one operand, and so shares its conversions."""
+    arrays: Sequence[Any],
+    limit: float | None = None,
+    client: Any = None,
+    titles: Sequence[str] = (),
+    defers: bool = False,
+) -> list[Any]:
+    """An array that is passed several times becomes one operand, and so shares its conversions.
+
+    If it `defers` the checks, a large SciPy matrix becomes a `RawMatrix`.
+    """
     if client is not None:
         arrays = _left_on_cluster(arrays, client)
     if limit is not None:
         return _operands_within(arrays, limit, titles)
-    seen: dict[int, Operand] = {}
-    operands: list[Operand] = []
+    seen: dict[int, Any] = {}
+    operands: list[Any] = []
+    operand: Any
     for array in arrays:
         if isinstance(array, Tensor):
             operand = array._operand
         elif (found := seen.get(id(array))) is not None:
             operand = found
         else:
-            operand = seen[id(array)] = ingest(array, _title(titles, len(operands)))
+            title = _title(titles, len(operands))
+            raw = deferred(array, title) if defers and type(array) is not np.ndarray else None
+            operand = seen[id(array)] = raw or ingest(array, title)
         operands.append(operand)
     return operands
 

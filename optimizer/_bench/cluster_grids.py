@@ -7,7 +7,7 @@ from optimizer._api.tensor import summaries_of
 from optimizer._plan.request import Machines
 from optimizer._plan.sections import section, stages
 from optimizer._planner.planner import PLANNER
-from optimizer._runtime.cluster.running import cargo_of
+from optimizer._runtime.cluster.staging import cargo_of
 
 
 def predicted_grid(

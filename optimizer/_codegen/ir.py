@@ -295,8 +295,14 @@ class Builder:
         self._blocks.pop()
 
     @contextmanager
-    def loop(self, name: str, start: Operand, stop: Operand, hint: str = "", step: int = 1) -> Iterator[Var]:
+    def loop(
+        self, name: str, start: Operand, stop: Operand, hint: str = "", step: int = 1, goes_on: Expr | None = None
+    ) -> Iterator[Var]:
         """A constant count in the body is made for every number in the range, whatever the step."""
+        if goes_on is not None:
+            with self.scan(name, lift(start), lift(stop), goes_on) as variable:
+                yield variable
+            return
         variable = self.fresh(name)
         with self._nested() as body:
             yield variable
@@ -304,9 +310,10 @@ class Builder:
         self.emit(For(variable, lift(start), lift(stop), tuple(body), hint, step))
 
     @contextmanager
-    def scan(self, name: str, start: Expr, condition: Expr) -> Iterator[Var]:
+    def scan(self, name: str, start: Expr, stop: Expr | None, condition: Expr) -> Iterator[Var]:
         """A loop that counts up from `start` for as long as the condition holds."""
         variable = self.let(name, start)
+        condition = condition if stop is None else (variable < stop) & condition
         with self._nested() as body:
             yield variable
             self.set(variable, variable + 1)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optimizer._codegen import frame as words
+from optimizer._codegen.checks import check_rows
 from optimizer._codegen.conditions import Conditions
 from optimizer._codegen.frame import Frame, Scratch
 from optimizer._codegen.intersect import STEPS
@@ -37,6 +38,7 @@ from optimizer._codegen.terms import Terms
 from optimizer._codegen.tile_temporary import TileTemporary
 from optimizer._codegen.traversal import Traversal
 from optimizer._logical.listing import number_in
+from optimizer._logical.semirings import OR_AND
 from optimizer._plan.nest import operations
 
 # A loop over a fibre is too short for vectors, unless its terms cost so many additions.
@@ -100,7 +102,7 @@ class _Lowering:
         self.traversal = Traversal(frame, self.counted, self._entered, self.conditions)
         if self.counted not in self.traversal.sparse_loops:
             self.counted = None
-        self.vectorises = bool(spec.readers)
+        self.vectorises = bool(spec.readers) or any([factor.form.unchecked for factor in spec.factors])
 
     def _of_product(self) -> list[_Multiplicand]:
         frame = self.frame
@@ -123,6 +125,8 @@ class _Lowering:
     def run(self) -> Lowered:
         frame, spec, traversal = self.frame, self.spec, self.traversal
         traversal.poll()
+        for number in [number for number, factor in enumerate(spec.factors) if factor.form.unchecked]:
+            check_rows(frame, number)
         with self.code.when(self._entered(-1)):
             self._outer_body(-1, _Product())
         for state in traversal.states:
@@ -189,7 +193,7 @@ class _Lowering:
             return
         lanes = self.spec.lanes if self.keeps_lanes else 1
         cell = code.let("cell", frame.total(lanes)) if self._fills_output() and not self.spec.banded else None
-        with code.when(self.traversal.advance(depth)):
+        with code.when(self._may_be_true(depth, scale)), code.when(self.traversal.advance(depth)):
             inner, matched = self._sum(depth + 1, self.spec.assembly not in ("dense", "pattern"), depth + 1)
             with code.when(matched):
                 self._count(depth)
@@ -200,6 +204,13 @@ class _Lowering:
                     code.set(cell, value)
         if cell is not None:
             self.output.write(cell)
+
+    def _may_be_true(self, depth: int, scale: _Product) -> Expr | None:
+        """A false factor outside an `any` spares all of it, unless the output must store that it had terms."""
+        if self.frame.semiring is not OR_AND or self.spec.assembly != "dense":
+            return None
+        known = self._times(scale, depth).scalar
+        return known and known.differs(self.frame.constant(0))
 
     def _sum(self, depth: int, decides_entry: bool, multiplied_above: int) -> tuple[Expr, Expr | None]:
         """The sum over this loop and those inside it, and the condition that it has a term.
@@ -222,8 +233,8 @@ class _Lowering:
 
         zero = frame.total(self.spec.lanes if depth <= self.deepest_wide else 1)
 
-        def each(take: Callable[[Expr], None]) -> None:
-            with traversal.loop(depth, self._hint(depth)), code.when(traversal.advance(depth)):
+        def each(take: Callable[[Expr], None], unsettled: Expr | None = None) -> None:
+            with traversal.loop(depth, self._hint(depth), unsettled), code.when(traversal.advance(depth)):
                 inner, has_terms = self._sum(depth + 1, False, multiplied_above) if depth < self.last else (None, None)
                 with code.when(has_terms):
                     self._count(depth)
@@ -232,7 +243,9 @@ class _Lowering:
         if frame.semiring.add is np.logaddexp and depth == self.last:
             return log_sum(code, each, Type(frame.dtype, type_of(zero).lanes), self.spec.sink.accumulator), matched
         total = code.let("total", self._sum_in_groups(depth) if self.spec.grouped and depth == self.last else zero)
-        each(lambda term: code.set(total, combined(self.add, total, term)))
+        # The first true term settles an `any`, and the first false one an `all`.
+        unsettled = total.equals(zero) if self.spec.sink.accumulator == "bool" else None
+        each(lambda term: code.set(total, combined(self.add, total, term)), unsettled)
         return total, matched
 
     def _sum_in_groups(self, depth: int) -> Expr:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from optimizer._formats.fibres import Diagonals
 from optimizer._formats.levels import CSR, is_addressable
 from optimizer._formats.storage import Storage
 from optimizer._logical.semirings import Arithmetic, arithmetic_of
@@ -42,6 +43,8 @@ class Form(NamedTuple):
     short: bool = False  # its fibres are never worth a search
     few: bool = False  # they also have at most `MOST_BITS` entries
     counts_up: bool = False  # it holds the coordinates of its axis, plus a constant
+    unchecked: str = ""  # as in `Storage`
+    diagonals: bool = False  # its last level is `Diagonals`
 
 
 class Factor(NamedTuple):
@@ -117,6 +120,8 @@ def form_of(storage: Storage) -> Form:
     if not tree:
         return _form((), values.strides[-1:] == (values.itemsize,), True, False, values.nbytes > _CACHED_BYTES)
     levels = tuple([level and _INDEX_TYPES[level.pos.itemsize, level.crd.itemsize] for level in tree])
+    if type(tree[-1]) is Diagonals:
+        return _form(levels, False, False, False, diagonals=True)
     singles: tuple[int, ...] = ()
     if len(values) > _FEW_ENTRIES:
         singles = tuple([depth for depth, level in enumerate(tree) if level and level.is_single])
@@ -127,7 +132,9 @@ def form_of(storage: Storage) -> Form:
     large = last.pos.nbytes + last.crd.nbytes > 2 * _CACHED_BYTES
     long = len(values) >= 2 * GROUP * len(last.pos)
     few = storage.short and last.longest <= MOST_BITS
-    return _form(levels, False, storage.ordered, storage.ones, large, long, singles, storage.short, few)
+    return _form(
+        levels, False, storage.ordered, storage.ones, large, long, singles, storage.short, few, False, storage.unchecked
+    )
 
 
 # Equal forms are then one object, which makes the keys that hold them quick to compare.
@@ -163,7 +170,7 @@ def specify(step: Step, inputs: Inputs, sizes: Sequence[int]) -> tuple[Spec, lis
     mask = -1
     if step.assembly == "pattern":
         mask = next(n for n in driving if factors[n].loops[: len(factors[n].form.levels)] == output[:sparse_depth])
-    unsorted = {f.loops[len(f.form.levels) - 1] for f in factors if not f.form.ordered}
+    unsorted = {f.loops[len(f.form.levels) - 1] for f in factors if not (f.form.ordered or f.form.diagonals)}
     drivers = [inputs.forms[sources[n]] for n in driving if last in factors[n].loops[: len(factors[n].form.levels)]]
     accumulator = accumulator_for(arithmetic.dtype, math.inf if inputs.long else 0).name
     # Slices of the outermost loop add up their parts of a cell, unless that loop is an output index.

@@ -108,7 +108,7 @@ class Traversal:
         arrays = frame.factors[number].levels[level]
         assert arrays is not None
         pos, crd = arrays
-        parent = frame.positions[number]
+        parent = Const(0) if factor.form.diagonals else frame.positions[number]
         single = level in factor.form.singles
         start = frame.code.let(f"a{number}_lo", parent if single else pos[parent])
         stop = frame.code.let(f"a{number}_hi", parent + 1 if single else pos[parent + 1])
@@ -191,15 +191,16 @@ class Traversal:
         return Candidates(out, Const(0), count, fibre.factor, fibre.depth, epoch, fibre.ordered, meeting)
 
     @contextmanager
-    def loop(self, depth: int, hint: str = "") -> Iterator[None]:
-        with self._loop(depth, hint):
+    def loop(self, depth: int, hint: str = "", unsettled: Expr | None = None) -> Iterator[None]:
+        """A loop over a fibre goes on only for as long as its sum is `unsettled`."""
+        with self._loop(depth, hint, unsettled):
             self.lookups.enter(depth)
             with self.frame.code.when(self._entered(depth)):
                 self._count_match(depth)
                 yield
 
     @contextmanager
-    def _loop(self, depth: int, hint: str) -> Iterator[None]:
+    def _loop(self, depth: int, hint: str, unsettled: Expr | None) -> Iterator[None]:
         frame, code = self.frame, self.frame.code
         candidates = self.candidates.get(depth)
         diagonal = frame.coordinates[frame.spec.mirrored[0]] if depth in frame.spec.mirrored[1:] else None
@@ -213,25 +214,26 @@ class Traversal:
                 self._enter(depth, coordinate)
                 yield
             return
+        if frame.spec.factors[candidates.factor].form.diagonals:
+            with self._diagonals(depth, candidates.factor):
+                yield
+            return
         if candidates.bits and self._bitsets:
             with self._bitsets.loop(depth, candidates.bits) as coordinate:
                 self._enter(depth, coordinate)
                 yield
             return
         if diagonal is not None and candidates.ordered and candidates.meeting is None:
-            coordinate, following = code.let(f"x{depth}", -1), code.let("following", candidates.start)
             # Readers are fused only with a matrix times its transpose, whose fibre is sure to reach the diagonal.
-            goes_on = coordinate < diagonal
-            goes_on = goes_on if frame.spec.readers else goes_on & (following < candidates.stop)
-            with code.scan(f"at_x{depth}", candidates.start, goes_on) as at:
-                code.set(following, at + 1)
+            coordinate, end = code.let(f"x{depth}", -1), None if frame.spec.readers else candidates.stop
+            with code.scan(f"at_x{depth}", candidates.start, end, coordinate < diagonal) as at:
                 code.set(coordinate, candidates.crd[at])
                 self._enter(depth, coordinate)
                 frame.positions[candidates.factor] = at
                 yield
             return
         candidates = self._cut(candidates, depth, depth - 1)
-        with code.loop(f"at_x{depth}", candidates.start, candidates.stop, hint) as at:
+        with code.loop(f"at_x{depth}", candidates.start, candidates.stop, hint, goes_on=unsettled) as at:
             if candidates.meeting is None:
                 prefetch(frame, depth, candidates.factor, at)
             self._enter(depth, code.let(f"x{depth}", candidates.crd[at]))
@@ -241,6 +243,19 @@ class Traversal:
                 at, candidates = code.let(f"at_x{depth}", in_earlier[at]), earlier
             frame.positions[candidates.factor] = at
             yield
+
+    @contextmanager
+    def _diagonals(self, depth: int, number: int) -> Iterator[None]:
+        frame, code, arrays = self.frame, self.frame.code, self.frame.factors[number]
+        assert arrays.levels[1] is not None
+        extents, offsets = arrays.levels[1]
+        with code.loop("diagonal", 0, extents[0]) as diagonal:
+            column = code.let(f"x{depth}", frame.coordinates[0] + offsets[diagonal])
+            with code.when((Const(0) <= column) & (column < extents[2])):
+                frame.positions[number] = code.let(f"at_x{depth}", diagonal * extents[1] + column)
+                with code.when(frame.read(number).differs(frame.constant(0))):
+                    self._enter(depth, column)
+                    yield
 
     @contextmanager
     def groups(self, depth: int) -> Iterator[tuple[list[Var], Expr]]:

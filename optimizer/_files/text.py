@@ -22,7 +22,7 @@ _EMPTY_ROW = rb"[ \t,;\"\x1a]*"
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _REMARK = rb"(%s\d)[ \t]+# [^\r\n]*"  # a comment after a line's last number
 _MARKED = re.compile(rb"[\r\n]([ \t]*[#%][^\r\n]*)")
-_MAY_BE_SKIPPED = re.compile(rb"\n[ \t,;\"\x1a#%]")
+_MAY_BE_SKIPPED = np.isin(np.arange(256), list(b' \t,;"\x1a#%'))  # by the first byte of a line
 _SAMPLE_LINES = 200
 _HEAD_BYTES = 1 << 16
 
@@ -98,7 +98,9 @@ class Text:
         body = self.data[start.offset :]
         if b"\r" in body:
             body = body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if _MAY_BE_SKIPPED.search(body):
+        codes = np.frombuffer(body, np.uint8)
+        parts = (codes[start : start + _HEAD_BYTES + 1] for start in range(0, len(codes), _HEAD_BYTES))
+        if any(_MAY_BE_SKIPPED.take(part[1:].take((part[:-1] == ord("\n")).nonzero()[0])).any() for part in parts):
             body = re.sub(b"\n" + self._skipped, b"", body)
         return self._remark.sub(rb"\1", body) if b"#" in body else body
 

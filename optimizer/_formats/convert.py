@@ -228,6 +228,10 @@ def densify(storage: Storage, zero: float) -> Array:
 def sparsify(storage: Storage, zero: float | None) -> Storage:
     """Make every level part of the tree, and drop the values equal to `zero`, if that is given."""
     values = storage.values
+    if values.ndim == 1 and not storage.tree and zero is not None and len(values) < _SCAN * 16 and not ALLOWANCE.get():
+        # A frontier is read this way in each round of a search.
+        kept = (values if values.dtype == bool and not zero else values != zero).nonzero()[0]
+        return Storage(storage.shape, (Level(len(values), np.array([0, len(kept)]), kept),), values.take(kept))
     if len(storage.tree) == len(storage.shape) > 0:
         parts = (values[start : start + _SCAN] for start in range(0, len(values), _SCAN))
         if zero is None or not any((part == zero).any() for part in parts):

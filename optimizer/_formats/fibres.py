@@ -57,6 +57,16 @@ class Level:
         return np.where((keys[found] == wanted) & (self.crd[found] == coordinates), found, -1)
 
 
+class Diagonals(Level):
+    """The columns of a banded matrix as SciPy's DIA format has them. Only a kernel that walks through rows can read it.
+
+    Row `i` has the cell `d * stride + i + crd[d]` of the values, for each diagonal `d` on which that is in the matrix
+    and is not zero. `pos` holds the number of diagonals, the stride, and the number of columns that they reach.
+    """
+
+    __slots__ = ()
+
+
 # None stands for a dense root, where a coordinate is its own position.
 Tree = tuple[Level | None, ...]
 

@@ -23,7 +23,19 @@ class Storage:
     belongs to a fibre, so a kernel may read on past the end of one.
     """
 
-    __slots__ = ("binding", "borrowed", "counts_up", "ones", "ordered", "shape", "short", "spent", "tree", "values")
+    __slots__ = (
+        "binding",
+        "borrowed",
+        "counts_up",
+        "ones",
+        "ordered",
+        "shape",
+        "short",
+        "spent",
+        "tree",
+        "unchecked",
+        "values",
+    )
 
     def __init__(
         self, shape: tuple[int, ...], tree: Tree, values: Array, ordered: bool = True, ones: bool = False
@@ -37,6 +49,8 @@ class Storage:
         self.counts_up = False  # it is a dense vector of consecutive whole numbers
         self.spent = False  # its last reader is about to run, and may write over it
         self.borrowed = False  # its values are a read-only view of another tensor's
+        # Of a user's CSR matrix: what the kernel has yet to check of its indices, "range" or "order" as well.
+        self.unchecked = ""
         self.binding: object = None  # the compiled executor's note of the arrays' addresses
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -149,7 +163,7 @@ def empty(shape: tuple[int, ...], depth: int, dtype: np.dtype, zero: float) -> S
 
 def with_ones_noted(storage: Storage) -> Storage:
     values = storage.values
-    storage.ones = bool(len(values) and values[0] == 1 and values[-1] == 1) and all(
+    storage.ones = bool(values.ndim == 1 and len(values) and values[0] == 1 and values[-1] == 1) and all(
         (values[start : start + _SCAN] == 1).all() for start in range(0, len(values), _SCAN)
     )
     return storage

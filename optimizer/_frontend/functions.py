@@ -11,6 +11,7 @@ from optimizer._frontend import reductions
 from optimizer._frontend.lazy import Lazy, aligned, apply_ufunc, checked_axes, contract, fold, lazy
 from optimizer._frontend.shaping import along, concat, indexed, moveaxis
 from optimizer._frontend.subscripts import Subscripts
+from optimizer._frontend.tracing import traced
 from optimizer._logical.nodes import How, cast, densified, sizes_of
 from optimizer._logical.semirings import numeric_dtype
 from optimizer._logical.transforms import transformed
@@ -96,7 +97,12 @@ def softmax(x: Any, /, axis: Any = -1, where: Any = None) -> Lazy:
 
     Only the cells where `where` is true take part, and the others are 0. The result is sparse if `where` is.
     """
-    (scores, mask), ndim = aligned([lazy(x), None if where is None else lazy(where)])
+    return _softmax(lazy(x), axis, None if where is None else lazy(where))
+
+
+@traced
+def _softmax(x: Lazy, axis: Any, where: Lazy | None) -> Lazy:
+    (scores, mask), ndim = aligned([x, where])
     labelled = sizes_of([scores, *([mask] if mask else [])])
     over = range(ndim) if axis is None else checked_axes(axis, ndim)
     return Lazy(reductions.softmax(scores, [label for label in over if label in labelled], mask), ndim)

@@ -6,6 +6,7 @@ import numpy as np
 
 from optimizer._errors import OperandError, ShapeError
 from optimizer._frontend.lazy import Lazy, lazy, name_of, squeezed
+from optimizer._frontend.tracing import traced
 from optimizer._logical.gradients import derivatives
 from optimizer._logical.nodes import Use
 
@@ -16,11 +17,16 @@ def grad(y: Any, x: Any, cotangent: Any = None) -> Any:
     If `y` is no scalar, it is that of `(y * cotangent).sum()`. The gradient for a sparse operand is sparse, and has
     that operand's entries. Compute the value and its gradients in one call, so that they share their work.
     """
+    results = _gradients(y, tuple(x) if _is_several(x) else x, cotangent)
+    return list(results) if _is_several(x) else results[0]
+
+
+@traced
+def _gradients(y: Any, x: Any, cotangent: Any) -> tuple[Lazy, ...]:
     y, variables = _checked(y, x)
     weights = None if cotangent is None else _weights(cotangent, y, "cotangent", "y")
     found = derivatives.gradients(y._use, [variable._use for variable in variables], weights)
-    results = [Lazy(use, variable.ndim) for use, variable in zip(found, variables, strict=True)]
-    return results if _is_several(x) else results[0]
+    return tuple([Lazy(use, variable.ndim) for use, variable in zip(found, variables, strict=True)])
 
 
 def jvp(y: Any, x: Any, tangent: Any) -> Lazy:

@@ -19,6 +19,7 @@ from optimizer._frontend.reductions import REDUCTIONS
 from optimizer._frontend.subscripts import Subscripts, build_query
 from optimizer._frontend.syntax import parse_program
 from optimizer._frontend.text import build
+from optimizer._frontend.tracing import Traced, as_leaf, traced
 from optimizer._logical import nodes
 from optimizer._logical.conditions import all_distinct
 from optimizer._logical.nodes import Use
@@ -28,6 +29,8 @@ from optimizer._logical.semirings import Semiring, numeric_dtype
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 _NUMBERS = (bool, int, float, complex)
+_SCALARS = (np.number, np.bool_)
+_UNWRAPPED = frozenset([*_NUMBERS, type(None)])
 
 
 def _forward(name: str) -> Callable[..., Any]:
@@ -59,16 +62,21 @@ def _refused(what: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-class Lazy:
+class Lazy(Traced):
     """An array that is described but not computed. Make one with `optimizer.lazy`."""
 
-    __slots__ = ("_use", "shape")
+    __slots__ = ()
 
     def __init__(self, _use: Use, _ndim: int) -> None:
         """The labels are positions in `shape`. A position that no label has is an axis of size 1."""
-        self._use = _use
-        sizes = dict(zip(_use.axes, _use.node.sizes, strict=False))
-        self.shape = tuple([sizes.get(axis, 1) for axis in range(_ndim)])
+        self._built, self._pending, self._trace, self._leaves = _use, None, None, ()
+        node, axes = _use
+        self.dtype = node.dtype
+        if axes == tuple(range(_ndim)):
+            self.shape = node.sizes[:_ndim]
+        else:
+            sizes = dict(zip(axes, node.sizes, strict=False))
+            self.shape = tuple([sizes.get(axis, 1) for axis in range(_ndim)])
 
     @property
     def ndim(self) -> int:
@@ -79,12 +87,8 @@ class Lazy:
         return math.prod(self.shape)
 
     @property
-    def dtype(self) -> np.dtype:
-        return self._use.node.dtype
-
-    @property
     def T(self) -> "Lazy":
-        return permute_dims(self, range(self.ndim)[::-1])
+        return _permuted(self, None)
 
     @property
     def mT(self) -> "Lazy":
@@ -107,7 +111,7 @@ class Lazy:
     __getitem__ = _method("_indexed")
 
     def astype(self, dtype: Any) -> "Lazy":
-        return Lazy(nodes.cast(self._use, numeric_dtype(dtype, "dtype")), self.ndim)
+        return _cast(self, numeric_dtype(dtype, "dtype"))
 
     def reshape(self, *shape: Any, **options: Any) -> "Lazy":
         return _function("reshape")(self, shape[0] if len(shape) == 1 else shape, **options)
@@ -181,17 +185,23 @@ def lazy(array: Any, *, name: str | None = None) -> Lazy:
         named = lazy(np.asarray(array) if isinstance(array, np.generic) else array)
         assert isinstance(named._use.node, nodes.Input)
         named._use.node.name = name
-        return named
+        return as_leaf(named, named._use.node)
     if isinstance(array, Lazy):
         return array
-    if isinstance(array, np.number | np.bool_):
-        return Lazy(nodes.constant(array), 0)
+    if isinstance(array, _SCALARS):
+        return as_leaf(Lazy(use := nodes.constant(array), 0), use.node)  # type: ignore[arg-type]
     if type(array) is np.ndarray and 1 in array.shape:
         # Axes of size 1 would enter each contraction as indices, and `C[None]` should plan as `C` does.
         node = replace(input_of(array.squeeze()), source=array)
-        return Lazy(Use(node, tuple([axis for axis, size in enumerate(array.shape) if size != 1])), array.ndim)
+        axes = tuple([axis for axis, size in enumerate(array.shape) if size != 1])
+        return as_leaf(Lazy(Use(node, axes), array.ndim), node)
     node = input_of(array)
-    return Lazy(node.whole, node.ndim)
+    return as_leaf(Lazy(node.whole, node.ndim), node)
+
+
+@traced
+def _cast(x: Lazy, dtype: np.dtype) -> Lazy:
+    return Lazy(nodes.cast(x._use, dtype), x.ndim)
 
 
 def fitted(array: Any, shape: tuple[int, ...]) -> Any:
@@ -219,6 +229,11 @@ def apply_ufunc(name: str, operands: Sequence[Any]) -> Lazy:
         return _function(name)(*operands)
     if name not in FUNCTIONS:
         _refused(f"numpy.{name}" if hasattr(np, name) else name)()
+    return _applied(name, *[x if type(x) in _UNWRAPPED else lazy(x) for x in operands])
+
+
+@traced
+def _applied(name: str, *operands: Any) -> Lazy:
     items, ndim = aligned(operands)
     return Lazy(pointwise(FUNCTIONS[name], items), ndim)
 
@@ -268,7 +283,11 @@ def checked_axes(axes: Any, ndim: int) -> list[int]:
 
 def fold(name: str, x: Any, axis: Any, keepdims: bool, *arguments: Any) -> Lazy:
     """The reduction of this name."""
-    x = lazy(x)
+    return _folded(name, lazy(x), axis, keepdims, *arguments)
+
+
+@traced
+def _folded(name: str, x: Lazy, axis: Any, keepdims: bool, *arguments: Any) -> Lazy:
     over = range(x.ndim) if axis is None else checked_axes(axis, x.ndim)
     use = REDUCTIONS[name](x._use, [label for label in over if label in x._use.axes], *arguments)
     kept = [label for label in range(x.ndim) if keepdims or label not in over]
@@ -277,7 +296,11 @@ def fold(name: str, x: Any, axis: Any, keepdims: bool, *arguments: Any) -> Lazy:
 
 def permute_dims(x: Any, /, axes: Any = None) -> Lazy:
     """The lazy array whose axis `n` is axis `axes[n]` of `x`."""
-    x = lazy(x)
+    return _permuted(lazy(x), axes)
+
+
+@traced
+def _permuted(x: Lazy, axes: Any) -> Lazy:
     order = checked_axes(range(x.ndim)[::-1] if axes is None else axes, x.ndim)
     if len(order) != x.ndim:
         raise ShapeError(f"{axes!r} must name each of the array's {x.ndim} axes")
@@ -286,7 +309,11 @@ def permute_dims(x: Any, /, axes: Any = None) -> Lazy:
 
 def matmul(x1: Any, x2: Any, /) -> Lazy:
     """The lazy `x1 @ x2`."""
-    left, right = lazy(x1), lazy(x2)
+    return _multiplied(lazy(x1), lazy(x2))
+
+
+@traced
+def _multiplied(left: Lazy, right: Lazy) -> Lazy:
     if not left.ndim or not right.ndim or left.shape[-1] != right.shape[-2 if right.ndim > 1 else 0]:
         raise ShapeError(f"the shapes {_shapes([left, right])} do not fit a matrix product")
     rows, columns = ("i",) * (left.ndim > 1), ("k",) * (right.ndim > 1)
@@ -297,9 +324,13 @@ def matmul(x1: Any, x2: Any, /) -> Lazy:
 
 def contract(subscripts: Subscripts, operands: Sequence[Any], given: dict[str, Any]) -> Lazy:
     """`einsum`, lazily."""
-    arrays = [lazy(operand) for operand in operands]
+    return _contracted(subscripts, tuple(given.items()), *map(lazy, operands))
+
+
+@traced
+def _contracted(subscripts: Subscripts, given: Any, *arrays: Lazy) -> Lazy:
     query = build_query(subscripts, [array.shape for array in arrays], list(map(name_of, arrays)))
-    dtype, semiring = _arithmetic(arrays, given)
+    dtype, semiring = _arithmetic(arrays, dict(given))
     factors = [array._use.renamed(axes) for array, axes in zip(arrays, query.inputs, strict=True)]
     positions = {index: n for n, index in enumerate(query.output) if any(index in f.axes for f in factors)}
     # An index that is compared must be in a factor, even if its size is 1.
@@ -313,7 +344,12 @@ def contract(subscripts: Subscripts, operands: Sequence[Any], given: dict[str, A
 
 def substitute(text: str, operands: Sequence[Any], given: dict[str, Any]) -> Lazy | tuple[Lazy, ...]:
     """A program in index notation, lazily."""
-    parsed, arrays = parse_program(text), [lazy(operand) for operand in operands]
+    return _substituted(text, tuple(given.items()), *map(lazy, operands))
+
+
+@traced
+def _substituted(text: str, options: Any, *operands: Lazy) -> Lazy | tuple[Lazy, ...]:
+    parsed, arrays, given = parse_program(text), list(operands), dict(options)
     parsed.check_count(len(arrays))
     dtype, semiring = _arithmetic(arrays, given)
     if given.get("dtype") is not None:

@@ -10,6 +10,7 @@ from optimizer._errors import DTypeError
 from optimizer._frontend import functions, shaping
 from optimizer._frontend.lazy import Lazy, apply_ufunc, checked_axes, lazy, matmul, permute_dims
 from optimizer._frontend.namespace import NAMESPACE
+from optimizer._frontend.tracing import traced
 
 _signature = cache(inspect.signature)
 
@@ -88,8 +89,14 @@ _OWN: dict[str, Callable[..., Any]] = {
 }
 
 
-def _called(name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _called(name: str, *arguments: Any, **options: Any) -> Any:
+    return _bound(name, arguments, tuple(options.items()))
+
+
+@traced
+def _bound(name: str, arguments: tuple[Any, ...], keywords: Any) -> Any:
     """An argument of NumPy's that is not taken here is named."""
+    function, options = _FUNCTIONS[name], dict(keywords)
     try:
         return function(*arguments, **options)
     except TypeError:
@@ -100,4 +107,5 @@ def _called(name: str, function: Callable[..., Any], *arguments: Any, **options:
         raise
 
 
-BY_NAME = {name: partial(_called, name, each) for name, each in (NAMESPACE | _OWN).items() if callable(each)}
+_FUNCTIONS = {name: each for name, each in (NAMESPACE | _OWN).items() if callable(each)}
+BY_NAME = {name: partial(_called, name) for name in _FUNCTIONS}

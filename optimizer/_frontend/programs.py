@@ -73,8 +73,8 @@ def _built(text: str, signatures: tuple[Signature, ...], semiring: str, dtype: s
     )
 
 
-def from_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> tuple[Program, list[Any]]:
-    """The program, and its operands in order of first appearance.
+def from_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> tuple[Program, list[nodes.Input]]:
+    """The program, and the leaf behind each of its operands, in order of first appearance.
 
     With `lift_numbers`, its numbers become operands too, so that a loop which changes one keeps its plan.
     """
@@ -84,7 +84,7 @@ def from_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> tuple[P
     several = isinstance(expressions, list | tuple)
     outputs = [use_of(lazy(expression)) for expression in (expressions if several else [expressions])]
     numbers: dict[Hashable, int] = {}
-    arrays: list[Any] = []
+    leaves: list[nodes.Input] = []
     signatures: list[Signature] = []
     names: dict[str, int] = {}
 
@@ -94,8 +94,8 @@ def from_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> tuple[P
             return None
         identity = (leaf.dtype, leaf.fill.tobytes()) if is_number else id(leaf.source)
         if identity not in numbers:
-            numbers[identity] = len(arrays)
-            arrays.append(np.asarray(leaf.fill) if is_number else fitted(leaf.source, leaf.shape))
+            numbers[identity] = len(leaves)
+            leaves.append(leaf)
             signatures.append(Signature(leaf.shape, name_of(leaf.dtype), leaf.kind == "sparse"))
         if leaf.name and names.setdefault(leaf.name, numbers[identity]) != numbers[identity]:
             raise OptionError(f"two different arrays are both named {leaf.name}")
@@ -104,12 +104,16 @@ def from_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> tuple[P
     listing = flatten(outputs, operand_of)
     results = numbered("out", len(outputs)) if several else ("out",)
     sparse = tuple(map(is_sparse_result, outputs))
-    operands = list(numbered("x", len(arrays)))
+    operands = list(numbered("x", len(leaves)))
     if names:
         operands = [name + "_" * (name in names) for name in operands]
         for name, number in reversed(names.items()):
             operands[number] = name
-    return Program(listing, tuple(operands), tuple(signatures), results, sparse, several), arrays
+    return Program(listing, tuple(operands), tuple(signatures), results, sparse, several), leaves
+
+
+def array_of(leaf: nodes.Input) -> Any:
+    return np.asarray(leaf.fill) if leaf.source is None else fitted(leaf.source, leaf.shape)
 
 
 def retyped(program: Program, signatures: Sequence[Signature], casting: str) -> Program | None:

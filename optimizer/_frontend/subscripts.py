@@ -87,6 +87,8 @@ def _interleaved_term(labels: Any) -> Term:
 
 def with_distinct(subscripts: Subscripts, distinct: Any) -> Subscripts:
     """`distinct` is a bool, or has labels as the subscripts do."""
+    if distinct is subscripts.distinct:
+        return subscripts
     if distinct is None or isinstance(distinct, bool | np.bool_):
         return subscripts._replace(distinct=bool(distinct))
     try:

@@ -35,21 +35,39 @@ class Section(NamedTuple):
     numbers: tuple[int, ...]  # that its steps have in the whole plan
 
 
-def stages(schedule: Schedule, large_bytes: float = _SLIGHT_BYTES) -> list[Stage]:
+def stages(schedule: Schedule, large_bytes: float = _SLIGHT_BYTES, apart: Collection[int] = ()) -> list[Stage]:
     """In an order in which they can run. An einsum is one stage, and every index of a result can be cut,
-    unless a transform makes it.
+    unless a transform makes it. The steps `apart` each end a stage of their own.
     """
     flow = Dataflow(schedule)
     found: dict[int, Stage] = {}
     wanted = set(flow.results)
     for last in reversed(range(len(schedule.steps))):
         if last in wanted:
-            found[last] = stage = _grown(flow, last, large_bytes)
+            found[last] = stage = _grown(flow, last, large_bytes, apart)
             wanted.update(flow.needs(stage.steps), flow.checked[last])
     return list(found.values())[::-1]
 
 
-def _grown(flow: Dataflow, last: int, large_bytes: float) -> Stage:
+def handing_on(schedule: Schedule, number: int) -> Schedule | None:
+    """The plan in which this step's output is a tensor in its own right. None if that could change the result."""
+    flow, step = Dataflow(schedule), schedule.steps[number]
+    if any([number in partition.steps for partition in schedule.partitions]) or step.how:
+        return None
+    if step.gives != "part":
+        return schedule
+    last = number
+    while schedule.steps[last].gives == "part":
+        (last,) = flow.readers[last]
+    # Zeros that are no entries would be taken for entries of a sparse result.
+    hides_padding = flow.padded[number] and (bool(step.sparse_part) or schedule.steps[last].gives == "sparse")
+    if hides_padding or schedule.strict or step.dtype == "float16" or (step.sparse_part and step.levels.tail):
+        return None
+    handed = replace(step, gives="sparse" if step.sparse_part else "dense")
+    return replace(schedule, steps=(*schedule.steps[:number], handed, *schedule.steps[number + 1 :]))
+
+
+def _grown(flow: Dataflow, last: int, large_bytes: float, apart: Collection[int]) -> Stage:
     """A large input is made inside the stage if one of its indices can then be cut, and a small one if all can."""
 
     def cuttable(inside: Collection[int], indices: Collection[int]) -> frozenset[int]:
@@ -61,7 +79,7 @@ def _grown(flow: Dataflow, last: int, large_bytes: float) -> Stage:
     essential = indices.intersection(flow.steps[last].output if last in flow.results else ())
     for number in reversed(range(last)):
         step = flow.steps[number]
-        if number in inside or inside.isdisjoint(flow.readers[number]) or number in flow.results:
+        if number in inside or inside.isdisjoint(flow.readers[number]) or number in flow.results or number in apart:
             continue
         more = flow.einsum_of(number)
         left = cuttable(inside.union(more), indices.union(*(flow.steps[n].loops for n in more)))
@@ -109,9 +127,18 @@ def section(schedule: Schedule, numbers: Sequence[int], result: Result, cut: Col
         rejected=(),
     )
     symmetric = [n for n, source in enumerate(reads) if source.tensor in identities.symmetric and max(source.axes) < 0]
+    # Where an einsum is in several sections, a tensor may meet the padding of another.
+    exposed = {
+        identities.first_of.get(x, x) for guard in schedule.guards if guard.kind == "finite" for x in guard.tensors
+    }
+    finite = {n for n, source in enumerate(reads) if source.tensor in exposed}
+    finite.update(*[guard.tensors for guard in finite_guards(made)])
     made = replace(
         made,
-        guards=tuple([Guard("symmetric", (place,)) for place in symmetric]) + finite_guards(made),
+        guards=(
+            *[Guard("symmetric", (place,)) for place in symmetric],
+            *[Guard("finite", tuple(sorted(finite)))] * bool(finite),
+        ),
         partitions=_partitions_of(made, schedule.partitions, {number: place for place, number in enumerate(kept)}),
     )
     return Section(made, tuple([Source(source.tensor, access.axes) for source, access in reads.items()]), tuple(kept))

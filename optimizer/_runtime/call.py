@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from optimizer._codegen.modules import compiler_is_loaded
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.export import Style
+from optimizer._formats.storage import Storage
 from optimizer._logical.program import Program
 from optimizer._machine import (
     ALLOWANCE,
@@ -39,6 +40,7 @@ from optimizer._runtime.planner import Planner
 from optimizer._runtime.repair import repair_seconds
 from optimizer._runtime.replanning import Replanner
 from optimizer._runtime.results import ResultForm, style_for
+from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.steps import held_bytes
 from optimizer._runtime.task import Recorder, Replan, Settings, metered, too_dear_as_written
 from optimizer._stats.facts import are_disjoint
@@ -116,6 +118,22 @@ class Call:
                 forget(error)
         finish = partial(Call._arrays, style=style_for(operands, settings))
         return self.attempt(partial(Call._locally, finish=finish), operands, settings, recorder)
+
+    def settled(self) -> "Call":
+        return self
+
+    def lone_kernel(self) -> StepRunner | None:
+        """The plan's step, if that is one kernel which relies on nothing."""
+        runner = self._only_step
+        return runner if runner and runner.is_one_kernel and not (self.schedule.guards or self._inspected) else None
+
+    def made(self, operands: Sequence[Operand], settings: Settings) -> tuple[Storage, tuple[int, ...]]:
+        """The one result as its step left it, with the level of each axis."""
+
+        def finish(call: Call, made: Sequence[Operand], _: object) -> Any:
+            return made[0].storage, call.forms[0].placement_in(made[0])
+
+        return self.attempt(partial(Call._locally, finish=finish), operands, settings, None)
 
     def tensor(self, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Operand:
         """The one result, as an operand of another plan."""

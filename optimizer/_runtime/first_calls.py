@@ -57,6 +57,12 @@ class HastyCall:
         self._run: Run = self._first
         self._call, self._search, self._searching = call, search, searching
         self._spent, self._calls = 0.0, 1
+        self._better: Call | None = None
+
+    def settled(self) -> Call | None:
+        """The call that may serve from now on, once that is known. A pair has no order that a search could mend."""
+        is_pair = len(self._call.schedule.operands) <= 2 and self._calls >= _FEWEST_CALLS
+        return self._better or (self._call if is_pair else None)
 
     def run(self, operands: Sequence[Operand], settings: Settings, recorder: None = None) -> Any:
         return self._run(operands, settings)
@@ -79,7 +85,8 @@ class HastyCall:
             forget(error)
         if settings.gauge:
             settings.gauge.restart()
-        self._run = self._search(operands, settings=settings).run
+        self._better = self._search(operands, settings=settings)
+        self._run = self._better.run
         return self._run(operands, settings)
 
     def _again(self, operands: Sequence[Operand], settings: Settings) -> Any:
@@ -99,5 +106,5 @@ class HastyCall:
         """The old plan has its kernels, so it serves while the new one's are compiled."""
         if has_orders() and settings.limit is None:
             return self._call.run(operands, settings)
-        self._run = better.run
+        self._run, self._better = better.run, better
         return better.run(operands, settings)

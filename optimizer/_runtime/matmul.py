@@ -13,7 +13,7 @@ from optimizer._formats.convert import copy_tiled
 from optimizer._formats.fibres import Array
 from optimizer._formats.storage import Storage, filled
 from optimizer._logical.query import Indices
-from optimizer._machine import ALLOWANCE
+from optimizer._machine import ALLOWANCE, cores
 from optimizer._plan.matmul import THICK, Side, as_matmul
 from optimizer._plan.nest import accumulator_for
 from optimizer._plan.schedule import Step
@@ -58,12 +58,30 @@ class _Recipe(NamedTuple):
     tally: Tally
 
 
-def run_matmul(step: Step, storages: Sequence[Storage], threads: int) -> tuple[Storage, Tally]:
+def run_matmul(step: Step, storages: Sequence[Storage], threads: int, is_alone: bool) -> tuple[Storage, Tally]:
+    """`is_alone` says that no other step follows, from which BLAS's own threads would take a core as they spin."""
+    if is_alone and (found := _times_vector(step, storages, threads)):
+        return found
     out, order, tally = contract(
         storages[0].values, step.inputs[0].order, storages[1].values, step.inputs[1].order, step.output, threads
     )
     out = out if order == step.output else out.transpose([order.index(index) for index in step.output])
     return Storage(out.shape, (), out), tally
+
+
+def _times_vector(step: Step, storages: Sequence[Storage], threads: int) -> tuple[Storage, Tally] | None:
+    """A matrix times a vector is over so soon that waking our pool would take as long."""
+    place = len(step.inputs[0].order) == 1
+    (matrix, order), (vector, summed) = [(storages[n].values, step.inputs[n].order) for n in (place, not place)]
+    if (len(order), len(summed), len(step.output)) != (2, 1, 1) or {*summed, *step.output} != {*order}:
+        return None
+    if not matrix.flags.forc or matrix.dtype.char not in "dD" or ALLOWANCE.get():
+        return None
+    if matrix.size >= _SMALL_PRODUCT and threads != cores():
+        return None
+    with np.errstate(all="ignore"):
+        out = np.dot(matrix, vector) if order[1:] == summed else np.dot(vector, matrix)
+    return Storage(out.shape, (), out), Tally(2 * matrix.size, matrix.size, matrix.size)
 
 
 def contract(

@@ -38,7 +38,7 @@ class ResultForm:
 
     def tensor(self, made: Operand) -> Operand:
         """The result as an operand of another plan. It keeps its layout, and the zeros that are entries."""
-        storage, placement = made.storage, self._placement_in(made)
+        storage, placement = made.storage, self.placement_in(made)
         if self.sparse:
             storage = compacted(storage, self.zero, self._padded)
         elif storage.tree:
@@ -71,9 +71,9 @@ class ResultForm:
         return export_sparse(entries, placement, zero, style)
 
     def exported(self, made: Operand, style: Style) -> Any:
-        return self.array(made.storage, self._placement_in(made), style)
+        return self.array(made.storage, self.placement_in(made), style)
 
-    def _placement_in(self, made: Operand) -> tuple[int, ...]:
+    def placement_in(self, made: Operand) -> tuple[int, ...]:
         return self._placement if made.order is None else tuple(map(made.order.index, self._placement))
 
 

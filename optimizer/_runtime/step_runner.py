@@ -58,6 +58,7 @@ class StepRunner:
         self.on_tblis = step.kernel == "tblis" and suits_tblis(
             step.inputs[0].order, step.inputs[1].order, step.output, arithmetic.dtype
         )
+        self._is_alone = len(schedule.steps) == 1
         self._is_tiled = is_pairwise(step, schedule.sizes)
         self._kind: tuple[Any, ...] = (in_tiles, FusedLaunch) if self._is_tiled else (extended,) * bool(extended)
         self._launches: dict[Hashable, Any] = {}
@@ -89,21 +90,13 @@ class StepRunner:
         if step.kernel != "loops" and self.arithmetic.semiring is not LOG:
             if self.on_tblis and settings.backend != "reference":
                 return *run_tblis(step, storages, sizes, settings.threads), "tblis"
-            return *run_matmul(step, storages, settings.threads), "blas"
+            return *run_matmul(step, storages, settings.threads, self._is_alone), "blas"
         patience = math.inf
         if settings.once and settings.backend == "auto" and is_slight(step.estimate, _entries(storages)):
             patience = _PATIENCE * waiting_seconds(step.estimate) if self._compilable else math.inf
         elif self._compilable and settings.backend != "reference":
-            loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in step.loops]
-            bindings, key = self.bound(storages, sizes, loop_sizes)
-            launch = self._launches.get(key) or self.launch(
-                key, storages, sizes, settings, recorder, share, *self._kind
-            )
-            if launch is not None:
-                storage, tally = launch.run(
-                    storages, bindings, loop_sizes, settings.threads, share, settings.gauge, settings.deadline
-                )
-                return storage[0] if self._is_tiled else storage, tally, "compiled"
+            if ran := self.run_kernel(storages, sizes, settings, recorder, share):
+                return ran
             patience = _PATIENCE * waiting_seconds(step.estimate)
         if settings.deadline:
             patience = min(patience, settings.deadline - perf_counter())
@@ -118,6 +111,29 @@ class StepRunner:
         if settings.gauge:
             settings.gauge.restart()
         return self.run(storages, sizes, settings._replace(backend="compiled"), recorder, share)
+
+    def run_kernel(
+        self,
+        storages: Sequence[Storage],
+        sizes: Sequence[int],
+        settings: Settings,
+        recorder: Recorder | None,
+        share: float,
+    ) -> tuple[Storage, Tally, str] | None:
+        """None if there is no kernel yet, and it is not worth waiting for."""
+        loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in self.step.loops]
+        bindings, key = self.bound(storages, sizes, loop_sizes)
+        launch = self._launches.get(key) or self.launch(key, storages, sizes, settings, recorder, share, *self._kind)
+        if launch is None:
+            return None
+        storage, tally = launch.run(
+            storages, bindings, loop_sizes, settings.threads, share, settings.gauge, settings.deadline
+        )
+        return storage[0] if self._is_tiled else storage, tally, "compiled"
+
+    @property
+    def is_one_kernel(self) -> bool:
+        return self._compilable and self.step.kernel == "loops" and not (self._linear or self._squeezed)
 
     def read(self, operands: Sequence[Operand]) -> list[Storage]:
         """Of the tensor behind each input."""

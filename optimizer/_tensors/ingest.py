@@ -31,7 +31,7 @@ from optimizer._tensors.operand import Operand
 from optimizer._tensors.unpacking import dok_arrays, from_bsr, from_dia, from_gcxs, lil_arrays
 
 # Checking and sorting a small array takes longer than its einsum, so that is remembered by the bytes of its indices.
-_REMEMBERED_LENGTH = 1024
+REMEMBERED_LENGTH = 1024
 _PATTERNS: Cache["Pattern"] = Cache(128)
 
 
@@ -72,7 +72,7 @@ def _scipy(array: Any, name: str) -> Operand:
     else:
         return _unpacked(array, name)
     values = array.data
-    if values.ndim != 1 or len(values) + len(indices[0]) > _REMEMBERED_LENGTH:
+    if values.ndim != 1 or len(values) + len(indices[0]) > REMEMBERED_LENGTH:
         return _checked(form, shape, indices, values, name)
     key = form, shape, len(values), *[(column.dtype, column.shape, column.tobytes()) for column in indices]
     pattern = _PATTERNS.get(key) or _PATTERNS.put(key, Pattern(form, shape, indices, len(values), name))

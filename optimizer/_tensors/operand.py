@@ -41,12 +41,14 @@ class Operand:
         "_ranked",
         "_summary",
         "_unblocked",
+        "blocks",
         "copied_bytes",
         "kept",
         "numbering",
         "order",
         "pydata",
         "rent",
+        "resident",
         "shape",
         "sparse",
         "storage",
@@ -63,6 +65,7 @@ class Operand:
         self.copied_bytes = 0  # taken by sorting the user's array for this call
         # The same pattern, holding each entry's position. It outlives the call, and so do its other layouts.
         self.numbering: Operand | None = None
+        self.blocks: Operand | None = None  # of a `Tensor` that was made from BSR: the same, with its blocks whole
         self.views: dict[View, Storage] = {}
         self._layouts: dict[tuple[int, ...], Storage] = {}
         self._summary: Summary | None = None
@@ -70,6 +73,7 @@ class Operand:
         self._finite: bool | None = None
         self._unblocked: Operand | None = None
         self._ranked: tuple[Operand, Array] | None = None
+        self.resident: dict[str, Any] | None = None  # the future of its copy on each Dask client's workers
         self.rent = 0.0  # the seconds of the steps that have gone without a layout which only many calls repay
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -140,7 +144,9 @@ class Operand:
         if storage.tree or view.form == "as is":
             return storage
         if view.form == "nonzeros":
-            return with_ones_noted(convert.sparsify(storage, view.zero))
+            entries = convert.sparsify(storage, view.zero)
+            entries.ones = view.dtype.kind == "b" and not view.zero
+            return entries if entries.ones else with_ones_noted(entries)
         if storage.values.flags.c_contiguous or convert.fastest_axis(storage.values) in (None, len(storage.shape) - 1):
             return storage
         return Storage(storage.shape, (), convert.contiguous(storage.values))

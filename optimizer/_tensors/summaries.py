@@ -47,17 +47,20 @@ def summaries_for(program: Program, operands: Sequence[Operand], scans: bool = T
     if program.query is not None or program.has_conditions:
         count_zeros = looks_at_zeros(operands)
         return [operand.summary(count_zeros) for operand in operands]
-    zeros = _frontier_zeros(program, operands)
+    zeros = _frontier_zeros(_frontiers(program.listing), operands)
     return [operand.summary(number in zeros, zeros.get(number, 0)) for number, operand in enumerate(operands)]
 
 
-def buckets_for(program: Program, operands: Sequence[Operand]) -> list[Hashable]:
+def buckets_for(
+    program: Program, operands: Sequence[Operand], frontiers: Sequence[_Frontier] | None = None
+) -> list[Hashable]:
+    """A caller that keeps the program's `frontiers` spares hashing it."""
     if program.query is not None:
         count_zeros = looks_at_zeros(operands)
         return [operand.bucket(count_zeros) for operand in operands]
-    if program.has_conditions:
+    if frontiers is None and program.has_conditions:
         return [*[operand.bucket(True) for operand in operands], facts_of(summaries_for(program, operands))]
-    zeros = _frontier_zeros(program, operands)
+    zeros = _frontier_zeros(_frontiers(program.listing) if frontiers is None else frontiers, operands)
     buckets: list[Hashable] = []
     for number, operand in enumerate(operands):
         if number in zeros:
@@ -71,10 +74,14 @@ def buckets_for(program: Program, operands: Sequence[Operand]) -> list[Hashable]
     return buckets
 
 
-def _frontier_zeros(program: Program, operands: Sequence[Operand]) -> dict[int, float]:
+def frontiers_of(program: Program) -> Sequence[_Frontier] | None:
+    return None if program.has_conditions else _frontiers(program.listing)
+
+
+def _frontier_zeros(frontiers: Sequence[_Frontier], operands: Sequence[Operand]) -> dict[int, float]:
     """A `Tensor` keeps its transpositions, so any of its axes can be picked from."""
     zeros = {}
-    for vector, tensor, axis, zero in _frontiers(program.listing):
+    for vector, tensor, axis, zero in frontiers:
         picked = operands[tensor]
         if type(operands[vector]) is type(picked) is Operand and (picked.kept or axis == (picked.order or (0,))[0]):
             zeros[vector] = zero

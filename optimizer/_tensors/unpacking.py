@@ -1,4 +1,4 @@
-"""The sparse formats that kernels cannot read, each unpacked into one copy that the memory limit counts.
+"""The sparse formats that most steps cannot read, each unpacked into one copy that the memory limit counts.
 
 The zeros in a BSR block or on a DIA diagonal are padding, and not entries.
 """
@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from optimizer._errors import OperandError
+from optimizer._formats.convert import listed
 from optimizer._formats.fibres import Array, Level, index_type
 from optimizer._formats.levels import is_addressable
 from optimizer._formats.runs import Run, from_runs, reserved, run_length, sort_in_place, spans
-from optimizer._formats.storage import Storage
+from optimizer._formats.scipy_arrays import is_scipy_sparse
+from optimizer._formats.storage import Storage, from_coordinates
 from optimizer._machine import ALLOWANCE, UNCHECKED_BYTES, require_bytes, spare_bytes
 from optimizer._tensors.checks import (
     check_integers,
@@ -23,18 +25,48 @@ from optimizer._tensors.checks import (
     copied,
     counted_entries,
     is_canonical,
+    readable_indices,
     readable_values,
     value_type,
 )
 from optimizer._tensors.operand import Operand
 
+# Dense blocks take a tenth of the time for each cell that entries do, but multiply their padding as well.
+_SMALLEST_BLOCK, _LEAST_FILL = 4, 0.3
+_SAMPLED_CELLS = 1 << 12
+
+
+def blocks_of(array: Any, name: str) -> Operand | None:
+    """A BSR matrix in place: two axes for the blocks, then two inside each. None if that would not pay."""
+    if getattr(array, "format", None) != "bsr" or not is_scipy_sparse(array):
+        return None
+    grid, count = _checked_blocks(array, name)
+    pos, crd, blocks = (
+        readable_indices(array.indptr, name),
+        readable_indices(array.indices[:count], name),
+        array.data[:count],
+    )
+    sample = blocks[:: max(blocks.size // _SAMPLED_CELLS, 1)]
+    if not count or blocks[0].size < _SMALLEST_BLOCK or np.count_nonzero(sample) < _LEAST_FILL * sample.size:
+        return None
+    storage = Storage((*grid, *blocks.shape[1:]), (None, Level(grid[1], pos, crd)), readable_values(blocks, name))
+    if not is_canonical(pos, crd):
+        storage = from_coordinates(storage.shape, listed(storage), storage.values)
+    return Operand(storage) if storage.tree[0] is None else None
+
+
+def _checked_blocks(array: Any, name: str) -> tuple[tuple[int, int], int]:
+    """The shape of the grid of blocks, and their number."""
+    shape, blocks = array.shape, array.data
+    if blocks.ndim != 3 or any(not side or size % side for size, side in zip(shape, blocks.shape[1:], strict=True)):
+        raise OperandError(f"{name} is damaged: its blocks must tile its shape")
+    grid = shape[0] // blocks.shape[1], shape[1] // blocks.shape[2]
+    return grid, _checked_fibres(array.indptr, array.indices, grid, len(blocks), name)
+
 
 def from_bsr(array: Any, name: str) -> Operand:
     shape, pos, crd, blocks = array.shape, array.indptr, array.indices, array.data
-    if blocks.ndim != 3 or any(not side or size % side for size, side in zip(shape, blocks.shape[1:], strict=True)):
-        raise OperandError(f"{name} is damaged: its blocks must tile its shape")
-    _, height, width = blocks.shape
-    count = _checked_fibres(pos, crd, (shape[0] // height, shape[1] // width), len(blocks), name)
+    (_, count), (_, height, width) = _checked_blocks(array, name), blocks.shape
     if count == len(blocks) == len(crd) and _suits_scipy(array, name):
         return _by_scipy(array, name)
 

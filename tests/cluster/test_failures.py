@@ -10,7 +10,7 @@ import pytest
 
 import optimizer
 from optimizer._planner.cluster_grid import Cutter
-from optimizer._runtime.cluster.workers import Workers
+from optimizer._runtime.cluster.workers import Workers, connect
 from tests.arrays import skewed_graph
 
 GRAPH = skewed_graph(1500, 10_000)
@@ -95,3 +95,34 @@ def test_an_interrupt_frees_the_workers(client):
         )
     wait_until(lambda: not any(client.processing().values()) and not any(client.run(running).values()))
     assert interrupt.traceback, "even though the traceback is still held"
+
+
+def test_a_worker_that_is_paused_for_memory_is_passed_over(client):
+    def hold_to(limit, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = limit
+
+    def status():
+        return client.scheduler_info()["workers"][paused]["status"]
+
+    client.wait_for_workers(2)
+    paused = min(client.nthreads())
+    client.run(hold_to, 1e-6, workers=[paused])
+    try:
+        wait_until(lambda: status() == "paused")
+        np.testing.assert_array_equal(optimizer.einsum("ij->i", GRAPH, client=client), GRAPH.sum(1))
+    finally:
+        client.run(hold_to, 0.8, workers=[paused])
+        wait_until(lambda: status() == "running")
+
+
+def test_a_block_that_kills_its_worker_is_named(client, monkeypatch):
+    monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)
+    monkeypatch.setattr("optimizer._runtime.cluster.running._BlockTask", lambda *_: lambda *_: os._exit(1))
+    with pytest.raises(optimizer.EinplanError, match="died while they ran one block"):
+        optimizer.einsum("ij->", np.ones((2, 2)), client=client)
+    client.wait_for_workers(2)
+
+
+def test_an_address_that_needs_tls_says_so():
+    with pytest.raises(optimizer.EinplanError, match="TLS"):
+        connect("tls://127.0.0.1:1")

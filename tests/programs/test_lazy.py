@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import optimizer
 from optimizer import compute, lazy
-from optimizer._api.einsum import CALLS
+from optimizer._api.einsum import _REPEATS, CALLS
 from tests.arrays import SCHEDULERS, densified, random_sparse
 from tests.programs.trees import assert_same, whimsical_costs
 
@@ -92,6 +92,7 @@ def test_a_sum_too_large_to_run_as_written_warns_of_inf():
 
 def test_a_loop_that_changes_a_number_keeps_its_plan():
     CALLS.clear()
+    _REPEATS.clear()
     for rate in (0.5, 0.25, 0.125):
         assert_same(compute(v - rate * (x @ v)), v - rate * (D @ v))
     assert len(CALLS) == 1

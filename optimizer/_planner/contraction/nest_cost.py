@@ -101,6 +101,9 @@ class NestCost:
                 iterations = candidate.offered(self.prefixes[depth], bit, [node for _, node in arriving])
             else:
                 iterations = self.tuples[depth + 1]
+            if len(arriving) == 1 and depth == len(self.loops) - 1 and not candidate.kept & bit:
+                most = max(entered, 1.0) * self._terms_until_true(bit)
+                iterations, self.tuples[-1] = min(iterations, most), min(self.tuples[-1], most)
             self.iterations.append(iterations)
             if len(arriving) > 1:
                 self._price_intersections(bit, sorted(arriving, key=itemgetter(0)))
@@ -110,6 +113,13 @@ class NestCost:
                 self.serial += 0.0 if bit == self._counted else iterations * constants.entry
             elif not self.in_lanes:
                 self.serial += entered * constants.fibre
+
+    def _terms_until_true(self, bit: int) -> float:
+        """An `any` stops at its first true term. Only a vector that has been counted shows how soon that comes."""
+        if self.problem.dtype.kind != "b":
+            return math.inf
+        dense = [node.summary for node in self.candidate.inputs if node.mask & bit and not node.depth]
+        return math.prod([x.shape[0] / max(x.nnz, 1) if x and x.source else math.inf for x in dense])
 
     def _is_regular(self, node: Node, reading: Reading) -> bool:
         """Whether the rows are nearly all of one length, as in a key matrix or a stencil."""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -115,6 +116,11 @@ class Graph:
             except _losses() as error:
                 losses += 1
                 self._recover(error, losses)
+            except sys.modules["distributed"].KilledWorker as error:
+                raise ClusterError(
+                    f"{error.allowed_failures + 1} worker(s) died while they ran one block, most likely for lack of "
+                    "memory; give them more, or lower memory_limit_bytes"
+                ) from None
 
     def close(self) -> None:
         if self._unfetched:
@@ -137,6 +143,10 @@ class Graph:
             raise ClusterError(f"the cluster lost the work {losses} times: {error!r}") from None
         self._workers.recount()
         held = {key for keys in self._workers.client.has_what().values() for key in keys}
+        for operand in self._operands:
+            resident = getattr(operand, "resident", None) or {}
+            if (future := resident.get(self._workers.client.id)) and future.key not in held:
+                del resident[self._workers.client.id]
         self._futures = {name: future for name, future in self._futures.items() if future.key in held}
 
     def _remembered(self, key: Hashable, make: Callable[[], Any]) -> Any:
@@ -184,6 +194,8 @@ class Graph:
     def _piece(self, operand: Operand, window: Box, owner: str) -> Any:
         if isinstance(operand, RemoteOperand):
             return window_of(self._workers, operand, window, owner)
+        if not window:
+            return self._workers.resident(operand, owner)
         return self._workers.send(pieces_of([operand], [window])[0], owner)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -13,22 +14,22 @@ from optimizer._formats.export import export_dense, export_sparse
 from optimizer._logical.semirings import arithmetic_of, working_dtype
 from optimizer._machine import SLIGHT_BYTES, Allowance, allowing, format_bytes, spare_bytes
 from optimizer._plan.explain import format_seconds
-from optimizer._plan.request import Cargo, Machines, Request
+from optimizer._plan.request import Machines, Request
 from optimizer._plan.schedule import Result
-from optimizer._plan.sections import Section, Stage, on_block, section, stages, whole_output
+from optimizer._plan.sections import Section, Stage, on_block, section, whole_output
 from optimizer._runtime.blockwise import Block
 from optimizer._runtime.call import Call
 from optimizer._runtime.cluster import tiles
 from optimizer._runtime.cluster.graph import Graph, Reading, Recipe, Space, slabs, window_of
 from optimizer._runtime.cluster.heap import reusing_freed_memory
 from optimizer._runtime.cluster.remote import RemoteOperand
+from optimizer._runtime.cluster.staging import cargo_of, staged
 from optimizer._runtime.cluster.workers import Workers
 from optimizer._runtime.limits import ADVICE
 from optimizer._runtime.planner import Planner
 from optimizer._runtime.ranges import Box
 from optimizer._runtime.results import style_for
 from optimizer._runtime.task import Measured, Recorder, Settings
-from optimizer._stats.summary import Summary
 from optimizer._stats.tensor_stats import TensorStats
 from optimizer._tensors.operand import Operand
 from optimizer._tensors.pieces import pieces_of
@@ -83,27 +84,20 @@ def _stop_when_cancelled() -> Any:
     return check
 
 
-def cargo_of(part: Section, summaries: Sequence[Summary], local: Sequence[bool]) -> list[Cargo]:
-    """`local` says which of the section's operands start on the client."""
-    cargo = []
-    for summary in dict.fromkeys(summaries):
-        uses = tuple([source.axes for source, other in zip(part.sources, summaries, strict=True) if other is summary])
-        size = summary.stored * (summary.dtype.itemsize + 4 * (summary.levels.depth - summary.levels.dense_root))
-        cargo.append(Cargo(size, uses, local[summaries.index(summary)]))
-    return cargo
-
-
 class ClusterRun:
     """What one stage makes for the next stays on the cluster."""
 
     def __init__(self, call: Call, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> None:
         self._call = call
-        self._schedule = schedule = call.admitted(operands).schedule
         self._settings = settings
+        schedule = call.admitted(operands).schedule
         self._recorder = recorder and recorder.starting(schedule)
+        machines = self._machines(Workers(settings.client))[0]
+        schedule, found = staged(schedule, operands, partial(call.planner.grid, machines=machines, fetched=False))
+        self._schedule = schedule
         self._tensors = dict(enumerate(operands))
         self._style = style_for(operands, settings)
-        self._stages = {len(operands) + stage.steps[-1]: stage for stage in stages(schedule)}
+        self._stages = {len(operands) + stage.steps[-1]: stage for stage in found}
         read = {
             a.tensor
             for s in self._stages.values()
@@ -205,12 +199,7 @@ class ClusterRun:
         part = section(schedule, stage.steps, result, stage.indices)
         operands = [self._tensor(source.tensor) for source in part.sources]
         workers = Workers(given.client)
-        memory = workers.thread_bytes()
-        limit = given.limit and given.limit / workers.widest
-        room = limit or memory * _RUNNING_SHARE
-        machines = Machines(
-            workers.count, workers.threads, memory * _PIECES_SHARE, min(room * _PART_SHARE, _LARGEST_PART)
-        )
+        machines, limit, room = self._machines(workers)
         local = [not isinstance(operand, RemoteOperand) for operand in operands]
         cargo = cargo_of(part, [operand.summary() for operand in operands], local)
         grid, seconds = planner.grid(part.schedule, stage.indices, cargo, machines, fetched)
@@ -229,6 +218,13 @@ class ClusterRun:
             graph,
             f"ran on {workers.count} worker(s) in {graph.blocks} block(s), {cuts}; predicted {format_seconds(seconds)}",
         )
+
+    def _machines(self, workers: Workers) -> tuple[Machines, float | None, float]:
+        """With a block's limit, if the caller gave one, and the room that a block has either way."""
+        memory, limit = workers.thread_bytes, self._settings.limit and self._settings.limit / workers.widest
+        room = limit or memory * _RUNNING_SHARE
+        parts = min(room * _PART_SHARE, _LARGEST_PART)
+        return Machines(workers.count, workers.threads, memory * _PIECES_SHARE, parts), limit, room
 
     def _seconds_of(self, stage: Stage) -> float:
         return sum([self._schedule.steps[number].estimate.seconds for number in stage.steps])

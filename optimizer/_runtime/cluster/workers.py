@@ -3,15 +3,18 @@
 import math
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet
 
 from optimizer._errors import ClusterError, OptionError
+from optimizer._tensors.operand import Operand
 
 _CONNECTING_SECONDS = 10
 _PATIENCE_SECONDS = 60
+_POLL_SECONDS = 0.1
 
 
 def is_client(value: Any) -> bool:
@@ -32,6 +35,8 @@ def connect(address: str) -> Any:
         raise OptionError("a cluster needs Dask: install einplan with its `dask` extra") from None
     try:
         return Client(address, timeout=_CONNECTING_SECONDS, set_as_default=False)
+    except (TypeError, RuntimeError) as error:  # how Dask reports an address that needs TLS, or forbids it
+        raise ClusterError(f"cannot connect to {address}: {error}; set Dask's TLS configuration to match") from None
     except (OSError, ValueError) as error:
         raise ClusterError(f"no Dask scheduler answers at {address}: {error}") from None
 
@@ -61,23 +66,23 @@ class Workers:
         self.recount()
 
     def recount(self) -> None:
-        client = self.client
-        threads = client.nthreads()
-        if not threads:
-            try:
-                client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
-            except TimeoutError:
-                raise ClusterError(f"the Dask cluster has had no worker for {_PATIENCE_SECONDS} seconds") from None
-            threads = client.nthreads()
-        self.count = len(threads)
-        self._seats = [address for address in sorted(threads) for _ in range(threads[address])]
+        """A worker that is paused for lack of memory takes neither pieces nor tasks."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            workers = self.client.scheduler_info(n_workers=-1)["workers"]
+            if listed := {address: worker for address, worker in workers.items() if worker["status"] == "running"}:
+                break
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"the Dask cluster has had no running worker for {_PATIENCE_SECONDS} seconds; "
+                    "it has none, or they are paused for lack of memory"
+                )
+            time.sleep(_POLL_SECONDS)
+        self.count = len(listed)
+        self._seats = [address for address in sorted(listed) for _ in range(listed[address]["nthreads"])]
         self.threads = len(self._seats)
-        self.widest = max(threads.values())
-
-    def thread_bytes(self) -> float:
-        """The memory that a worker has for each of its threads."""
-        listed = self.client.scheduler_info()["workers"].values()
-        return min([(worker["memory_limit"] or math.inf) / worker["nthreads"] for worker in listed], default=math.inf)
+        self.widest = max([worker["nthreads"] for worker in listed.values()])
+        self.thread_bytes = min([(x["memory_limit"] or math.inf) / x["nthreads"] for x in listed.values()])
 
     def owner(self, number: int, count: int) -> str:
         """Each worker takes a run of neighbours, which are the likeliest to share pieces."""
@@ -92,6 +97,18 @@ class Workers:
         except KeyError:  # the scheduler has already forgotten it
             raise CommClosedError(f"the worker {owner} is gone") from None
         self._made.add(future)
+        return future
+
+    def resident(self, operand: Operand, owner: str) -> Any:
+        """A whole operand stays on the workers for as long as it lives, with the layouts that they make of it."""
+        if operand.resident is None:
+            operand.resident = {}
+        future = operand.resident.get(self.client.id)
+        if future is None or future.status != "finished":
+            # Workers in this process would hold the operand itself, and with it the future that keeps them holding it.
+            twin = Operand(operand.storage, operand.order)
+            twin.kept = operand.kept
+            future = operand.resident[self.client.id] = self.send(twin, owner)
         return future
 
     def submit(self, name: str, task: Callable[..., Any], inputs: list[Any], owner: str | None = None) -> Any:

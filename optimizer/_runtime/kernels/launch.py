@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Sequence
 from functools import partial
+from time import perf_counter
 
 import numpy as np
 
@@ -28,6 +29,7 @@ _SMALL_OUTPUT = 1 << 12
 _PIECE_BYTES, _MOST_PIECES = 3e6, 1024
 _ROUND_SECONDS = 0.2
 _WORTH_WATCHING = 0.03
+_WORTH_TIMING, _SLOW_RUNS = 20e-6, 8
 # Up to this size, scratch is sized by the axes alone, and so is laid out once.
 _SMALL_AXIS = 1 << 20
 # Less than a page is not counted, since padding makes up most of it.
@@ -42,7 +44,11 @@ class Launch:
         self.kernel = kernel
         self.sources = sources
         self.estimate = estimate
-        self._rooted = [s for s, f in zip(sources, spec.factors, strict=True) if f.form.levels and f.loops[0] == 0]
+        self._rooted = [
+            s
+            for s, f in zip(sources, spec.factors, strict=True)
+            if f.form.levels and f.loops[0] == 0 and not f.form.diagonals
+        ]
         self._zero = None if kernel.traits.fills_output else spec.sink.arithmetic.semiring.zero
         self._dtype = np.dtype(spec.sink.stored)
         self._narrows = self._dtype != spec.sink.arithmetic.dtype and not spec.readers
@@ -52,6 +58,9 @@ class Launch:
         self._csr = spec.counts_rows and len(spec.sink.output) == 2
         self._scratch: tuple[Sequence[int], ScratchLayout | None] = (), None
         self._repeated = False
+        # A run on one thread that is slower than predicted, several times in a row, counts with its own time.
+        # That is only for slices with outputs of their own, so that a clock never decides how a sum is rounded.
+        self._slow_runs, self._slow_seconds = 0, 0.0
         self.last_entries = 0  # a hint for the next call's capacity
 
     def run(
@@ -91,7 +100,7 @@ class Launch:
         spec = self.spec
         inputs = self._inputs(bindings, sizes, halt)
         shape = tuple(map(sizes.__getitem__, spec.sink.output))
-        seconds = self.estimate.seconds * share
+        seconds = max(self.estimate.seconds, self._slow_seconds) * share
         allowance = ALLOWANCE.get()
         threads = 1 if seconds < THREAD_SECONDS else useful_threads(seconds, self._copy_bytes(storages, shape), threads)
         if allowance is not None:
@@ -121,11 +130,20 @@ class Launch:
         if values is None:
             values = filled(cells, self._dtype, self._zero)
         if len(spans) == 1:
+            started = perf_counter() if seconds > _WORTH_TIMING and share == 1 and self._disjoint else None
             words = call(self.kernel, spans[0], 0, [address(values)], inputs, scratch)[1]
+            if started:
+                self._note(perf_counter() - started)
             return Storage(shape, tree, values, ordered), Tally(words[0], words[1], words[2])
         brisk = self._is_brisk(halt, threads)
         tally = self._run_spans(spans, copies, values, inputs, scratch, threads, gauge, brisk)
         return Storage(shape, tree, values, ordered), tally
+
+    def _note(self, seconds: float) -> None:
+        self._slow_runs = self._slow_runs + 1 if seconds > 2 * THREAD_SECONDS else 0
+        if self._slow_runs >= _SLOW_RUNS and self.kernel.cached:
+            # Such a kernel goes to the team, which takes half as long to start as the pool.
+            self._slow_seconds = min(2 * seconds, _WORTH_WATCHING)
 
     def _is_brisk(self, halt: int, threads: int) -> bool:
         """Whether the team may run it. Its own code has to be compiled, which only a kernel that comes again repays."""
