@@ -12,7 +12,7 @@ from examples import SECONDS, example
 
 import optimizer
 from optimizer._bench.report import Row
-from optimizer._bench.timing import settled
+from optimizer._bench.timing import contest
 
 cp_als = example("cp_als").cp_als
 
@@ -26,12 +26,12 @@ def row(entries: Any, rank: int) -> Row:
     start = cp_start(entries.shape, rank)
     tensor = optimizer.Tensor(entries)
     first = first_call("cp_als", entries, start, SWEEPS)
-    ours = settled(lambda: cp_als(tensor, start, SWEEPS), SECONDS)
 
     theirs = pyttb.sptensor(np.transpose(entries.coords), entries.data[:, None], entries.shape)
     model = pyttb.ktensor([np.asfortranarray(factor) for factor in start])
     decompose = partial(pyttb.cp_als, theirs, rank, maxiters=SWEEPS, stoptol=0, init=model, printitn=0)
-    report, peer = decompose()[2], settled(decompose, SECONDS)
+    (ours, spread), (peer, its_spread) = contest([partial(cp_als, tensor, start, SWEEPS), decompose], SECONDS)
+    report = decompose()[2]
     fit = float(cp_als(tensor, start, SWEEPS)[1])
     np.testing.assert_allclose(fit, report["fit"], rtol=1e-6, atol=1e-9)
     return {
@@ -39,6 +39,8 @@ def row(entries: Any, rank: int) -> Row:
         "first run, ms a sweep": first / SWEEPS * 1e3,
         "einplan, ms a sweep": ours / SWEEPS * 1e3,
         "pyttb, ms a sweep": peer / SWEEPS * 1e3,
+        "spread": spread,
+        "its spread": its_spread,
         "speed over pyttb": peer / ours,
         "fit": fit,
         "pyttb's fit": float(report["fit"]),

@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 
 import optimizer
 from optimizer._bench.report import Row
-from optimizer._bench.timing import settled
+from optimizer._bench.timing import contest
 from optimizer._codegen.compiler import KERNELS
 from optimizer._planner.planner import DECISIONS
 
@@ -38,11 +38,16 @@ def row(ours: Callable[[Any, int], np.ndarray], peer: Callable[[Any, int], Any],
     expected = csgraph.dijkstra(graph, indices=source)
     np.testing.assert_allclose(ours(tensor, source), expected)
     np.testing.assert_allclose(peer(matrix, source).to_dense(fill_value=np.inf, dtype=float), expected)
+    (seconds, spread), (peers, its_spread) = contest(
+        [lambda: ours(tensor, source), lambda: peer(matrix, source)], SECONDS
+    )
     return {
         "search": ours.__name__,
         "first run, ms": first * 1e3,
-        "einplan, ms": settled(lambda: ours(tensor, source), SECONDS) * 1e3,
-        "GraphBLAS, ms": settled(lambda: peer(matrix, source), SECONDS) * 1e3,
+        "einplan, ms": seconds * 1e3,
+        "spread": spread,
+        "GraphBLAS, ms": peers * 1e3,
+        "its spread": its_spread,
         "plans made": len(DECISIONS),
         "kernels": len(KERNELS),
     }

@@ -145,6 +145,7 @@ class Config(_Table):
     max_memory_gb: PositiveFloat = 8.0
     timing_seconds: PositiveFloat = 0.3
     warmup_seconds: NonNegativeFloat = WARMUP_SECONDS
+    bandwidth: bool = False
     rounds: PositiveInt = 5
     processes: PositiveInt = 5
     headroom_mb: PositiveFloat = 150.0

@@ -96,6 +96,24 @@ def in_turns(calls: Sequence[Callable[[], Any]], budget: float) -> list[float]:
     return list(map(_median, zip(*rounds, strict=True)))
 
 
+def contest(
+    calls: Sequence[Callable[[], Any]], budget: float, warmup_seconds: float = 1.0
+) -> list[tuple[float, float]]:
+    """Warms each call up, then gives its time in its median round, and its slowest round over its quickest.
+
+    They share a process, so a turn starts only once the threads of the turn before have stopped spinning.
+    """
+
+    def turn(call: Callable[[], Any]) -> float:
+        wait_until_idle(_STEADY_SECONDS)
+        return warm(call, budget / ROUNDS)
+
+    for call in calls:
+        warm_up(call, warmup_seconds)
+    rounds = [list(map(turn, calls)) for _ in range(ROUNDS)]
+    return [(_median(times), max(times) / min(times)) for times in zip(*rounds, strict=True)]
+
+
 def least_in_turns(calls: Sequence[Callable[[], Any]], repeats: int) -> list[float]:
     """Each call's least time, for calls too long to repeat within a round. The first call is one of the repeats."""
     rounds = [list(map(once, calls)) for _ in range(repeats)]

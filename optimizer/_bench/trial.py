@@ -19,6 +19,7 @@ from optimizer._bench.peers import PEERS
 from optimizer._bench.peers.task import Prepared, Task
 from optimizer._bench.store import Einsum
 from optimizer._runtime.cluster.workers import connect, loopback_client
+from optimizer._tensors.ingest import ingest
 
 OURS: dict[str, dict[str, Any]] = {
     "cost": {},
@@ -96,6 +97,12 @@ def warm(budget: float) -> float:
 
 def results() -> list[Fingerprint]:
     return [fingerprint(prepared.export(prepared.call())) for prepared in _prepared]
+
+
+def least_bytes(einsums: list[Einsum]) -> int:
+    """What a call must read and write at the least: each operand and the result, once."""
+    arrays = [array for einsum in einsums for array in einsum.arrays()] + [prepared.call() for prepared in _prepared]
+    return sum([ingest(array, "an operand").storage.nbytes for array in {id(x): x for x in arrays}.values()])
 
 
 def phases(name: str, case: Case, einsums: list[Einsum]) -> dict[str, float]:

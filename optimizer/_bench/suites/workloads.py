@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean, median
 
 from optimizer._bench import trial
+from optimizer._bench.bandwidth import bytes_a_second
 from optimizer._bench.config import Case
 from optimizer._bench.fingerprint import Fingerprint
 from optimizer._bench.peers import PEERS
@@ -32,6 +33,7 @@ class Outcome:
     spread: float | None = None  # its slowest round over its quickest
     first: float | None = None
     peak_bytes: int | None = None
+    least_bytes: int | None = None
     results: list[Fingerprint] = field(default_factory=list)
     phases: dict[str, float] = field(default_factory=dict)
     stopped: bool = False
@@ -137,6 +139,7 @@ def _time(run: Run, case: Case, name: str, einsums: list[Einsum], worker: Worker
     if name == "cost":
         # A first call may run other code than the calls that were timed, so those are checked as well.
         repeated = worker.call(repeating, trial.results)
+        outcome.least_bytes = worker.call(repeating, trial.least_bytes, einsums) if run.config.bandwidth else None
         outcome.wrong = not all(map(Fingerprint.agrees, outcome.results, repeated))
     if name in OURS and not (case.workers or run.cluster) and (name == "cost" or outcome.seconds < _QUICK_SECONDS):
         outcome.phases = worker.call(repeating, trial.phases, name, case, einsums)
@@ -192,6 +195,10 @@ def _summarise(run: Run, case: Case, einsums: list[Einsum], outcomes: dict[str, 
         row |= {"first calls' ratio": firsts[quickest] / firsts["cost"]}
     for peer in filter(times.__contains__, case.peer_targets):
         against(peer, f"{case.name}, against {peer}", case.peer_targets[peer])
+    if least := outcomes["cost"].least_bytes:
+        with run.worker() as worker:
+            rate = worker.call(_PREPARING_SECONDS, bytes_a_second)
+        row |= {"least MB": least / 1e6, "memory GB/s": rate / 1e9, "share of that": least / times["cost"] / rate}
     if "default" not in outcomes:
         return None
     default = outcomes["default"]
