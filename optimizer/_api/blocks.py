@@ -1,5 +1,6 @@
 """An einsum of BSR matrices as one of their blocks: each index is split into the block's and the one inside it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from optimizer._runtime.unblocking import csr_of_blocks
 from optimizer._tensors.operand import Operand
 
 _MOST_INDICES = 12  # NumPy's limit on axes is then far off, whatever is split
+_WORTH_JOINING = 16  # cells in a block of a sparse result; smaller ones take as long to rearrange as they save
 
 
 class BlockedCall:
@@ -42,7 +44,9 @@ class BlockedCall:
             pairs = zip(axes, operand.shape[2:], strict=True) if operand.sparse else ()
             if len(set(axes)) < len(axes) or any([sides.setdefault(index, side) != side for index, side in pairs]):
                 return None
-        is_matrix = len(query.output) == 2 and sides.keys() >= set(query.output)
+        is_matrix = (
+            len(query.output) == 2 and math.prod([sides.get(index, 0) for index in query.output]) >= _WORTH_JOINING
+        )
         if (program.returns_sparse(options.output)[0] and not is_matrix) or program.result_types()[0][1].char in "e?":
             return None
         inner = {index: number for number, index in enumerate(sides, len(query.sizes))}

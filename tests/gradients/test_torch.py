@@ -107,7 +107,8 @@ def test_gradgradcheck_through_a_sparse_tensors_values(options):
         return einsum("ij,jk,k,i->", A, A, x, x, **options)
 
     operands = [tensor(indices.shape[1:], seed=1), tensor((3,), seed=2)]
-    assert torch.autograd.gradcheck(function, operands) and torch.autograd.gradgradcheck(function, operands)
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        assert check(function, operands, nondet_tol=1e-12)  # a kernel may arrive between two calls, and round otherwise
 
 
 def test_complex_values_and_the_interleaved_form():
@@ -116,7 +117,8 @@ def test_complex_values_and_the_interleaved_form():
     def function(x, y):
         return einsum(x.conj(), [0, 1], y, [1, 1], [0])
 
-    assert torch.autograd.gradcheck(function, operands) and torch.autograd.gradgradcheck(function, operands)
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        assert check(function, operands, nondet_tol=1e-12)  # a kernel may arrive between two calls, and round otherwise
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[1:])

@@ -19,8 +19,9 @@ from optimizer._errors import OptionError
 
 _PREPARING_SECONDS = 120.0
 _COMPILING_SECONDS = 20.0
-# A contender that takes longer has only one round, and such a baseline is not run again for its phases.
-_QUICK_SECONDS = 0.25
+# A contender that takes longer than the first has only one round. A baseline that takes longer than the second is not
+# run again for its phases.
+_REPEATED_SECONDS, _QUICK_SECONDS = 1.0, 0.25
 # A baseline is not started if it is predicted to take this many times its cap.
 _FAR_OVER = 10
 
@@ -113,7 +114,7 @@ def _enter(run: Run, case: Case, name: str, einsums: list[Einsum], workers: Exit
                     return outcome
             else:
                 alone = case.workers or run.cluster  # an idle cluster is not quiet
-                if name != "reference" and not alone and (outcome.seconds or 0.0) < _QUICK_SECONDS:
+                if name != "reference" and not alone and (outcome.seconds or 0.0) < _REPEATED_SECONDS:
                     outcome.waiting = worker
                     workers.push(own.pop_all())
     if name in OURS and outcome.stopped:
