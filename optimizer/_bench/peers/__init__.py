@@ -23,8 +23,8 @@ class Peer(NamedTuple):
 
     def load(self) -> None:
         """Imports the library and initialises it, without computing anything."""
-        import_module(self.package)
         self.initialise()
+        import_module(self.package)
 
 
 def _sesum(backend: str, **search: Any) -> Peer:
@@ -47,7 +47,7 @@ PEERS = {
     "sesum-sparse": _sesum("sparse"),
     "sesum-dense-quick": _sesum("dense", max_repeats=1),
     "sesum-sparse-quick": _sesum("sparse", max_repeats=1),
-    "mkl": Peer("sparse_dot_mkl", specialists.prepare_mkl, by_default=False),
+    "mkl": Peer("sparse_dot_mkl", specialists.prepare_mkl, by_default=False, initialise=specialists.locate_mkl),
     "torch": Peer("torch", specialists.prepare_torch, by_default=False),
     "fused-loop": Peer("numba", fused_loop.prepare, compiles=True, by_default=False),
 }

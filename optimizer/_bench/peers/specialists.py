@@ -13,12 +13,16 @@ from optimizer._bench.peers.idioms import Chain, Masked, multiply_chain, recogni
 from optimizer._bench.peers.task import Prepared, Task, is_all_ones
 
 
+def locate_mkl() -> None:
+    """The wheel puts its library where the loader does not look."""
+    for library in Path(sys.prefix, "lib").glob("libmkl_rt.*"):
+        os.environ.setdefault("MKL_RT", str(library))
+
+
 def prepare_mkl(task: Task) -> Prepared | None:
     if not isinstance(idiom := recognise(task), Chain):
         return None
-    # The wheel puts its library where the loader does not look.
-    for library in Path(sys.prefix, "lib").glob("libmkl_rt.*"):
-        os.environ.setdefault("MKL_RT", str(library))
+    locate_mkl()
     from sparse_dot_mkl import dot_product_mkl
 
     return Prepared(lambda: multiply_chain(idiom.factors, task.path, dot_product_mkl))
