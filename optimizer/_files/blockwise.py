@@ -32,10 +32,13 @@ def save_blocks(
         save_to(target, Labelled(first.pop()[1], names))
         next(blocks, None)  # lets the producer finish
         return
-    dtype, dense = first[0][1].dtype, isinstance(first[0][1], np.ndarray)
+    told = target.told(shape, first[0][1], names)
+    dtype, dense = told.dtype, told.dense
     blocks = itertools.chain((first.pop() for _ in range(1)), blocks)
     with target.opened(names) as opened, _whole_or_nothing(opened, target) as stream:
-        if target.holds(names):
+        if write_blocks := target.chosen.write_blocks:
+            write_blocks(stream, told, blocks)
+        elif target.holds(names):
             named_table.write(stream, shape, names, chunks_of(blocks, zeros=True), target.delimiter)
         elif target.kind == "npy":
             _write_dense(stream, shape, dtype, blocks)

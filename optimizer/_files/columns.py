@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from optimizer._files.entries import Axis
 from optimizer._files.options import MAX_SIZE, is_shape
+from optimizer._files.table import EXACT_FLOATS, Columns
 from optimizer._files.text import Line, Table, Text
 from optimizer._files.threads import spread
 from optimizer._formats.fibres import index_type
@@ -22,7 +24,6 @@ _NUMERIC = re.compile(
 _DATE = re.compile(r"\d{4}-\d\d(-\d\d)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _SAMPLE_ROWS = 1000
-_EXACT_FLOATS = 2**53
 _AS_NAMES = "; set the option names to read the ids as names, or the option format to grid for a grid of values"
 
 
@@ -30,16 +31,16 @@ def looks_numeric(field: str) -> bool:
     return len(field) < 400 and bool(_NUMERIC.fullmatch(field.strip()))
 
 
-def mostly_numeric(column: np.ndarray) -> bool:
-    if column.dtype.kind != "O":
-        return True
+def mostly_numeric(table: Columns, column: np.ndarray) -> bool:
+    if column.dtype.kind != "O" or table.is_typed:
+        return column.dtype.kind != "O"
     sample = [field for field in column[:: len(column) // _SAMPLE_ROWS + 1] if field]
     return 2 * sum(map(looks_numeric, sample)) >= len(sample)
 
 
-def holds_names(column: np.ndarray) -> bool:
+def holds_names(table: Columns, column: np.ndarray) -> bool:
     """Of a column of ids. A date is a number while the columns' roles are settled, but it is no position."""
-    return not mostly_numeric(column) or (len(column) > 0 and bool(_DATE.fullmatch(str(column[0]).strip())))
+    return not mostly_numeric(table, column) or (len(column) > 0 and bool(_DATE.fullmatch(str(column[0]).strip())))
 
 
 def read_sizes(text: Text, line: Line, count: int, meaning: str) -> tuple[int, ...]:
@@ -59,7 +60,7 @@ def require_count(table: Table, stated: int, header: Line) -> None:
         raise table.text.source.error(cause, header.number)
 
 
-def read_values(table: Table, column: np.ndarray, advice: str = "") -> np.ndarray:
+def read_values(table: Columns, column: np.ndarray, advice: str = "") -> np.ndarray:
     if column.dtype.kind != "O":
         return column
     import pandas as pd
@@ -79,11 +80,21 @@ def read_values(table: Table, column: np.ndarray, advice: str = "") -> np.ndarra
         field = fields[bad := numbers.index(None)]
         row = int((ids == bad).argmax())
         if not field:
-            raise table.error(row, "a field is missing or empty")
+            raise table.misfit(row, "a field is missing or empty")
         if "," in field:
             advice = "; write it with a decimal point and no thousands separator"
-        raise table.error(row, f"cannot read {field[:60]!r} as a number{advice}")
-    return np.array(numbers)[ids]
+        raise table.misfit(row, f"cannot read {field[:60]!r} as a number{advice}")
+    inexact = [n for n, number in enumerate(numbers) if type(number) is int and float(number) != number]
+    if inexact and all(
+        [type(x) is int or (type(x) is float and x.is_integer() and abs(x) <= EXACT_FLOATS) for x in numbers]
+    ):
+        numbers = list(map(int, numbers))
+    values = np.array(numbers)
+    if inexact and values.dtype.kind in "fc":
+        place = f"{table.source.path}, {table.place(int((ids == inexact[0]).argmax()))}"
+        cause = "no integer type holds all of its column"
+        warnings.warn(f"{place}: {fields[inexact[0]]} is rounded to the nearest float, since {cause}", stacklevel=2)
+    return values[ids]
 
 
 def _number(field: str) -> Any:
@@ -100,7 +111,7 @@ def _number(field: str) -> Any:
     return None
 
 
-def read_integers(table: Table, column: np.ndarray, what: str, advice: str = "") -> np.ndarray:
+def read_integers(table: Columns, column: np.ndarray, what: str, advice: str = "") -> np.ndarray:
     """As int64. Whole numbers written as floats count while a float holds them exactly."""
     numbers = read_values(table, column, advice)
     if numbers.dtype.kind == "i":
@@ -108,7 +119,7 @@ def read_integers(table: Table, column: np.ndarray, what: str, advice: str = "")
     if numbers.dtype.kind == "f":
         # One fraction turns a column to floats; the large integers beside it are not at fault.
         fraction = numbers != np.floor(numbers)
-        bad = fraction if fraction.any() else abs(numbers) >= _EXACT_FLOATS
+        bad = fraction if fraction.any() else abs(numbers) >= EXACT_FLOATS
     else:
         bad = numbers > MAX_SIZE if numbers.dtype.kind == "u" else np.ones(len(numbers), bool)
     if bad.any():
@@ -117,7 +128,7 @@ def read_integers(table: Table, column: np.ndarray, what: str, advice: str = "")
     return numbers.astype(np.int64)
 
 
-def read_ids(table: Table, column: np.ndarray, base: int, may_be_names: bool = False) -> Axis:
+def read_ids(table: Columns, column: np.ndarray, base: int, may_be_names: bool = False) -> Axis:
     advice = _AS_NAMES if may_be_names else ""
     ids = read_integers(table, column, "index", advice)
     if len(ids) and ids.min() < base:
@@ -133,7 +144,7 @@ def read_all_ids(table: Table, columns: Sequence[np.ndarray], base: int) -> tupl
     return tuple(spread(lambda column: read_ids(table, column, base), columns, len(table)))
 
 
-def read_names(table: Table, column: np.ndarray) -> Axis:
+def read_names(table: Columns, column: np.ndarray) -> Axis:
     import pandas as pd
 
     # The parser makes one object for each spelling, and addresses are much quicker to hash than strings.
@@ -146,5 +157,5 @@ def read_names(table: Table, column: np.ndarray) -> Axis:
     for number, name in enumerate(names):
         if not name or "\ufffd" in name or "\n" in name:
             cause = "a quoted name runs past the end of the line" if "\n" in name else "the file is not UTF-8 text"
-            raise table.error(int((ids == number).argmax()), cause if name else "a field is missing or empty")
+            raise table.misfit(int((ids == number).argmax()), cause if name else "a field is missing or empty")
     return Axis(ids, names)

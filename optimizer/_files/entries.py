@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from optimizer._cache import cached_property
 from optimizer._formats.convert import indexable
 
 # An ndarray or a SciPy sparse array, after the coordinates of its first cell.
@@ -47,6 +48,17 @@ class Entries:
 
 
 Contents = np.ndarray | Entries
+
+
+class Written(NamedTuple):
+    """What a format that writes block by block is told of the tensor."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    dense: bool
+    names: Sequence[Sequence[str] | None]  # of each axis, if they go in the file itself
+    zeros: bool  # a table lists the zeros of a dense tensor too
+    folder: Path | None  # for temporary files
 
 
 def listing(array: Any) -> tuple[tuple[np.ndarray, ...], np.ndarray]:

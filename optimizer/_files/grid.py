@@ -59,7 +59,7 @@ def is_named_grid(table: Table, titles: Sequence[str]) -> bool:
     """For a table with no title that we know. pandas and R leave the corner above the rows' names empty."""
     if len(titles) < 3 or not all(titles[1:]) or not _may_be_grid(table):
         return False
-    if not holds_names(table.columns[0]) or not all(map(mostly_numeric, table.columns[1:])):
+    if not holds_names(table, table.columns[0]) or not all([mostly_numeric(table, x) for x in table.columns[1:]]):
         return False
     if titles[0] and (len(titles) > 3 or re.sub(r"\d+", "", titles[1]) == re.sub(r"\d+", "", titles[2])):
         cause = f"the numbers under {titles[1][:60]!r} are read as ids"

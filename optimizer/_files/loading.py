@@ -38,7 +38,7 @@ def load(
     """Read a file, gzipped or not, as an ndarray or a SciPy sparse array.
 
     Args:
-        format: mtx, tns, npy, npz, csv, tsv, edges or grid. By default, the file's suffix.
+        format: mtx, tns, npy, npz, h5, parquet, csv, tsv, edges or grid. By default, the file's suffix.
         shape: the shape of a file that states none. By default, the smallest that holds its entries.
         simple_graph: read a matrix as an undirected 0/1 graph without loops.
         index_base: the first index, 0 or 1, in a .tns file, a table or an edge list.

@@ -11,8 +11,8 @@ from typing import BinaryIO
 import numpy as np
 
 from optimizer._files.columns import read_ids, read_names, read_values
-from optimizer._files.coordinates import picked_columns
 from optimizer._files.entries import Axis, Chunk, Entries, widened
+from optimizer._files.roles import picked_columns
 from optimizer._files.text import Table, Text
 from optimizer._names.numbering import Numbering
 
@@ -29,18 +29,25 @@ def write(
 ) -> None:
     titles = [f"i{a} ({'names' if own is not None else f'size {shape[a]}'})" for a, own in enumerate(names)]
     stream.write((delimiter.join([*titles, "value"]) + "\n").encode())
-    fields = {own: _fields(own) for own in names if own is not None}
+    known = {own: _fields(own) for own in names if own is not None}
+    fields = [None if own is None else known[own] for own in names]
     for coordinates, values in chunks:
-        spare = np.zeros(len(values), bool)
-        for ids, own in zip(coordinates, names, strict=True):
-            spare |= own is not None and ids >= len(own)
-        kept = ~spare | (values != 0)
-        columns = [
-            map(str, ids[kept].tolist()) if own is None else _spelled(ids[kept], fields[own])
-            for ids, own in zip(coordinates, names, strict=True)
-        ]
-        rows = map(delimiter.join, zip(*columns, map(str, widened(values[kept]).tolist()), strict=True))
-        stream.write("\n".join([*rows, ""]).encode())
+        columns = [map(str, column.tolist()) for column in named_columns(coordinates, widened(values), fields)]
+        stream.write("\n".join([*map(delimiter.join, zip(*columns, strict=True)), ""]).encode())
+
+
+def named_columns(
+    coordinates: Sequence[np.ndarray], values: np.ndarray, names: Sequence[np.ndarray | None]
+) -> list[np.ndarray]:
+    """The entries with names for positions, but for the zeros in positions that have no name."""
+    spare = np.zeros(len(values), bool)
+    for ids, own in zip(coordinates, names, strict=True):
+        spare |= own is not None and ids >= len(own)
+    kept = ~spare | (values != 0)
+    columns = [
+        ids[kept] if own is None else _spelled(ids[kept], own) for ids, own in zip(coordinates, names, strict=True)
+    ]
+    return [*columns, values[kept]]
 
 
 def _fields(names: Numbering) -> np.ndarray:
@@ -52,11 +59,11 @@ def _guarded(name: str) -> str:
     return '"{}"'.format(name.replace('"', '""')) if _NEEDS_QUOTES.search(name) else name
 
 
-def _spelled(ids: np.ndarray, fields: np.ndarray) -> list[str]:
+def _spelled(ids: np.ndarray, fields: np.ndarray) -> np.ndarray:
     """A position that has no name is given its number for one."""
     if ids.max(initial=-1) < len(fields):
-        return fields[ids].tolist()
-    return [fields[at] if at < len(fields) else f"#{at}" for at in ids.tolist()]
+        return fields[ids]
+    return np.array([fields[at] if at < len(fields) else f"#{at}" for at in ids.tolist()], object)
 
 
 def read(text: Text) -> Entries | None:
@@ -69,12 +76,12 @@ def read(text: Text) -> Entries | None:
     titles = first.fields(delimiter)
     table = Table(text, rest[0] if rest else None, delimiter, [n for n, title in enumerate(titles) if "names" in title])
     table.require_width(len(titles), "as the titles say")
-    *indices, value = picked_columns(table, titles) or range(len(titles))
+    *indices, value = picked_columns(text.source, titles) or range(len(titles))
     if titles[value] != "value" or not indices:
         raise text.source.error("the option columns must name some of the indices, and end with value")
     axes = [_axis(table, table.columns[column], titles[column]) for column in indices]
     values = read_values(table, table.columns[value])
-    return Entries(tuple(axes), values, locate=lambda row: f"line {table.line(row).number}")
+    return Entries(tuple(axes), values, locate=table.place)
 
 
 def _axis(table: Table, column: np.ndarray, title: str) -> Axis:

@@ -32,16 +32,20 @@ def save_to(target: Target, array: Any) -> None:
     names = names_of(labels_of(array, plain.ndim))
     target.check_fits(plain.shape, names)
     with target.opened(names) as stream:
-        if target.holds(names):
+        write, write_blocks = target.chosen.write, target.chosen.write_blocks
+        if write is None:
+            assert write_blocks is not None
+            write_blocks(stream, target.told(plain.shape, plain, names), [((0,) * plain.ndim, plain)])
+        elif target.holds(names):
             chunks = chunks_of([((0,) * plain.ndim, plain)], zeros=True)
             named_table.write(stream, plain.shape, names, chunks, target.delimiter)
         elif target.lists_zeros and isinstance(plain, np.ndarray):
             from scipy import sparse
 
             cells = tuple(np.indices(plain.shape).reshape(plain.ndim, -1))
-            target.chosen.write(stream, sparse.coo_array((widened(plain.ravel()), cells), shape=plain.shape))
+            write(stream, sparse.coo_array((widened(plain.ravel()), cells), shape=plain.shape))
         else:
-            target.chosen.write(stream, plain)
+            write(stream, plain)
 
 
 def _plain(array: Any) -> Any:

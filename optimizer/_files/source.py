@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
+from optimizer._cache import cached_property
 from optimizer._errors import FileAccessError, FileFormatError, MemoryLimitError, MissingFileError
 from optimizer._files.options import Options
 from optimizer._machine import UNCHECKED_BYTES, format_bytes, spare_bytes

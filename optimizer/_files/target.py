@@ -10,13 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+import numpy as np
+
 from optimizer._errors import FileAccessError, MissingFileError, OperandError, OptionError
 from optimizer._files import names_file
+from optimizer._files.entries import Written
 from optimizer._files.formats import Format, find_format
 from optimizer._machine import format_bytes
 from optimizer._names.numbering import Numbering
 
 _TABLES = {"csv": ",", "tsv": "\t", "edges": "\t"}
+_NAMED = (*_TABLES, "parquet")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +71,19 @@ class Target:
     def check_fits(self, shape: tuple[int, ...], names: Sequence[Numbering | None]) -> None:
         if len(shape) not in self.chosen.orders:
             raise OperandError(f"{self}: the format {self.kind} cannot hold the shape {shape}; use npy or npz")
-        if self.holds(names) and self.kind not in _TABLES:
-            raise OptionError(f"{self}: the format {self.kind} cannot hold names; use one of {', '.join(_TABLES)}")
+        if self.holds(names) and self.kind not in _NAMED:
+            raise OptionError(f"{self}: the format {self.kind} cannot hold names; use one of {', '.join(_NAMED)}")
 
     def holds(self, names: Sequence[Numbering | None]) -> bool:
         """Whether there are names, and they go in the table itself."""
         return self.labels and any([own is not None for own in names])
+
+    def told(self, shape: tuple[int, ...], sample: Any, names: Sequence[Numbering | None]) -> Written:
+        """Of the tensor of which `sample` is a block."""
+        held = names if self.holds(names) else [None] * len(shape)
+        return Written(
+            shape, sample.dtype, isinstance(sample, np.ndarray), held, self.zeros or held is names, self.folder
+        )
 
     @property
     def lists_zeros(self) -> bool:
@@ -84,7 +95,7 @@ class Target:
 
     def check_disk(self, dense_bytes: int) -> None:
         """Text leaves zeros out and gzip shrinks them, so only a plain binary file's size is known beforehand."""
-        if self.folder is None or self.kind not in ("npy", "npz") or self._is_packed:
+        if self.folder is None or self.kind not in ("npy", "npz", "h5") or self._is_packed:
             return
         if dense_bytes > (free := shutil.disk_usage(self.folder).free):
             raise FileAccessError(

@@ -5,6 +5,7 @@ import csv
 import io
 import mmap
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 from optimizer._errors import FileFormatError
 from optimizer._files import plain_numbers
 from optimizer._files.source import Source
+from optimizer._files.table import EXACT_FLOATS, Columns
 
 BLANKS = " "  # as a delimiter: any run of spaces and tabs
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -23,6 +25,9 @@ _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE 
 _REMARK = rb"(%s\d)[ \t]+# [^\r\n]*"  # a comment after a line's last number
 _MARKED = re.compile(rb"[\r\n]([ \t]*[#%][^\r\n]*)")
 _MAY_BE_SKIPPED = np.isin(np.arange(256), list(b' \t,;"\x1a#%'))  # by the first byte of a line
+_LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16,20}(?![\d.eEdD])")
+TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|all", re.IGNORECASE)
+_MOST_HEADINGS = 3
 _SAMPLE_LINES = 200
 _HEAD_BYTES = 1 << 16
 
@@ -105,28 +110,46 @@ class Text:
         return self._remark.sub(rb"\1", body) if b"#" in body else body
 
 
-class Table:
+class Table(Columns):
     """The rows from `start` on, as columns: numbers where pandas found only numbers, else strings."""
 
     def __init__(self, text: Text, start: Line | None, delimiter: str = BLANKS, strings: Sequence[int] = ()) -> None:
-        self.text, self.start, self.delimiter = text, start, delimiter
+        super().__init__(text.source, [], delimiter)
+        self.text, self.start = text, start
         self._separator = r"\s+" if delimiter == BLANKS else delimiter
-        self.columns: list[np.ndarray] = []
         if start is not None:
             first = start.fields(delimiter)
             words = {n for n, f in enumerate(first) if n in strings or not _PLAIN_NUMBER.fullmatch(f)}
             self.columns = (not words and self._numbers(start)) or self._mixed(start, words)
+            if rounded := self._may_be_rounded():
+                self.columns = self._mixed(start, words | rounded)
 
-    def __len__(self) -> int:
-        return len(self.columns[0]) if self.columns else 0
+    def _may_be_rounded(self) -> set[int]:
+        """The columns of floats that may have come from integers with more digits than a float holds."""
+        floats = {n: column for n, column in enumerate(self.columns) if column.dtype.kind == "f" and len(column)}
+        large = {n for n, x in floats.items() if max(np.fmax.reduce(x), -np.fmin.reduce(x)) >= EXACT_FLOATS}
+        return large if large and _LONG_INTEGER.search(self.text.data) else set()
 
     def line(self, row: int) -> Line:
         """Found by reading the file again, so that only an error pays for line numbers."""
         *_, line = islice(self.text.lines(self.start), max(row - 1, 0), row + 1)
         return line
 
+    def place(self, row: int) -> str:
+        return f"line {self.line(row).number}"
+
     def error(self, row: int, cause: str) -> FileFormatError:
-        return self.text.source.error(cause, self.line(row).number)
+        return self.source.error(cause, self.line(row).number)
+
+    def misfit(self, row: int, cause: str) -> FileFormatError:
+        fields = [field for field in self.line(row).fields(self.delimiter) if field]
+        if any(map(TOTAL.fullmatch, fields)) or (
+            0 < row == len(self) - 1 and not self.line(row).fields(self.delimiter)[0]
+        ):
+            cause += "; this seems to be a row of totals, so delete it or start it with '# '"
+        elif row < min(_MOST_HEADINGS, len(self) - 1) and not any(map(_PLAIN_NUMBER.fullmatch, fields)):
+            cause += "; this seems to be a row of units or of further titles, so delete it or start it with '# '"
+        return self.error(row, cause)
 
     def require_width(self, width: int, meaning: str) -> None:
         if self.start is None:
@@ -149,11 +172,10 @@ class Table:
             body = self.text.data[start.offset :]
             if columns := plain_numbers.parse(body, separator.encode(), list(types.values())):
                 return columns
-        if _is_old_pandas():
-            self.text.require_text(len(self.text.data))
         # Given a path, pandas parses on all cores. It counts the lines to skip as we do if they end in LF.
         preamble = self.text.data[: start.offset]
         by_path = isinstance(self.text.data, mmap.mmap) and preamble.count(b"\r") == preamble.count(b"\r\n")
+        by_path &= threading.main_thread().is_alive()  # its pool takes no work after that
         try:
             with np.errstate(invalid="ignore"):
                 columns = _read_csv(
@@ -201,18 +223,9 @@ class Table:
         )
 
 
-def _is_old_pandas() -> bool:
-    """Before 3.1, the default parser could be off in a float's last digit, and ended a number at a NUL."""
-    import pandas as pd
-
-    return tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-
-
 def _read_csv(file: Path | BinaryIO, **options: Any) -> list[np.ndarray]:
     import pandas as pd
 
-    if _is_old_pandas():
-        options["float_precision"] = "round_trip"
     frame = pd.read_csv(file, header=None, na_filter=False, compression=None, **options)
     columns = [frame[column].to_numpy() for column in frame]
     for column in columns:

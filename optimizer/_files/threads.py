@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from optimizer._machine import cores
+from optimizer._runtime.threads import run_each
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -16,9 +17,4 @@ def threads_for(entries: int) -> int:
 
 
 def spread(work: Callable[[_Item], _Result], items: Iterable[_Item], entries: int) -> list[_Result]:
-    if (threads := threads_for(entries)) == 1:
-        return list(map(work, items))
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, items))
+    return run_each(work, list(items), threads_for(entries))

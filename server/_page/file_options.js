@@ -1,9 +1,9 @@
 // The controls for what a file does not say of itself.
 import { html } from "./elements.js";
 
-const SUFFIXES = ["mtx", "mm", "tns", "npy", "npz", "csv", "tsv"];
+const SUFFIXES = ["mtx", "mm", "tns", "npy", "npz", "h5", "hdf5", "bsp", "parquet", "pq", "csv", "tsv"];
 const YES_OR_NO = { "": "detect", true: "yes", false: "no" };
-const FORMATS = ["csv", "tsv", "edges", "grid", "mtx", "tns", "npy", "npz"];
+const FORMATS = ["csv", "tsv", "edges", "grid", "mtx", "tns", "npy", "npz", "h5", "parquet"];
 
 // Edge lists go by many names, such as `roads.txt` and KONECT's `out.roads`.
 function formatOf(file) {

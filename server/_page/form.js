@@ -4,7 +4,7 @@ import { drawHypergraph } from "./hypergraph.js";
 import { Operand } from "./operands.js";
 import { readTerms } from "./terms.js";
 
-const SPARSE_FORMATS = ["csv", "tsv", "mtx", "mm", "tns", "npz"];
+const SPARSE_FORMATS = ["csv", "tsv", "mtx", "mm", "tns", "npz", "h5", "hdf5", "bsp", "parquet", "pq"];
 
 export class Form {
   shown = [];

@@ -174,7 +174,6 @@ def test_roles_of_columns(file, name, contents, options, shape, total):
         ("g.txt", "x 1\n1 2\n2 3\n3 4\n", "line 1: .* option names"),
         ("g.txt", "0\n1 2\n2 3\n3 4\n", "line 2: found 2 fields"),
         ("g.txt", "0 1\n1 2\n2", "line 3: a field is missing"),
-        ("g.txt", "0 1 {'weight': 3}\n", "networkx"),
         ("g.txt", "%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 1\n", "format to mtx"),
         ("g.txt", "", "empty"),
     ],

@@ -1,23 +1,27 @@
 """The file formats. To add one, write a module with `read` and `write`, and list it in `FORMATS`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from optimizer._errors import OptionError
-from optimizer._files.entries import Contents
-from optimizer._files.formats import delimited, edge_list, frostt, matrix_market, npy, npz
+from optimizer._files.entries import Block, Contents, Written
+from optimizer._files.formats import delimited, edge_list, frostt, hdf5, matrix_market, npy, npz, parquet
 from optimizer._files.source import Source
 
 
 class Format(NamedTuple):
-    """`write` is given an ndarray or a SciPy sparse array, with a number of axes that is in `orders`."""
+    """`write` is given an ndarray or a SciPy sparse array, with a number of axes that is in `orders`.
+
+    A format that has `write_blocks` needs no `write`.
+    """
 
     suffixes: tuple[str, ...]
     read: Callable[[Source], Contents]
-    write: Callable[[BinaryIO, Any], None]
+    write: Callable[[BinaryIO, Any], None] | None
     orders: range = range(65)
+    write_blocks: Callable[[BinaryIO, Written, Iterable[Block]], None] | None = None
 
 
 _MAY_BE_GRIDS = ("csv", "tsv", "txt")
@@ -28,6 +32,8 @@ FORMATS = (
     Format(("tns",), frostt.read, frostt.write, _NO_SCALARS),
     Format(("npy",), npy.read, npy.write),
     Format(("npz",), npz.read, npz.write),
+    Format(("h5", "hdf5", "bsp"), hdf5.read, None, write_blocks=hdf5.write_blocks),
+    Format(("parquet", "pq"), parquet.read, None, _NO_SCALARS, parquet.write_blocks),
     Format(("csv",), delimited.read, partial(delimited.write, delimiter=","), _NO_SCALARS),
     Format(("tsv",), delimited.read, partial(delimited.write, delimiter="\t"), _NO_SCALARS),
     Format(("edges", "txt", "edgelist", "el"), edge_list.read, edge_list.write, _MATRICES),

@@ -7,8 +7,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from optimizer._files import named_table
-from optimizer._files.coordinates import read_coordinates, with_shape
+from optimizer._files.coordinates import read_coordinates
 from optimizer._files.entries import Axis, Contents, Entries, listing, needed_shape
+from optimizer._files.roles import with_shape
 from optimizer._files.source import Source
 from optimizer._files.text import Text, write_rows
 

@@ -10,10 +10,10 @@ from optimizer._files.columns import read_all_ids, read_integers, read_sizes, re
 from optimizer._files.entries import Contents, Entries, widened
 from optimizer._files.source import Source
 from optimizer._files.symmetry import MIRRORS, mirrored
-from optimizer._files.text import Table, Text
+from optimizer._files.text import Line, Table, Text
 
 _BANNER = re.compile(
-    rb"\s*%%?MatrixMarket[ \t]+matrix[ \t]+(coordinate|array)[ \t]+"
+    rb"\s*%%?MatrixMarket[ \t]+(matrix|vector)[ \t]+(coordinate|array)[ \t]+"
     rb"(real|double|integer|unsigned-integer|complex|pattern)[ \t]+"
     rb"(general|symmetric|skew-symmetric|hermitian)\b",
     re.IGNORECASE,
@@ -25,13 +25,15 @@ def read(source: Source) -> Contents:
     text = Text(source, rb"[%#][^\r\n]*")
     if not (banner := text.opens_with(_BANNER)):
         raise source.error("expected a banner such as '%%MatrixMarket matrix coordinate real general'", 1)
-    layout, field, symmetry = (word.decode().lower() for word in banner.groups())
+    kind, layout, field, symmetry = (word.decode().lower() for word in banner.groups())
     dense = layout == "array"
     if dense and field == "pattern":
         raise source.error("a matrix in array layout cannot be a pattern", 1)
     header, start, *_ = *islice(text.lines(), 2), None, None
     if header is None:
         raise source.error("the line of sizes is missing")
+    if kind == "vector":
+        return _vector(text, header, start, dense, field, symmetry)
     meaning = "the numbers of rows and columns" if dense else "the numbers of rows, columns and entries"
     rows, columns, *stated = read_sizes(text, header, 2 if dense else 3, meaning)
     if symmetry != "general" and rows != columns:
@@ -56,6 +58,19 @@ def read(source: Source) -> Contents:
     if symmetry == "general":
         return Entries(axes, values, (rows, columns))
     return _mirrored(table, axes[0].ids, axes[1].ids, values, rows, symmetry)
+
+
+def _vector(text: Text, header: Line, start: Line | None, dense: bool, field: str, symmetry: str) -> Contents:
+    if symmetry != "general":
+        raise text.source.error(f"a vector cannot be {symmetry}", 1)
+    sizes = read_sizes(text, header, 2 - dense, "the length" if dense else "the length and the number of entries")
+    table = Table(text, start)
+    table.require_width((not dense) + _VALUE_FIELDS.get(field, 1), f"as the banner says vector and {field}")
+    values = _values(table, field)
+    require_count(table, sizes[-1], header)
+    return (
+        values if dense else Entries(read_all_ids(table, table.columns[:1], 1), values, sizes[:1], locate=table.place)
+    )
 
 
 def _values(table: Table, field: str) -> np.ndarray:

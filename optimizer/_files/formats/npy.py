@@ -9,6 +9,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
+from optimizer._files.arrays import numeric
 from optimizer._files.source import Source
 from optimizer._machine import require_bytes
 
@@ -40,12 +41,6 @@ def read_array(source: Source, stream: IO[bytes], size: int) -> np.ndarray:
     except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
         raise source.error(f"not a readable NumPy array: {error}") from None
     return array.astype(array.dtype.newbyteorder("="), copy=False)
-
-
-def numeric(source: Source, array: np.ndarray) -> np.ndarray:
-    if array.dtype.kind not in "biufc":
-        raise source.error(f"the values are of type {array.dtype}, not numbers")
-    return array
 
 
 def write(stream: BinaryIO, array: Any) -> None:
