@@ -13,5 +13,5 @@ ENV PATH=/opt/einplan/bin:$PATH EINPLAN_HOST=0.0.0.0 EINPLAN_PORT=8000 EINPLAN_D
 USER 10001
 VOLUME /data
 EXPOSE 8000
-HEALTHCHECK --start-period=30s CMD ["python", "-c", "import os, urllib.request as r; r.urlopen('http://127.0.0.1:' + os.environ['EINPLAN_PORT'] + '/healthz')"]
+HEALTHCHECK --start-period=30s CMD ["python", "-m", "server._health"]
 CMD ["einplan", "serve"]

@@ -1,9 +1,9 @@
-"""The bounded, thread-safe cache that holds plans, kernels and prepared calls."""
+"""The bounded, thread-safe cache that holds plans, kernels and prepared calls, and attributes computed once."""
 
 import os
 import threading
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from optimizer._interrupts import holding
 
@@ -37,3 +37,19 @@ class Cache(Generic[Value]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """Before Python 3.12 the standard one holds a lock for the whole class, which a forked child could inherit."""
+
+        def __init__(self, function: Callable[[Any], Any]) -> None:
+            self._function = function
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self._function.__name__, self._function(instance))

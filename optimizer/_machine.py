@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import importlib
+import math
 import os
 import sys
 import traceback
@@ -11,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from optimizer._cgroups import cpu_quota, memory_limits
 from optimizer._errors import MemoryLimitError
 from optimizer._interrupts import always_exits
 
@@ -25,18 +28,24 @@ _SAFE_SHARE = 0.8
 # The resident set is looked at once steps have freed this share of a limit.
 _FREED_SHARE = 1 / 32
 _REUSED_BYTES = 31 << 20  # it remembers no block of over 32 MiB
-_CGROUP = Path("/sys/fs/cgroup")
-# (limit, usage, reclaimable key in memory.stat) for cgroup v2 and v1.
-_CGROUP_FILES = (
-    (_CGROUP / "memory.max", "memory.current", "inactive_file"),
-    (_CGROUP / "memory/memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-)
+# einplan imports these when a job first needs them.
+_LATE_IMPORTS = ("scipy.sparse", "psutil", "threadpoolctl", "lark", "pandas", "pydantic", "opt_einsum", "cotengra")
+
+
+def visible_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Those that this process is allowed. joblib, Dask and Slurm scripts give its share in `OMP_NUM_THREADS`."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    share = int(asked) if asked.isdecimal() and len(asked) < 9 else 0
+    return math.ceil(min(visible_cores(), _cpu_quota(os.getpid()), share or math.inf))
+
+
+@cache
+def _cpu_quota(pid: int) -> float:
+    return cpu_quota()
 
 
 def cache_folder() -> Path:
@@ -49,16 +58,15 @@ def spare_bytes() -> int:
     """The share of the free memory that is safe to take."""
     import psutil
 
-    free = psutil.virtual_memory().available
-    for limit_file, usage_name, reclaimable in _CGROUP_FILES:
-        try:
-            limit = int(limit_file.read_text())
-            usage = int(limit_file.with_name(usage_name).read_text())
-            stat = dict(line.split() for line in limit_file.with_name("memory.stat").read_text().splitlines())
-        except (OSError, ValueError):  # no such controller, or its limit is "max"
-            continue
-        free = min(free, limit - usage + int(stat.get(reclaimable, 0)))
+    free = min([psutil.virtual_memory().available, *[left for _, left in memory_limits()]])
     return int(max(free, 0) * _SAFE_SHARE)
+
+
+def total_bytes() -> int:
+    """The most memory that this process and its children may ever have."""
+    import psutil
+
+    return min([psutil.virtual_memory().total, *[limit for limit, _ in memory_limits()]])
 
 
 def resident_bytes() -> int:
@@ -118,9 +126,18 @@ def _end_pauses() -> None:
         gc.enable()
 
 
+def _finish_imports() -> None:
+    """A child that is forked while another thread imports a module would wait for that module for ever."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith((*_LATE_IMPORTS, "optimizer.")) and getattr(
+            getattr(module, "__spec__", None), "_initializing", False
+        ):
+            importlib.import_module(name)
+
+
 _pauses: set[object] = set()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_end_pauses)
+    os.register_at_fork(before=_finish_imports, after_in_child=_end_pauses)
 
 
 def forget(error: BaseException | None) -> None:

@@ -121,6 +121,7 @@ def serve(**fields: Any) -> None:
             Monitor(create_app(settings)),
             host=settings.host,
             port=settings.port,
+            workers=1,  # or it would read WEB_CONCURRENCY
             lifespan="on",
             access_log=False,
             headers=_HEADERS,

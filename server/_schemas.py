@@ -15,7 +15,7 @@ Count = Annotated[int, Field(ge=0, description="May be a string of digits, for c
 _MOST_AXES = 64
 _MOST_FIELDS = 32
 _MOST_STEPS = 10_000
-FORMAT_HELP = "mtx, tns, npy, npz, csv, tsv or edges."
+FORMAT_HELP = "mtx, tns, npy, npz, h5, parquet, csv, tsv or edges."
 _STATISTICS_EXAMPLE: dict[str, Any] = {
     "einsum": "ij,jk,k->i",
     "tensors": [{"shape": [900, 900], "nnz": 20000}, {"shape": [900, 900], "nnz": 20000}, {"shape": [900]}],

@@ -52,7 +52,7 @@ class Service:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._settings = settings
         self.store = Store(settings.data_dir, catalog, settings.max_stored_bytes)
-        memory = settings.memory_limit_bytes or int(_MEMORY_SHARE * psutil.virtual_memory().total / settings.workers)
+        memory = settings.memory_limit_bytes or int(_MEMORY_SHARE * settings.machine_bytes / settings.workers)
         limits = Limits(settings.max_seconds, memory, settings.max_unpacked_bytes)
         # Runners yield the processor to the event loop, the planner and the work on files.
         runner = Setup(_TASKS, limits, settings.cluster, niceness=15)

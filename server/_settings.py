@@ -22,4 +22,5 @@ class Settings:
     grace_seconds: int
     allow_host: list[str] | None
     no_auth: bool
+    machine_bytes: int  # of the machine or the container, whichever has less
     token: str | None = field(repr=False)

@@ -6,6 +6,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -63,7 +64,8 @@ class Tasks:
         # Load the planner and the compiler now, so that no request waits for them.
         matrix = scipy.sparse.eye_array(4, format="csr")
         optimizer.Plan.from_json(optimizer.plan("ij,jk,ki", matrix, matrix, matrix).to_json())
-        optimizer.einsum("ij,j", matrix, np.ones(4), backend="compiled")
+        with suppress(optimizer.EinplanError):  # some platforms have no compiler
+            optimizer.einsum("ij,j", matrix, np.ones(4), backend="compiled")
 
     def tidy(self, crowded: bool) -> None:
         self._opened.clear() if crowded else self._opened.drop_deleted()

@@ -104,7 +104,7 @@ def add_tensor_routes(router: APIRouter, service: Service) -> None:
     async def download_tensor(
         name: Name,
         conditions: Given,
-        format: Annotated[str | None, Query(pattern=r"^[a-z]{2,8}(\.gz)?$", description=FORMAT_HELP)] = None,
+        format: Annotated[str | None, Query(pattern=r"^[a-z][a-z0-9]{1,7}(\.gz)?$", description=FORMAT_HELP)] = None,
         labels: Annotated[bool, Query(description="Write the names themselves, in csv, tsv or edges.")] = False,
     ) -> Response:
         """A stored tensor as a file: npz, or csv with `labels`, unless `format` says. Add `.gz` to compress it."""

@@ -14,6 +14,7 @@ from optimizer._api.plan import Plan, plan_of
 from optimizer._api.profile import Profile
 from optimizer._api.sources import Source, source_of
 from optimizer._api.stopwatch import Overrun, Stopwatch, untouched
+from optimizer._codegen.modules import has_compiler
 from optimizer._errors import MemoryLimitError, OptionError, PlanError
 from optimizer._formats.fibres import pack
 from optimizer._formats.scipy_arrays import is_scipy_sparse
@@ -123,7 +124,7 @@ def compare(subscripts: Any, /, *operands: Any, max_seconds: float = 30.0, **opt
     (checked := parse_options("compare", options)).request(checked.settings())
     if "scheduler" in options:
         raise OptionError("compare runs every scheduler, so it takes no option scheduler")
-    if options.get("backend", "auto") == "auto":
+    if options.get("backend", "auto") == "auto" and has_compiler():
         options["backend"] = "compiled"
     report = options.pop("progress", None) or (lambda _: None)
     source = source.aligned(checked.settings().limit)

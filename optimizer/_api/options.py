@@ -2,10 +2,13 @@
 
 import numbers
 import operator
+import warnings
+from functools import cache
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from optimizer._codegen.modules import has_compiler
 from optimizer._errors import OptionError, choice
 from optimizer._frontend.meaning import Meaning
 from optimizer._logical.program import Program
@@ -54,6 +57,8 @@ class Options(NamedTuple):
         if self.client is not None:
             check_client(self.client)
             threads = 1  # each of a worker's threads runs a block of its own
+        if not has_compiler() and self.backend != "reference":
+            _do_without_compiler(self.backend == "compiled")
         return Settings(
             choice("backend", self.backend, BACKENDS),
             min(int(threads), MOST_THREADS),
@@ -78,6 +83,15 @@ class Options(NamedTuple):
             settings.threads,
             _groups(self.optimize, len(program.signatures)) if program else None,
         )
+
+
+@cache
+def _do_without_compiler(is_needed: bool) -> None:
+    """It warns once."""
+    cause = "llvmlite is not installed, most likely because it has no wheel for this platform"
+    if is_needed:
+        raise OptionError(f"the backend 'compiled' is not available: {cause}")
+    warnings.warn(f"einplan runs on SciPy and NumPy alone, which is slower: {cause}", RuntimeWarning, stacklevel=2)
 
 
 def parse_options(function: str, given: dict[str, Any]) -> Options:

@@ -13,6 +13,7 @@ from optimizer._api.einsum import einsum
 from optimizer._api.plan import Plan
 from optimizer._api.profile import Profile
 from optimizer._api.tensor import Tensor, tensor_of
+from optimizer._codegen.modules import has_compiler
 from optimizer._runtime.cluster.remote import RemoteOperand
 from optimizer._stats.tensor_stats import TensorStats
 from optimizer._tensors.operand import Operand
@@ -49,7 +50,7 @@ class Stopwatch:
 
     def first_call(self, chosen: Plan, tensors: Sequence[Any]) -> tuple[Profile, float]:
         """It takes no kernel from the cache, which an earlier scheduler may have filled."""
-        if chosen._options.backend != "reference":
+        if chosen._options.backend != "reference" and has_compiler():
             _load_compiler()
         started = perf_counter()
 

@@ -46,6 +46,8 @@ def _dispatch(words: list[str]) -> None:
             import_engine()
             _call(command, arguments)
             return
+    if "://" in os.environ.get("EINPLAN_PORT", ""):  # Kubernetes puts the address of a service named einplan there
+        del os.environ["EINPLAN_PORT"]
     typer_app(*words[:1])(prog_name="einplan")
 
 

@@ -35,7 +35,9 @@ DistinctIndices = Annotated[
 ]
 DType = Annotated[str | None, Option(help="The type to compute in, such as float32.", rich_help_panel=_PLANNING)]
 Result = Annotated[str | None, Option(help="The kind of result: auto, dense or sparse.", rich_help_panel=_PLANNING)]
-Threads = Annotated[int | None, Option(help="All cores if not given.", rich_help_panel=_PLANNING)]
+Threads = Annotated[
+    int | None, Option(help="By default, the cores that the process is allowed.", rich_help_panel=_PLANNING)
+]
 MemoryLimit = Annotated[
     str | None,
     Option(
@@ -53,7 +55,8 @@ SimpleGraph = Annotated[
     Option("--simple-graph", help="Read edge lists as undirected 0/1 graphs without loops.", rich_help_panel=_FILES),
 ]
 Format = Annotated[
-    str | None, Option(help="mtx, tns, npy, npz, csv, tsv, edges or grid, if not the suffix.", rich_help_panel=_FILES)
+    str | None,
+    Option(help="mtx, tns, npy, npz, h5, parquet, csv, tsv, edges or grid, if not the suffix.", rich_help_panel=_FILES),
 ]
 Shape = Annotated[str | None, Option(help="Such as 100,200, for files that state none.", rich_help_panel=_FILES)]
 IndexBase = Annotated[int | None, Option(help="The first index, 0 or 1.", rich_help_panel=_FILES)]

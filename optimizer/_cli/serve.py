@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from optimizer._cli.declaring import Argument, Option
 from optimizer._cli.printing import echo
+from optimizer._machine import total_bytes
 
 
 def _setting(variable: str, help: str, *flags: str, **checks: Any) -> Any:
@@ -39,7 +40,7 @@ def serve(
     # A token that was read from a file often ends in a line break, which no header can carry.
     settings = locals() | {"token": token.strip() if (token := os.environ.get("EINPLAN_TOKEN")) else token}
     # By name, because the library does not import the server.
-    pkgutil.resolve_name("server._app:serve")(**settings)
+    pkgutil.resolve_name("server._app:serve")(**settings, machine_bytes=total_bytes())
 
 
 def check(

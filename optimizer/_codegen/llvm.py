@@ -43,15 +43,24 @@ def processor() -> str:
 
 
 def object_code(text: str, effort: Effort) -> bytes:
-    """Compile a module for this processor."""
-    machine, module = _machine(0 if effort == "draft" else 2), llvm.parse_assembly(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.loop_interleaving = effort == "vectorise"
-    tuning.slp_vectorization = False
-    builder = llvm.create_pass_builder(machine, tuning)
-    (_light_passes() if effort in ("draft", "light") else builder.getModulePassManager()).run(module, builder)
-    return machine.emit_object(module)
+    """Compile a module for this processor. All that LLVM makes for it is freed here, under the caller's lock."""
+    with (
+        llvm.create_context() as context,  # the global one would keep every type and constant
+        llvm.parse_assembly(text, context) as module,
+        _machine(0 if effort == "draft" else 2) as machine,
+        machine.target_data as layout,
+        llvm.create_pipeline_tuning_options(speed_level=2) as tuning,
+    ):
+        module.triple, module.data_layout = machine.triple, str(layout)
+        tuning.loop_vectorization = tuning.loop_interleaving = effort == "vectorise"
+        tuning.slp_vectorization = False
+        with llvm.create_pass_builder(machine, tuning) as builder:
+            passes = _light_passes() if effort in ("draft", "light") else builder.getModulePassManager()
+            passes.run(module, builder)
+            # Closing it would free nothing: its class finds the empty method of another base first.
+            llvm.NewPassManager._dispose(passes)
+            passes.detach()
+        return machine.emit_object(module)
 
 
 def linked(code: bytes) -> MachineCode:

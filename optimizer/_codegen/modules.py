@@ -48,6 +48,12 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+@cache
+def has_compiler() -> bool:
+    """llvmlite is installed only on the platforms for which it has wheels."""
+    return find_spec("llvmlite") is not None
+
+
 def compiler_is_loaded() -> bool:
     return "llvmlite.binding" in sys.modules
 

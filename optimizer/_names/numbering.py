@@ -3,12 +3,11 @@
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from optimizer._cache import Cache
+from optimizer._cache import Cache, cached_property
 from optimizer._errors import OperandError
 from optimizer._formats.fibres import Array, changes, index_type
 from optimizer._machine import require_bytes

@@ -3,9 +3,10 @@
 import math
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
+from optimizer._cache import cached_property
 from optimizer._errors import PlanError
 from optimizer._formats.levels import dense_levels, sparse_levels
 from optimizer._logical.interning import Interner

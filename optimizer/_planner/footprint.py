@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from optimizer._cache import cached_property
 from optimizer._formats.levels import CSR
 from optimizer._logical.listing import name_of
 from optimizer._logical.query import Indices, cells

@@ -10,7 +10,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from optimizer._codegen.modules import compiler_is_loaded
+from optimizer._codegen.modules import compiler_is_loaded, has_compiler
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.export import Style
 from optimizer._formats.storage import Storage
@@ -231,7 +231,11 @@ class Call:
     ) -> Any:
         planning, self._planning_bytes = min(self._planning_bytes, limit / 4), 0
         whole = max(limit - planning - sum([operand.copied_bytes for operand in set(operands)]), 1.0)
-        conditions = whole, settings.backend != "reference" and not compiler_is_loaded(), settings.threads
+        conditions = (
+            whole,
+            settings.backend != "reference" and has_compiler() and not compiler_is_loaded(),
+            settings.threads,
+        )
         fitted = self._fitted
         if recorder or fitted is None or fitted.conditions != conditions:
             fitted = self._fitted = self._fit_beside_compiler(conditions, operands, settings, recorder)

@@ -13,14 +13,15 @@ from optimizer._formats.convert import copy_tiled
 from optimizer._formats.fibres import Array
 from optimizer._formats.storage import Storage, filled
 from optimizer._logical.query import Indices
-from optimizer._machine import ALLOWANCE, cores
+from optimizer._machine import ALLOWANCE, visible_cores
 from optimizer._plan.matmul import THICK, Side, as_matmul
 from optimizer._plan.nest import accumulator_for
 from optimizer._plan.schedule import Step
+from optimizer._runtime.blas import on_this_thread, serial_blas
 from optimizer._runtime.ranges import even_ranges
 from optimizer._runtime.short_axes import WORTH_GATHERING, gather, has_short_runs, multiply_along_rows
 from optimizer._runtime.task import Tally
-from optimizer._runtime.threads import run_each, serial_blas
+from optimizer._runtime.threads import run_each
 
 # Below these, one direct call is quicker than the pool, and too small for BLAS to start its threads.
 _SMALL_PRODUCT = 1 << 18
@@ -77,7 +78,7 @@ def _times_vector(step: Step, storages: Sequence[Storage], threads: int) -> tupl
         return None
     if not matrix.flags.forc or matrix.dtype.char not in "dD" or ALLOWANCE.get():
         return None
-    if matrix.size >= _SMALL_PRODUCT and threads != cores():
+    if matrix.size >= _SMALL_PRODUCT and threads < visible_cores():
         return None
     with np.errstate(all="ignore"):
         out = np.dot(matrix, vector) if order[1:] == summed else np.dot(vector, matrix)
@@ -223,7 +224,8 @@ def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> 
     def multiply(span: tuple[int, int]) -> None:
         window = (slice(None),) * axis + (slice(*span),)
         with np.errstate(all="ignore"):
-            _multiply(
+            on_this_thread(
+                _multiply,
                 left if axis == out.ndim - 1 or left.shape[axis] == 1 else left[window],
                 right if axis == out.ndim - 2 or right.shape[axis] == 1 else right[window],
                 out[window],
@@ -231,7 +233,7 @@ def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> 
 
     def partial_sum(span: tuple[int, int]) -> Array:
         with np.errstate(all="ignore"):
-            _multiply(left[..., slice(*span)], right[..., slice(*span), :], part := np.empty_like(out))
+            on_this_thread(_multiply, left[..., slice(*span)], right[..., slice(*span), :], part := np.empty_like(out))
         return part
 
     # BLAS starts no threads for small matrices, and finding its libraries takes milliseconds.
@@ -259,7 +261,7 @@ def _multiply_symmetric(rows: Array, out: Array, parts: int, threads: int) -> No
 
     def multiply(tile: tuple[slice, slice]) -> None:
         with np.errstate(all="ignore"):
-            _multiply(rows[tile[0]], rows[tile[1]].T, out[tile])
+            on_this_thread(_multiply, rows[tile[0]], rows[tile[1]].T, out[tile])
         if tile[0] != tile[1]:
             copy_tiled(out[tile[::-1]], out[tile].T)
 

@@ -1,6 +1,7 @@
 """Running one step of a plan, on whichever executor suits it."""
 
 import math
+import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from threading import RLock
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from optimizer._codegen.modules import has_compiler
 from optimizer._codegen.spec import Inputs, Spec, in_tiles, specify
 from optimizer._formats.storage import Storage
 from optimizer._interrupts import holding
@@ -51,7 +53,7 @@ class StepRunner:
         # LLVM's long double is not NumPy's on every platform.
         self._compilable = bool(step.loops) and arithmetic.dtype.char not in "gG" and is_compilable(step.expression)
         self._compilable &= arithmetic.dtype.kind != "c" or arithmetic.semiring.add is np.add
-        self._compilable &= not step.how
+        self._compilable &= not step.how and has_compiler()
         self._summed = [index for index in step.loops if index not in step.output]
         terms = math.prod(schedule.shape(tuple(self._summed))) * arithmetic.semiring.rounds
         self._may_be_long = accumulator_for(arithmetic.dtype, terms) != arithmetic.dtype
@@ -62,7 +64,7 @@ class StepRunner:
         self._is_tiled = is_pairwise(step, schedule.sizes)
         self._kind: tuple[Any, ...] = (in_tiles, FusedLaunch) if self._is_tiled else (extended,) * bool(extended)
         self._launches: dict[Hashable, Any] = {}
-        self._lock = RLock()
+        self._locks: dict[int, RLock] = {}  # by process, since a forked child may inherit one that is held
         self._linear = None
         if arithmetic.semiring is LOG and not step.expression and arithmetic.dtype.char != "g":
             self._linear = StepRunner(schedule, replace(step, semiring="plus_times", dtype="float64"))
@@ -191,7 +193,7 @@ class StepRunner:
         readers_seconds: float = 0.0,
     ) -> Any:
         """None if this run is quicker without a kernel. A fused one also spares its readers' time on the reference."""
-        with holding(self._lock):
+        with holding(self._locks.setdefault(os.getpid(), RLock())):
             if key in self._launches:
                 return self._launches[key]
             entries = _entries(storages)

@@ -30,6 +30,10 @@ def run_tblis(step: Step, storages: Sequence[Storage], sizes: Sequence[int], thr
     # pytblis holds the GIL, so it runs on its own threads, and returns often enough to let an interrupt through.
     for span in even_ranges(1 if cut is None else sizes[cut], math.ceil(products / threads / LONGEST_SLICE)):
         with openmp_threads(threads) as allowed:
-            pytblis.set_num_threads(allowed)
-            pytblis.mult(*[part(array, order, span) for array, order in zip(arrays, orders, strict=True)], *labels)
+            earlier = pytblis.get_num_threads()
+            try:
+                pytblis.set_num_threads(allowed)
+                pytblis.mult(*[part(array, order, span) for array, order in zip(arrays, orders, strict=True)], *labels)
+            finally:
+                pytblis.set_num_threads(earlier)
     return Storage(out.shape, (), out), Tally(2 * products, products, products)

@@ -4,6 +4,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from optimizer._codegen.modules import has_compiler
 from optimizer._codegen.spec import with_readers
 from optimizer._plan.expression import cost_of
 from optimizer._plan.temporaries import Fusion, fused_readers
@@ -18,7 +19,7 @@ from optimizer._tensors.operand import Operand
 
 def run_fused(steps: Steps, fusion: Fusion, tensors: Tensors, settings: Settings, recorder: Recorder | None) -> bool:
     """Puts the readers' outputs into `tensors`. False, with nothing done, if the steps have to run block by block."""
-    if settings.backend == "reference":
+    if settings.backend == "reference" or not has_compiler():
         return False
     started, sizes = perf_counter(), steps.schedule.sizes
     product, readers = steps.runners[fusion.copies[0]], fused_readers(steps.schedule, fusion)

@@ -1,4 +1,4 @@
-"""The one pool that runs slices, and the limits that keep BLAS and OpenMP from competing with it.
+"""The one pool that runs slices.
 
 Kernels write through bare addresses, so no exception may leave a function here while a thread still does its work.
 The caller can be interrupted almost anywhere (`_interrupts` says where). It therefore uses only locks and queues that
@@ -6,14 +6,18 @@ are written in C: an interrupt can leave a `Condition`, `Future` or `ThreadPoolE
 """
 
 import _thread
+
+# pandas imports this, which Python refuses to do for the first time once the main thread has ended.
+import concurrent.futures.thread  # noqa: F401
 import contextvars
 import math
 import os
+import sys
 import threading
 from array import array
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
-from functools import cache, partial
+from functools import partial
 from operator import methodcaller
 from queue import SimpleQueue
 from time import perf_counter
@@ -46,6 +50,8 @@ class _Pool:
 
     def post(self, task: Callable[[], object]) -> bool:
         """False, with nothing posted, if the system has no thread to give. The task must not raise."""
+        if sys.is_finalizing():  # any other thread now stops for good as soon as it wants the GIL
+            return False
         with holding(self._lock):
             # Each count changes just before the call that it counts, so that no interrupt comes between the two.
             if self._threads <= self._unfinished and self._threads <= MOST_THREADS:
@@ -75,9 +81,6 @@ class _Shared:
         self.forked = forked
         self.openmp_lock = threading.RLock()
         self.pool = _Pool()
-        self.lock = threading.RLock()
-        self.blas_users: set[object] = set()
-        self.blas_threads: list[int] | None = None  # the settings to go back to, while they are changed
 
 
 class _Local(threading.local):
@@ -246,50 +249,3 @@ def openmp_threads(wanted: int) -> Generator[int, None, None]:
     """One user at a time gets OpenMP's threads. In a forked child they are gone, and asking for them hangs."""
     with holding(_shared.openmp_lock):
         yield 1 if _shared.forked else wanted
-
-
-@cache
-def _blas_libraries() -> list[Any]:
-    def find(_: int) -> list[Any]:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas").lib_controllers
-
-    # The search runs in callbacks from C, which would swallow an interrupt and miss a library.
-    return interruptibly(find)
-
-
-@always_exits
-def serial_blas() -> Generator[None, None, None]:
-    """BLAS's own threads spin for milliseconds after a call, so products are split over our pool instead."""
-    libraries, user = _blas_libraries(), object()
-    try:
-        with holding(_shared.lock):
-            _shared.blas_users.add(user)
-            if _shared.blas_threads is None:
-                _shared.blas_threads = [library.get_num_threads() for library in libraries]
-                for library in libraries:
-                    library.set_num_threads(1)
-        yield
-    finally:
-        # Leaving takes several calls, so it starts again if an interrupt cuts it short.
-        interrupt = None
-        while True:
-            try:
-                _leave_blas(libraries, user)
-                break
-            except BaseException as error:
-                if interrupt is not None and isinstance(error, Exception):  # a fault that would recur for ever
-                    raise
-                interrupt = error
-        if interrupt is not None:
-            raise interrupt
-
-
-def _leave_blas(libraries: Sequence[Any], user: object) -> None:
-    with holding(_shared.lock):
-        _shared.blas_users.discard(user)
-        if not _shared.blas_users and _shared.blas_threads is not None:
-            for library, count in zip(libraries, _shared.blas_threads, strict=True):
-                library.set_num_threads(count)
-            _shared.blas_threads = None

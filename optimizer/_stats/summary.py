@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from optimizer._cache import cached_property
 from optimizer._formats.fibres import Array, Level, Tree, coordinates_of, pack, unroll
 from optimizer._formats.levels import Levels, is_addressable
 from optimizer._logical.listing import name_of

@@ -1,9 +1,8 @@
 """How a relation's entries spread over one index, as a product of powers of the operands' degrees."""
 
-from functools import cached_property
-
 import numpy as np
 
+from optimizer._cache import cached_property
 from optimizer._formats.fibres import Array
 from optimizer._stats.degrees import Degrees
 
