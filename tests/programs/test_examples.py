@@ -30,6 +30,18 @@ def test_each_example_passes_its_own_checks(name, capsys, monkeypatch):
     assert capsys.readouterr().out
 
 
+def test_a_uai_model_gives_its_sum_and_marginals(tmp_path):
+    uai, path = example("graphical_model"), tmp_path / "garden.uai"
+    path.write_text(uai.GARDEN[0])
+    log_sum, marginals = uai.infer(*uai.read_model(path), {2: 1})
+    assert np.exp(log_sum) == pytest.approx(0.44838)
+    np.testing.assert_allclose([each[1] for each in marginals], [0.16038 / 0.44838, 0.28998 / 0.44838, 1])
+    for damaged, cause in ((uai.GARDEN[0][:-4], "cut short"), (uai.GARDEN[0] + " 1", "goes on"), ("1 2", "MARKOV")):
+        path.write_text(damaged)
+        with pytest.raises(ValueError, match=rf"garden\.uai: .*{cause}"):
+            uai.read_model(path)
+
+
 @needs_data
 def test_training_converges_on_real_data():
     cp, links = example("cp_lbfgs"), example("link_prediction")
