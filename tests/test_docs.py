@@ -1,10 +1,11 @@
 """The manual's examples run as written, and its links lead somewhere.
 
 A page's blocks run in order, in one empty folder: `python` blocks in one namespace, `pycon` blocks as doctests in that
-namespace, and `sh` blocks in bash. Blocks of any other language are not run.
+namespace, and `sh` blocks in bash. Blocks of any other language are not run, nor is PyTorch's where it is missing.
 """
 
 import doctest
+import importlib.util
 import os
 import re
 import shlex
@@ -66,6 +67,8 @@ def test_examples_run(page):
     namespace = {"__name__": "__main__"}
     for block in examples(page):
         line = block.map[0] + 1
+        if "import torch" in block.content and not importlib.util.find_spec("torch"):
+            continue
         if block.info == "python":
             exec(compile("\n" * line + block.content, page, "exec"), namespace)
         elif block.info == "pycon":

@@ -11,16 +11,18 @@ import pytest
 import optimizer
 from tests.service.running import Server
 
-DOCS = Path(__file__).parents[2] / "docs" / "http.md"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_curl_examples_run_as_typed(server, tmp_path):
-    script = "".join(re.findall(r"```sh\n(.*?)```", DOCS.read_text(), re.DOTALL))
+    text = (DOCS / "service.md").read_text() + (DOCS / "http.md").read_text()
+    script = "".join(block for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL) if "curl" in block)
     script = "export no_proxy=127.0.0.1\n" + script.replace("http://127.0.0.1:8000", server.url)
     printed = subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
     assert '"value": 6,' in printed
     assert optimizer.load(tmp_path / "paths.mtx").diagonal().tolist() == [2, 2, 3, 1]
+    assert any((tmp_path / "restored" / "arrays").iterdir())
 
 
 def test_the_openapi_examples_work(server):
