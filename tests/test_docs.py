@@ -1,7 +1,7 @@
 """The manual's examples run as written, and its links lead somewhere.
 
 A page's blocks run in order, in one empty folder: `python` blocks in one namespace, `pycon` blocks as doctests in that
-namespace, and `sh` blocks in bash. Blocks of any other language are not run, nor is PyTorch's where it is missing.
+namespace, and `sh` blocks in bash. Blocks of any other language are not run, nor those that need a missing extra.
 """
 
 import doctest
@@ -22,6 +22,7 @@ from optimizer._bench.config import read_config
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 INSTALLS = re.compile(r"-m venv|pip install|git clone|/activate\b")
+OPTIONAL = {"import torch": "torch", ".h5": "h5py"}
 # These take minutes or never end, or have tests of their own.
 NOT_RUN = re.compile(
     r"einplan (bench|calibrate|serve)|\b(curl|docker|pytest)\b|dask (scheduler|worker)|--cluster|\.ci/run"
@@ -67,7 +68,7 @@ def test_examples_run(page):
     namespace = {"__name__": "__main__"}
     for block in examples(page):
         line = block.map[0] + 1
-        if "import torch" in block.content and not importlib.util.find_spec("torch"):
+        if any(sign in block.content and not importlib.util.find_spec(needed) for sign, needed in OPTIONAL.items()):
             continue
         if block.info == "python":
             exec(compile("\n" * line + block.content, page, "exec"), namespace)

@@ -2,10 +2,13 @@
 
 import json
 
-import h5py
 import numpy as np
 import pytest
 import scipy.sparse as sp
+
+pytest.importorskip("binsparse")
+
+import h5py
 from binsparse import load_binsparse, save_binsparse
 from binsparse.conversions import from_numpy, from_scipy, to_sparse
 from binsparse.tensor import CustomTensor, DenseLevel, ElementLevel, SparseLevel
