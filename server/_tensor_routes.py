@@ -105,7 +105,9 @@ def add_tensor_routes(router: APIRouter, service: Service) -> None:
         name: Name,
         conditions: Given,
         format: Annotated[str | None, Query(pattern=r"^[a-z][a-z0-9]{1,7}(\.gz)?$", description=FORMAT_HELP)] = None,
-        labels: Annotated[bool, Query(description="Write the names themselves, in csv, tsv or edges.")] = False,
+        labels: Annotated[
+            bool, Query(description="Write the names themselves, in csv, tsv, edges or parquet.")
+        ] = False,
     ) -> Response:
         """A stored tensor as a file: npz, or csv with `labels`, unless `format` says. Add `.gz` to compress it."""
         chosen = format or ("csv" if labels else "npz")

@@ -4,18 +4,21 @@ import ast
 import re
 import warnings
 from functools import lru_cache
+from itertools import islice
 
 from optimizer._files.text import Text
 
 _ATTRIBUTES = re.compile(rb"(?<=[ \t,;|])\{(?:['\"][^\r\n]*)?\}(?=[ \t]*(?:[\r\n]|\Z))")
 _WEIGHT_ALONE = re.compile(rb"\{'weight': ([-+.\de]+)\}")
+_NUMPY_SCALAR = re.compile(r"np\.(u?int|float|complex)\d+")
 _LONGEST = 1 << 16  # bytes of one edge's attributes
 
 
-def keep_weights(text: Text) -> bool:
+def keep_weights(text: Text, edge_list: bool) -> bool:
     """If the edges have attributes, each one's weight takes their place. As in networkx, it is 1 by default."""
-    first = next(text.lines(), None)
-    if first is None or not _ATTRIBUTES.search(first.text.encode()):
+    # The first line may be a header. In a table, double quotes mark JSON, which is a name like any other.
+    found = [_ATTRIBUTES.search(line.text.encode()) for line in islice(text.lines(), 2)]
+    if not any([match and (edge_list or not match[0].startswith(b'{"')) for match in found]):
         return False
     data, wanted = bytes(text.data), text.source.options.values is not False
 
@@ -45,7 +48,7 @@ def _weight_in(attributes: bytes) -> bytes | None:
             return b"1"
         # NumPy's scalars are written as `np.float64(4.0)`.
         spelled = ast.unparse(weights[0].args[0] if isinstance(weights[0], ast.Call) else weights[0])
-        is_numpy = not isinstance(weights[0], ast.Call) or ast.unparse(weights[0].func).startswith("np.")
+        is_numpy = not isinstance(weights[0], ast.Call) or _NUMPY_SCALAR.fullmatch(ast.unparse(weights[0].func))
         complex(spelled)
     except (SyntaxError, ValueError, AttributeError, IndexError, RecursionError, MemoryError):
         return None

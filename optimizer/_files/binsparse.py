@@ -35,6 +35,8 @@ def read(source: Source, text: str | bytes, arrays: Arrays) -> Contents:
     values = _decoded(numeric(source, arrays["values"]), types.get("values", ""))
     is_dense = all([kind == "dense" for kind, _ in levels]) and structure == "general"
     columns, count = ([], math.prod(shape)) if is_dense else _coordinates(source, levels, sizes, arrays)
+    if not is_dense and (stated := description.get("number_of_stored_values", count)) != count:
+        raise ValueError(f"it promises {stated} stored values, but has {count}")
     if types.get("values", "").startswith("iso"):
         source.admit(count * values.itemsize)
         values = np.repeat(values[:1], count)
@@ -43,7 +45,8 @@ def read(source: Source, text: str | bytes, arrays: Arrays) -> Contents:
     coords: Sequence[np.ndarray] = [columns[order.index(axis)] for axis in range(len(shape))]
     if structure != "general":
         coords, values = _both_triangles(coords, values, shape, structure)
-    fill = _decoded(arrays.get("fill_value", np.zeros(())), types.get("fill_value", ""))
+    has_fill = description.get("fill", "fill_value" in arrays)
+    fill = _decoded(arrays["fill_value"], types.get("fill_value", "")) if has_fill else np.zeros(())
     return checked(source, coords, values, shape, fill)
 
 

@@ -157,5 +157,6 @@ def read_names(table: Columns, column: np.ndarray) -> Axis:
     for number, name in enumerate(names):
         if not name or "\ufffd" in name or "\n" in name:
             cause = "a quoted name runs past the end of the line" if "\n" in name else "the file is not UTF-8 text"
+            cause = "a name has a line break, or a damaged character" if table.is_typed else cause
             raise table.misfit(int((ids == number).argmax()), cause if name else "a field is missing or empty")
     return Axis(ids, names)

@@ -8,35 +8,29 @@ from itertools import islice
 import numpy as np
 
 from optimizer._files.attributes import keep_weights
-from optimizer._files.columns import holds_names, looks_numeric, mostly_numeric
-from optimizer._files.entries import Axis, Contents, Entries
-from optimizer._files.grid import is_grid, is_named_grid, read_grid, read_named_grid
-from optimizer._files.layout import ENDPOINT_TITLES, INDEX_TITLES, VALUE_TITLES, find_layout, plain_title
+from optimizer._files.columns import looks_numeric, mostly_numeric
+from optimizer._files.entries import Axis, Contents
+from optimizer._files.grid import as_grid
+from optimizer._files.layout import find_layout, plain_title
 from optimizer._files.options import MAX_ORDER
 from optimizer._files.roles import picked_columns, read_entries
-from optimizer._files.text import TOTAL, Table, Text
+from optimizer._files.text import Table, Text
 
-_KNOWN_TITLES = VALUE_TITLES.union(INDEX_TITLES, *ENDPOINT_TITLES)
 _PADDED = re.compile(r"[0+][0-9]+")
 _SAMPLE_LINES = 200
 
 
 def read_coordinates(text: Text, edge_list: bool, grid: bool = False) -> Contents:
     source, options = text.source, text.source.options
-    edge_list = keep_weights(text) or edge_list
+    edge_list = keep_weights(text, edge_list) or edge_list
     delimiter, header, start = find_layout(text, blanks_first=edge_list)
     table = Table(text, start, delimiter, strings=range(MAX_ORDER + 1) if options.names else ())
     if start is None:
         table.require_width(len(header) if header else source.order or 2, "")
     places, written = _drop_unused_columns(table, header)
     titles = list(map(plain_title, written))
-    known = _KNOWN_TITLES.intersection(titles)
-    unsettled = not known and not source.picked
-    has_row_names = len(table) and len(titles) > 1 and (options.names or holds_names(table, table.columns[0]))
-    if has_row_names and (grid or (unsettled and is_named_grid(table, written))):
-        return read_named_grid(table, written)
-    if grid or (unsettled and is_grid(table, any(titles), edge_list)):
-        return read_grid(table, any(titles))
+    if (cells := as_grid(table, written, grid, edge_list)) is not None:
+        return cells
     if len(table.columns) < 2 and source.order != 1 and not source.picked:
         raise source.error("expected at least two fields on a line", start and start.number)
 
@@ -45,21 +39,9 @@ def read_coordinates(text: Text, edge_list: bool, grid: bool = False) -> Content
     _warn_of_padded_ids(table, [places[c] for c, axis in zip(indices, axes, strict=True) if axis.names is None])
     if any(places[c] == 0 and axis.names for c, axis in zip(indices, axes, strict=True)):
         _warn_of_skipped_names(table, None if value is None else places[value])
-    if value is not None:
-        _warn_of_totals(table, entries)
     if header is None and options.header is None and not edge_list and value is None and _may_be_header(axes):
         raise table.error(0, "cannot tell whether this line is a header or an entry; set the option header")
     return entries
-
-
-def _warn_of_totals(table: Table, entries: Entries) -> None:
-    """A full row of totals reads as well as any other."""
-    last = [axis.names[axis.ids[-1]] for axis in entries.axes if axis.names and len(table) > 2]
-    if any(map(TOTAL.fullmatch, last)) and np.isclose(entries.values[:-1].sum(), entries.values[-1], rtol=1e-3):
-        cause = (
-            "this seems to be a row of totals, but is read as an entry; if it is none, delete it or start it with '# '"
-        )
-        warnings.warn(f"{table.source.path}, {table.place(len(table) - 1)}: {cause}", stacklevel=2)
 
 
 def _warn_of_padded_ids(table: Table, places: Sequence[int]) -> None:

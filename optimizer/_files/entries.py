@@ -37,6 +37,7 @@ class Entries:
     graph: bool = False  # an edge list: both axes range over the same nodes
     guessed_base: int | None = None  # only if it was inferred from the ids
     locate: Callable[[int], str] = field(default=lambda entry: f"entry {entry + 1}")
+    is_table: bool = False  # repeated rows add up as whole numbers do, and not within their own type
 
     @cached_property
     def ties(self) -> list[tuple[int, int]]:

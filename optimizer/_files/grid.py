@@ -10,10 +10,12 @@ import numpy as np
 
 from optimizer._errors import FileFormatError
 from optimizer._files.columns import holds_names, mostly_numeric, read_names, read_values
-from optimizer._files.entries import Axis, Entries
-from optimizer._files.layout import numbers_columns
-from optimizer._files.text import Table
+from optimizer._files.entries import Axis, Contents, Entries
+from optimizer._files.layout import ENDPOINT_TITLES, INDEX_TITLES, VALUE_TITLES, numbers_columns, plain_title
+from optimizer._files.roles import warn_of_totals
+from optimizer._files.table import Columns
 
+_KNOWN_TITLES = VALUE_TITLES.union(INDEX_TITLES, *ENDPOINT_TITLES)
 _CHOICE = (
     "for a grid, set the option format to grid; "
     "for entries, set the option values to say whether the last column holds values"
@@ -22,11 +24,25 @@ _WIDEST_LISTING = 6  # five indices and a value
 _SAMPLE_ROWS = 1000
 
 
-def read_grid(table: Table, titled: bool) -> np.ndarray:
-    source = table.text.source
+def as_grid(table: Columns, written: Sequence[str], is_known: bool, edge_list: bool = False) -> Contents | None:
+    """None if the table lists entries. `written` are its titles, and `is_known` says that it is a grid."""
+    titles, source = list(map(plain_title, written)), table.source
+    is_open = not source.picked and _KNOWN_TITLES.isdisjoint(titles)
+    has_row_names = len(table) and len(titles) > 1 and (source.options.names or holds_names(table, table.columns[0]))
+    if has_row_names and (is_known or (is_open and _is_named_grid(table, written))):
+        return _read_named_grid(table, written)
+    if table.is_typed and not all([mostly_numeric(table, column) for column in table.columns]):
+        is_open = False
+    if is_known or (is_open and _is_grid(table, any(titles), edge_list)):
+        return _read_grid(table, any(titles))
+    return None
+
+
+def _read_grid(table: Columns, titled: bool) -> np.ndarray:
+    source = table.source
     if not len(table):
         raise source.error("the table has no rows")
-    if not titled and source.options.header is None and numbers_columns(table.line(0).fields(table.delimiter)):
+    if not titled and source.options.header is None and (first := table.first_line()) and numbers_columns(first):
         raise table.error(0, "cannot tell whether this line numbers the columns or holds values; set the option header")
     cells = np.column_stack([read_values(table, column) for column in table.columns])
     order = source.order
@@ -34,9 +50,9 @@ def read_grid(table: Table, titled: bool) -> np.ndarray:
     return cells.ravel() if is_vector else cells
 
 
-def read_named_grid(table: Table, titles: Sequence[str]) -> Entries:
+def _read_named_grid(table: Columns, titles: Sequence[str]) -> Entries:
     """The first column names the rows, and any titles name the other columns."""
-    source, rows, width = table.text.source, read_names(table, table.columns[0]), len(table.columns) - 1
+    source, rows, width = table.source, read_names(table, table.columns[0]), len(table.columns) - 1
     is_vector = width == 1 and source.order != 2
     if not is_vector and not any(titles) and source.options.header is None:
         raise table.error(0, "cannot tell whether this line names the columns or holds values; set the option header")
@@ -52,10 +68,12 @@ def read_named_grid(table: Table, titles: Sequence[str]) -> Entries:
             raise source.error("a column's title is missing, or is not UTF-8 text")
         else:
             axes.append(Axis(ids, names))
-    return Entries(tuple(axes), values, locate=lambda cell: f"line {table.line(cell // width).number}")
+    entries = Entries(tuple(axes), values, locate=lambda cell: table.place(cell // width), is_table=True)
+    warn_of_totals(source, entries)
+    return entries
 
 
-def is_named_grid(table: Table, titles: Sequence[str]) -> bool:
+def _is_named_grid(table: Columns, titles: Sequence[str]) -> bool:
     """For a table with no title that we know. pandas and R leave the corner above the rows' names empty."""
     if len(titles) < 3 or not all(titles[1:]) or not _may_be_grid(table):
         return False
@@ -63,15 +81,15 @@ def is_named_grid(table: Table, titles: Sequence[str]) -> bool:
         return False
     if titles[0] and (len(titles) > 3 or re.sub(r"\d+", "", titles[1]) == re.sub(r"\d+", "", titles[2])):
         cause = f"the numbers under {titles[1][:60]!r} are read as ids"
-        warnings.warn(f"{table.text.source.path}: {cause}; {_CHOICE}", stacklevel=2)
+        warnings.warn(f"{table.source.path}: {cause}; {_CHOICE}", stacklevel=2)
     return not titles[0]
 
 
-def is_grid(table: Table, titled: bool, edge_list: bool) -> bool:
+def _is_grid(table: Columns, titled: bool, edge_list: bool) -> bool:
     """For a table with no title that we know. Where both readings are likely, the caller has to choose."""
     if not _may_be_grid(table):
         return False
-    source, rows, width = table.text.source, len(table), len(table.columns)
+    source, rows, width = table.source, len(table), len(table.columns)
     try:
         sample = np.column_stack([read_values(table, column[:_SAMPLE_ROWS]) for column in table.columns])
     except FileFormatError:  # names, or damage that is reported when the entries are read
@@ -91,8 +109,8 @@ def is_grid(table: Table, titled: bool, edge_list: bool) -> bool:
     return False
 
 
-def _may_be_grid(table: Table) -> bool:
-    source, rows, width = table.text.source, len(table), len(table.columns)
+def _may_be_grid(table: Columns) -> bool:
+    source, rows, width = table.source, len(table), len(table.columns)
     options = source.options
     if options.names or options.values is not None or not rows:
         return False

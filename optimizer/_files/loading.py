@@ -190,7 +190,10 @@ def _build(parsed: Parsed, shape: tuple[int, ...], axes: Sequence[Agreed], style
             raise ShapeError(f"{place}: {cause}, but {giver} gives it size {size}{advice}")
         coords.append(axis.ids if own is None else own[axis.ids])
     if not parsed.simple:
-        return assembly.assemble(coords, entries.values, shape, style)
+        built = assembly.assemble(coords, values := entries.values, shape, style)
+        if entries.is_table and values.dtype.kind in "biu" and values.itemsize < 8 and len(built.data) < len(values):
+            return assembly.assemble(coords, values.astype(np.int64), shape, style)  # repeated rows must not wrap
+        return built
     if shape[0] != shape[1]:
         raise ShapeError(f"{source.path}: a simple graph is square, but the other operands make it {shape}")
     return assembly.simple_graph(coords[0], coords[1], shape[0], source.path, style)

@@ -81,7 +81,7 @@ def read(text: Text) -> Entries | None:
         raise text.source.error("the option columns must name some of the indices, and end with value")
     axes = [_axis(table, table.columns[column], titles[column]) for column in indices]
     values = read_values(table, table.columns[value])
-    return Entries(tuple(axes), values, locate=table.place)
+    return Entries(tuple(axes), values, locate=table.place, is_table=True)
 
 
 def _axis(table: Table, column: np.ndarray, title: str) -> Axis:

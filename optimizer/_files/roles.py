@@ -12,7 +12,7 @@ from optimizer._files.entries import Axis, Entries
 from optimizer._files.layout import ENDPOINT_TITLES, INDEX_TITLES, VALUE_TITLES, plain_title
 from optimizer._files.options import MAX_ORDER, is_shape
 from optimizer._files.source import Source
-from optimizer._files.table import Columns
+from optimizer._files.table import TOTAL, Columns
 from optimizer._files.threads import spread
 
 _NOT_WEIGHTS = {"id", "label", "type", "time", "timestamp", "date", "year"}
@@ -41,12 +41,27 @@ def read_entries(table: Columns, titles: list[str], edge_list: bool) -> tuple[En
     else:
         advice = "; if this column holds no values, set the option values to false"
         values = read_values(table, table.columns[value], advice)
-    entries = Entries(axes, values, graph=graph, locate=table.place)
+    entries = Entries(axes, values, graph=graph, locate=table.place, is_table=True)
+    if value is not None:
+        warn_of_totals(source, entries)
     if shape := tuple(int(found[1]) for title in titles if (found := SIZED_TITLE.fullmatch(title))):
         entries = with_shape(entries, shape)
     elif len(axes) == 2 and value is None and (entries.ties or not any(named)):
         entries = replace(entries, graph=True)
     return entries, indices, value
+
+
+def warn_of_totals(source: Source, entries: Entries) -> None:
+    """A full row of totals, first or last, reads as well as any other."""
+    for axis in entries.axes:
+        if not axis.names or len(entries.values) < 3:
+            continue
+        for end in [end for end in axis.ids[[-1, 0]] if TOTAL.fullmatch(axis.names[end])]:
+            is_total = axis.ids == end
+            if np.isclose(entries.values[is_total].sum(), entries.values[~is_total].sum(), rtol=1e-3):
+                cause = "this seems to be a row of totals, but is read as an entry; if it is none, delete it"
+                warnings.warn(f"{source.path}, {entries.locate(int(is_total.argmax()))}: {cause}", stacklevel=2)
+                return
 
 
 def with_shape(entries: Entries, shape: tuple[int, ...]) -> Entries:

@@ -1,11 +1,14 @@
 """The columns of a table, whatever file they came from."""
 
+import re
+
 import numpy as np
 
 from optimizer._errors import FileFormatError
 from optimizer._files.source import Source
 
 EXACT_FLOATS = 2**53
+TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|all", re.IGNORECASE)
 
 
 class Columns:
@@ -21,6 +24,10 @@ class Columns:
 
     def place(self, row: int) -> str:
         return f"row {row + 1}"
+
+    def first_line(self) -> list[str] | None:
+        """Its fields, unless the file says whether they are titles."""
+        return None
 
     def error(self, row: int, cause: str) -> FileFormatError:
         return FileFormatError(f"{self.source.path}, {self.place(row)}: {cause}")

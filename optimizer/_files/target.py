@@ -15,12 +15,12 @@ import numpy as np
 from optimizer._errors import FileAccessError, MissingFileError, OperandError, OptionError
 from optimizer._files import names_file
 from optimizer._files.entries import Written
-from optimizer._files.formats import Format, find_format
+from optimizer._files.formats import FORMATS, Format, find_format
 from optimizer._machine import format_bytes
 from optimizer._names.numbering import Numbering
 
 _TABLES = {"csv": ",", "tsv": "\t", "edges": "\t"}
-_NAMED = (*_TABLES, "parquet")
+_NAMED = [format.suffixes[0] for format in FORMATS if format.holds_names]
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +95,7 @@ class Target:
 
     def check_disk(self, dense_bytes: int) -> None:
         """Text leaves zeros out and gzip shrinks them, so only a plain binary file's size is known beforehand."""
-        if self.folder is None or self.kind not in ("npy", "npz", "h5") or self._is_packed:
+        if self.folder is None or not self.chosen.stores_zeros or self._is_packed:
             return
         if dense_bytes > (free := shutil.disk_usage(self.folder).free):
             raise FileAccessError(

@@ -16,7 +16,7 @@ import numpy as np
 from optimizer._errors import FileFormatError
 from optimizer._files import plain_numbers
 from optimizer._files.source import Source
-from optimizer._files.table import EXACT_FLOATS, Columns
+from optimizer._files.table import EXACT_FLOATS, TOTAL, Columns
 
 BLANKS = " "  # as a delimiter: any run of spaces and tabs
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -26,7 +26,6 @@ _REMARK = rb"(%s\d)[ \t]+# [^\r\n]*"  # a comment after a line's last number
 _MARKED = re.compile(rb"[\r\n]([ \t]*[#%][^\r\n]*)")
 _MAY_BE_SKIPPED = np.isin(np.arange(256), list(b' \t,;"\x1a#%'))  # by the first byte of a line
 _LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16,20}(?![\d.eEdD])")
-TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|all", re.IGNORECASE)
 _MOST_HEADINGS = 3
 _SAMPLE_LINES = 200
 _HEAD_BYTES = 1 << 16
@@ -75,7 +74,9 @@ class Text:
 
     def require_text(self, length: int) -> None:
         if self.data.find(b"\0", 0, length) >= 0:
-            raise self.source.error("this is not UTF-8 text; unpack an archive, and save UTF-16 again as UTF-8")
+            raise self.source.error(
+                "this is not UTF-8 text; it may be damaged, an archive, in another format, or saved as UTF-16"
+            )
 
     def opens_with(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
         return pattern.match(self.data, self.origin)
@@ -138,6 +139,9 @@ class Table(Columns):
     def place(self, row: int) -> str:
         return f"line {self.line(row).number}"
 
+    def first_line(self) -> list[str]:
+        return self.line(0).fields(self.delimiter)
+
     def error(self, row: int, cause: str) -> FileFormatError:
         return self.source.error(cause, self.line(row).number)
 
@@ -146,9 +150,9 @@ class Table(Columns):
         if any(map(TOTAL.fullmatch, fields)) or (
             0 < row == len(self) - 1 and not self.line(row).fields(self.delimiter)[0]
         ):
-            cause += "; this seems to be a row of totals, so delete it or start it with '# '"
+            cause += "; if this is a row of totals, delete it or start it with '# '"
         elif row < min(_MOST_HEADINGS, len(self) - 1) and not any(map(_PLAIN_NUMBER.fullmatch, fields)):
-            cause += "; this seems to be a row of units or of further titles, so delete it or start it with '# '"
+            cause += "; if this is a row of units or of further titles, delete it or start it with '# '"
         return self.error(row, cause)
 
     def require_width(self, width: int, meaning: str) -> None:
@@ -172,6 +176,8 @@ class Table(Columns):
             body = self.text.data[start.offset :]
             if columns := plain_numbers.parse(body, separator.encode(), list(types.values())):
                 return columns
+        if _is_old_pandas():
+            self.text.require_text(len(self.text.data))
         # Given a path, pandas parses on all cores. It counts the lines to skip as we do if they end in LF.
         preamble = self.text.data[: start.offset]
         by_path = isinstance(self.text.data, mmap.mmap) and preamble.count(b"\r") == preamble.count(b"\r\n")
@@ -223,9 +229,18 @@ class Table(Columns):
         )
 
 
+def _is_old_pandas() -> bool:
+    """Before 3.1, the default parser could be off in a float's last digit, and ended a number at a NUL."""
+    import pandas as pd
+
+    return tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+
+
 def _read_csv(file: Path | BinaryIO, **options: Any) -> list[np.ndarray]:
     import pandas as pd
 
+    if _is_old_pandas():
+        options["float_precision"] = "round_trip"
     frame = pd.read_csv(file, header=None, na_filter=False, compression=None, **options)
     columns = [frame[column].to_numpy() for column in frame]
     for column in columns:

@@ -25,7 +25,9 @@ def _libraries() -> _Libraries:
 
         found = ThreadpoolController().select(user_api="blas").lib_controllers
         local = [
-            x for x in found if x.internal_api == "mkl" or (x.internal_api, x.threading_layer) == ("openblas", "openmp")
+            x
+            for x in found
+            if x.internal_api == "mkl" or (x.internal_api == "openblas" and x.threading_layer == "openmp")
         ]
         return _Libraries([library for library in found if library not in local], local)
 

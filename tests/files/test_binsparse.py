@@ -118,3 +118,24 @@ def test_a_file_that_is_cut_short_or_unpacks_to_too_much(tmp_path, file):
         opened.create_dataset("fill_value", (10**9,), float, compression="gzip")
     with pytest.raises(MemoryError, match="max_unpacked_bytes"):
         load(tmp_path / "m.h5", max_unpacked_bytes=1e6)
+
+
+@pytest.mark.parametrize(("cells", "chunk"), [(1, 10**6), (10**4, 1)])
+def test_the_memory_that_chunks_take_counts_towards_the_cap(tmp_path, cells, chunk):
+    with h5py.File(tmp_path / "t.h5", "w") as opened:
+        opened.attrs["binsparse"] = json.dumps({"format": "DVEC", "shape": [cells]})
+        opened.create_dataset("values", (cells,), float, maxshape=(None,), chunks=(chunk,), compression="gzip")
+    with pytest.raises(MemoryError, match="max_unpacked_bytes"):
+        load(tmp_path / "t.h5", max_unpacked_bytes=1e6)
+
+
+def test_the_description_says_whether_there_is_a_fill_and_how_many_values(tmp_path):
+    def loaded(**description):
+        with h5py.File(tmp_path / "t.h5", "w") as opened:
+            opened.attrs["binsparse"] = json.dumps({"format": "CVEC", "shape": [2], **description})
+            opened.update(indices_0=[1], values=[5], fill_value=[7])
+        return densified(load(tmp_path / "t.h5")).tolist()
+
+    assert (loaded(fill=True), loaded(fill=False)) == ([7, 5], [0, 5])
+    with pytest.raises(optimizer.EinplanError, match="promises 2 stored values, but has 1"):
+        loaded(number_of_stored_values=2)

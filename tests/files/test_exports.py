@@ -75,3 +75,18 @@ def test_a_full_row_of_totals_brings_a_warning(file):
 
 def test_two_rows_of_titles(file):
     assert load(file("t.csv", f"Who,,How many\nuser,item,count\n{ROWS}")).sum() == 7
+
+
+@pytest.mark.parametrize(
+    ("contents", "line"), [(",x,y\na,1,2\nb,3,4\nTotal,4,6\n", 4), ("item,value\nTotal,3\na,1\nb,2\n", 2)]
+)
+def test_totals_in_a_grid_or_at_the_top_bring_a_warning(file, contents, line):
+    with pytest.warns(UserWarning, match=f"line {line}: this seems to be a row of totals"):
+        load(file("t.csv", contents))
+
+
+def test_only_what_networkx_writes_is_taken_for_attributes(file):
+    assert load(file("g.txt", "source target attrs\n0 1 {'weight': 4}\n")).toarray().tolist() == [[0, 4], [0, 0]]
+    assert load(file("t.csv", 'a,x,{"k": 1}\nb,y,{"k": 2}\n'), header=False).shape == (2, 2, 2)
+    with pytest.raises(EinplanError, match="weight is a number"):
+        load(file("g.txt", "0 1 {'weight': np.exp(2)}\n"))

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 import optimizer
 from optimizer import Labelled, load, save
+from tests.arrays import densified
 
 ORDERS = {"user": ["bob", "ann", "bob"], "item": ["007", "7", "7"], "count": [1, 2, 3]}
 
@@ -81,3 +82,50 @@ def test_a_missing_library_names_its_extra(table, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(optimizer.EinplanError, match="extra 'parquet'"):
         load(path)
+
+
+KEYED = pd.DataFrame({"user": [1, 2, 3], "item": [2, 0, 2], "spent": [10.5, 20, 80]})
+WIDE = pd.DataFrame({"a": [1.5, 2.5], "b": [3.5, 4.5], "c": [0.5, 0.25]})
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        KEYED.set_index("user"),
+        KEYED.iloc[[2, 0, 1]].set_index("user"),
+        KEYED.groupby(["user", "item"]).sum(),
+        KEYED[["spent"]].set_axis(["x", "y", "z"]),
+        WIDE.set_axis(["g1", "g2"]),
+        WIDE,
+        KEYED.assign(user=pd.date_range("2024-01-01", periods=3, unit="ns")),
+        KEYED.assign(user=pd.date_range("2024-01-01", periods=3, freq="h", unit="ms")),
+    ],
+)
+def test_a_frame_with_its_index_reads_as_its_csv_does(tmp_path, frame):
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_csv(tmp_path / "t.csv")
+    ours, theirs = [load(tmp_path / f"t.{kind}", labels=True) for kind in ("parquet", "csv")]
+    np.testing.assert_array_equal(densified(ours.array), densified(theirs.array))
+    assert [list(own or ()) for own in ours.labels] == [list(own or ()) for own in theirs.labels]
+
+
+@pytest.mark.parametrize(("values", "total"), [(np.int8([100, 100]), 200), ([True, True], 2)])
+def test_repeated_rows_add_up_without_wrapping(table, values, total):
+    assert load(table({"i": [0, 0], "j": [0, 0], "value": values})).toarray().tolist() == [[total]]
+
+
+def test_delta_coded_strings_are_read_within_the_cap(tmp_path):
+    def written(columns):
+        options = {"use_dictionary": False, "column_encoding": {"user": "DELTA_BYTE_ARRAY"}}
+        pq.write_table(pa.table(columns), tmp_path / "t.parquet", **options)
+        return tmp_path / "t.parquet"
+
+    assert load(written(ORDERS)).toarray().tolist() == [[0, 2], [1, 3]]
+    with pytest.raises(MemoryError, match="max_unpacked_bytes"):
+        load(written({"user": ["a" * 2000] * 3000, "value": np.ones(3000)}), max_unpacked_bytes=1e6)
+
+
+def test_wide_fixed_columns_count_towards_the_cap(tmp_path):
+    pq.write_table(pa.table({"id": pa.array([b"a" * 2000] * 3000, pa.binary(2000))}), tmp_path / "t.parquet")
+    with pytest.raises(MemoryError, match="max_unpacked_bytes"):
+        load(tmp_path / "t.parquet", max_unpacked_bytes=1e6)

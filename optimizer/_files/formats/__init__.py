@@ -22,6 +22,8 @@ class Format(NamedTuple):
     write: Callable[[BinaryIO, Any], None] | None
     orders: range = range(65)
     write_blocks: Callable[[BinaryIO, Written, Iterable[Block]], None] | None = None
+    holds_names: bool = False
+    stores_zeros: bool = False  # so a dense array's size on disk is known beforehand
 
 
 _MAY_BE_GRIDS = ("csv", "tsv", "txt")
@@ -30,13 +32,13 @@ _NO_SCALARS = range(1, 65)
 FORMATS = (
     Format(("mtx", "mm"), matrix_market.read, matrix_market.write, _MATRICES),
     Format(("tns",), frostt.read, frostt.write, _NO_SCALARS),
-    Format(("npy",), npy.read, npy.write),
-    Format(("npz",), npz.read, npz.write),
-    Format(("h5", "hdf5", "bsp"), hdf5.read, None, write_blocks=hdf5.write_blocks),
-    Format(("parquet", "pq"), parquet.read, None, _NO_SCALARS, parquet.write_blocks),
-    Format(("csv",), delimited.read, partial(delimited.write, delimiter=","), _NO_SCALARS),
-    Format(("tsv",), delimited.read, partial(delimited.write, delimiter="\t"), _NO_SCALARS),
-    Format(("edges", "txt", "edgelist", "el"), edge_list.read, edge_list.write, _MATRICES),
+    Format(("npy",), npy.read, npy.write, stores_zeros=True),
+    Format(("npz",), npz.read, npz.write, stores_zeros=True),
+    Format(("h5", "hdf5", "bsp"), hdf5.read, None, write_blocks=hdf5.write_blocks, stores_zeros=True),
+    Format(("parquet", "pq"), parquet.read, None, _NO_SCALARS, parquet.write_blocks, holds_names=True),
+    Format(("csv",), delimited.read, partial(delimited.write, delimiter=","), _NO_SCALARS, holds_names=True),
+    Format(("tsv",), delimited.read, partial(delimited.write, delimiter="\t"), _NO_SCALARS, holds_names=True),
+    Format(("edges", "txt", "edgelist", "el"), edge_list.read, edge_list.write, _MATRICES, holds_names=True),
 )
 
 
@@ -57,4 +59,5 @@ def find_format(path: Path, name: str | None, reading: bool) -> Format:
         raise OptionError(f"unknown format {name!r}; the formats are {known}")
     if reading and file_name.startswith("out."):  # KONECT's naming
         return by_suffix["edges"]
-    raise OptionError(f"{path}: the suffix names no format; use a suffix, or the option format, from: {known}")
+    advice = f"unpack anything but .gz, then use a suffix, or the option format, from: {known}"
+    raise OptionError(f"{path}: the suffix names no format; {advice}")

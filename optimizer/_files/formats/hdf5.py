@@ -17,6 +17,7 @@ from optimizer._files.source import Source
 from optimizer._formats.fibres import index_type
 from optimizer._formats.storage import merge_duplicates
 
+_RECORD_BYTES = 4000  # measured with h5py 3.16, on chunks of one cell
 _CHUNK_CELLS = 1 << 12  # HDF5 stores whole chunks, so larger ones would bloat a small file
 
 
@@ -59,8 +60,16 @@ def _arrays(source: Source, h5py: Any, group: Any) -> Arrays:
     for name, dataset in wanted.items():
         if dataset.external or dataset.is_virtual or dataset.dtype.kind not in "biufc":
             raise source.error(f"the array {name} must hold numbers, and hold them in this file")
-    source.admit(sum([dataset.nbytes for dataset in wanted.values()]))
+    source.admit(sum([x.nbytes for x in wanted.values()]) + max(map(_working_bytes, wanted.values()), default=0))
     return {name: np.asarray(x[()], x.dtype.newbyteorder("=")) for name, x in wanted.items()}
+
+
+def _working_bytes(dataset: Any) -> int:
+    """HDF5 unpacks a chunk whole, however few of its cells are used, and keeps a record of each chunk."""
+    if dataset.chunks is None:
+        return 0
+    count = math.prod([-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)])
+    return math.prod(dataset.chunks) * dataset.dtype.itemsize + count * _RECORD_BYTES
 
 
 def write_blocks(stream: BinaryIO, tensor: Written, blocks: Iterable[Block]) -> None:

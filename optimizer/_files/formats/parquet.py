@@ -1,5 +1,6 @@
 """Parquet tables with one row for each entry. Their columns take the same roles as a CSV table's."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, BinaryIO
@@ -9,11 +10,16 @@ import numpy as np
 from optimizer._errors import DTypeError, EinplanError
 from optimizer._files.entries import Block, Contents, Written, chunks_of
 from optimizer._files.extras import imported
+from optimizer._files.grid import as_grid
 from optimizer._files.layout import plain_title
 from optimizer._files.named_table import named_columns
 from optimizer._files.roles import SIZED_TITLE, picked_columns, read_entries
 from optimizer._files.source import Source
 from optimizer._files.table import Columns
+
+_UNNAMED_INDEX = re.compile(r"^__index_level_\d+__$")
+_DELTA_CODES = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
+_BATCH_ROWS = 1 << 10  # few, since a batch is held to the cap only once it has been unpacked
 
 
 class _Table(Columns):
@@ -21,43 +27,73 @@ class _Table(Columns):
 
 
 def read(source: Source) -> Contents:
-    arrow, parquet = imported("pyarrow", "parquet"), imported("pyarrow.parquet", "parquet")
-    table = _Table(source, [])
+    arrow, table = imported("pyarrow", "parquet"), _Table(source, [])
     with source.open() as stream:
         try:
-            schema = parquet.ParquetFile(stream).schema_arrow
-            titles = schema.names
-            # pandas stores its row numbers as a column once they are out of order.
-            kept = picked_columns(source, titles) or [
-                c for c, x in enumerate(titles) if not x.startswith("__index_level_")
-            ]
-            titles = [titles[column] for column in kept]
-            if nested := [schema.names[column] for column in kept if arrow.types.is_nested(schema.types[column])]:
-                raise source.error(f"the column {nested[0][:60]!r} is nested; leave it out with the option columns")
-            # As dictionaries, strings take no more room than in the file.
-            file = parquet.ParquetFile(stream, read_dictionary=titles)
-            source.admit(_unpacked_bytes(file.metadata, titles))
-            whole = file.read(list(dict.fromkeys(titles)), use_threads=False)
-            table.columns = [_column(arrow, table, whole.column(title), title) for title in titles]
+            written, table.columns = _read_columns(arrow, table, stream)
         except EinplanError:
             raise
-        except (arrow.ArrowException, OSError, KeyError, ValueError) as error:
+        except (arrow.ArrowException, OSError, KeyError, ValueError, TypeError) as error:
             raise source.error(f"not a readable Parquet file: {error}") from None
-    plain = list(map(plain_title, titles))
-    entries, indices, _ = read_entries(table, plain, edge_list=False)
+    if (grid := as_grid(table, written, is_known=str(source.options.format).lower() == "grid")) is not None:
+        return grid
+    titles = list(map(plain_title, written))
+    entries, indices, _ = read_entries(table, titles, edge_list=False)
     if entries.shape is not None:
         return entries
-    sizes = [SIZED_TITLE.fullmatch(plain[column]) for column in indices]
+    # Beside axes that have names, the others keep their sizes one by one.
+    sizes = [SIZED_TITLE.fullmatch(titles[column]) for column in indices]
     axes = [replace(axis, size=int(size[1])) if size else axis for axis, size in zip(entries.axes, sizes, strict=True)]
     return replace(entries, axes=tuple(axes))
 
 
-def _unpacked_bytes(metadata: Any, titles: list[str]) -> int:
-    """Runs of one value take no room in the file, and 8 bytes each once they are read."""
+def _read_columns(arrow: Any, table: Columns, stream: BinaryIO) -> tuple[list[str], list[np.ndarray]]:
+    """With their titles."""
+    source, parquet = table.source, imported("pyarrow.parquet", "parquet")
+    file = parquet.ParquetFile(stream)
+    schema, metadata = file.schema_arrow, file.metadata
+    fields, ranges = _as_pandas_shows(arrow, schema)
+    titles = [_UNNAMED_INDEX.sub("", field) for field in fields]
+    kept = picked_columns(source, titles) or range(len(fields))
+    stored = list(dict.fromkeys([fields[column] for column in kept if fields[column] not in ranges]))
+    if nested := [field for field in stored if arrow.types.is_nested(schema.field(field).type)]:
+        raise source.error(f"the column {nested[0][:60]!r} is nested; leave it out with the option columns")
+
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-    parts = [group.column(number) for group in groups for number in range(group.num_columns)]
-    read = [part for part in parts if part.path_in_schema in titles]
-    return sum([max(part.total_uncompressed_size, 8 * part.num_values) for part in read])
+    parts = [(group.column(n), file.schema.column(n).length) for group in groups for n in range(group.num_columns)]
+    parts = [(part, width) for part, width in parts if part.path_in_schema in stored]
+    # Runs of one value take no room in the file, and their full width once they are read.
+    unpacked = sum([max(part.total_uncompressed_size, max(width, 8) * part.num_values) for part, width in parts])
+    source.admit(unpacked := unpacked + 8 * metadata.num_rows * len(ranges))
+    # As dictionaries, strings take no more room than in the file. Arrow cannot read delta-coded ones that way.
+    coded = {part.path_in_schema for part, _ in parts if _DELTA_CODES.intersection(part.encodings)}
+    plain = [field for field in stored if field not in coded]
+    file = parquet.ParquetFile(stream, read_dictionary=plain, page_checksum_verification=True)
+    read = dict(zip(plain, file.read(plain, use_threads=False).select(plain).columns, strict=True))
+    for field in coded:
+        chunks = []
+        for batch in file.iter_batches(_BATCH_ROWS, columns=[field], use_threads=False):
+            source.admit(unpacked := unpacked + batch.nbytes)
+            chunks.append(batch.column(0))
+        read[field] = arrow.chunked_array(chunks, schema.field(field).type)
+    columns = {field: _column(arrow, table, column, field) for field, column in read.items()}
+    columns |= {field: start + step * np.arange(metadata.num_rows) for field, (start, step) in ranges.items()}
+    return [titles[column] for column in kept], [columns[fields[column]] for column in kept]
+
+
+def _as_pandas_shows(arrow: Any, schema: Any) -> tuple[list[str], dict[str, tuple[int, int]]]:
+    """The fields with a frame's index first, and the start and step of an index that is stored only as a range.
+
+    pandas stores the index last. An untitled one of integers only numbers the rows, and is left out.
+    """
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = {str(x["name"]): (x["start"], x["step"]) for x in index if isinstance(x, dict) and x["name"] is not None}
+    ranges = {name: steps for name, steps in ranges.items() if name not in schema.names}
+    levels = [x for x in index if isinstance(x, str) and x in schema.names]
+    others = [field for field in schema.names if field not in levels]
+    if len(levels) == 1 and _UNNAMED_INDEX.match(levels[0]) and arrow.types.is_integer(schema.field(levels[0]).type):
+        levels = []
+    return [*ranges, *levels, *others], ranges
 
 
 def _column(arrow: Any, table: Columns, column: Any, title: str) -> np.ndarray:
@@ -72,9 +108,13 @@ def _column(arrow: Any, table: Columns, column: Any, title: str) -> np.ndarray:
     if kinds.is_integer(kind) or kinds.is_floating(kind) or kinds.is_boolean(kind):
         return np.require(column.cast(kind).to_numpy(), requirements="W")
     if not kinds.is_dictionary(column.type):
-        column = column.cast(arrow.string()).dictionary_encode()
+        column = (column if kinds.is_timestamp(kind) else column.cast(arrow.string())).dictionary_encode()
     column = column.combine_chunks()
-    return np.array(column.dictionary.cast(arrow.large_string()).to_pylist(), object).take(column.indices.to_numpy())
+    if kinds.is_timestamp(kind):  # as pandas spells them in a CSV file, whatever their unit
+        names = column.dictionary.to_pandas().astype(str).tolist()
+    else:
+        names = column.dictionary.cast(arrow.large_string()).to_pylist()
+    return np.array(names, object).take(column.indices.to_numpy())
 
 
 def write_blocks(stream: BinaryIO, tensor: Written, blocks: Iterable[Block]) -> None:
