@@ -1,6 +1,7 @@
 """Large and repeated calls: matrices read as they lie or in bands, and lazy programs that are written anew."""
 
 import json
+import pickle
 from unittest import mock
 
 import numpy as np
@@ -158,3 +159,32 @@ def test_programs_that_only_look_alike_are_told_apart():
         for _ in range(1500):
             long = -long
     assert compute(long).tolist() == [1, -2]
+
+
+@pytest.mark.parametrize("subscripts", ["ij,ik,kj->i", "ij,ik,kj->k", "ij,ik,kj->", "ij,ik,kj->j"])
+def test_diagonals_that_outnumber_their_length_under_another_loop(subscripts):
+    dense, others = RNG.random((40, 40)), (RNG.random((40, 3)), RNG.random((3, 40)))
+    for _ in range(3):
+        result = einsum(subscripts, sp.dia_array(dense), *others, backend="compiled")
+        np.testing.assert_allclose(result, np.einsum(subscripts, dense, *others))
+
+
+def test_constants_of_one_value_have_their_own_gradients():
+    scale, shift, x = lazy(np.float64(2)), lazy(np.float64(2)), lazy(np.arange(3.0))
+    y = (scale * x * x + shift).sum()
+    assert [compute(optimizer.grad(y, own)) for own in (scale, shift)] == [5, 3]
+
+
+def test_print_options_do_not_make_numbers_equal():
+    with np.printoptions(legacy="1.13"):
+        for bound in np.float64([1, 1 + 1e-13]):
+            assert compute(np.clip(lazy(np.full(2, 5.0)), None, bound))[0] == bound
+
+
+def test_lazy_arrays_can_be_pickled():
+    matrix, x = random_sparse((5, 5), 12), lazy(RNG.random(5))
+    for _ in range(2):  # the second time, they are known by their traces
+        y = optimizer.softmax(np.maximum(lazy(matrix) @ x * 2 + 1, x) ** 2).max() + np.exp(x).std()
+        arrays = [y, optimizer.grad(y, x), einsum("ij,j->i", lazy(Tensor(matrix)), x, semiring="min_plus")]
+        for copied, own in zip(pickle.loads(pickle.dumps(arrays)), arrays, strict=True):
+            np.testing.assert_array_equal(compute(copied), compute(own))

@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from optimizer._api.destination import Destination
-from optimizer._api.in_place import InPlaceCall, may_lie_in_place
+from optimizer._api.in_place import InPlaceCall, all_checked, may_lie_in_place
 from optimizer._api.options import Options, parse_options
 from optimizer._api.profile import Profile, profile_of
 from optimizer._api.repeats import Repeat, key_of
@@ -22,7 +22,6 @@ from optimizer._runtime.cluster.remote import client_of
 from optimizer._runtime.first_calls import quickest_call
 from optimizer._runtime.task import Recorder, Settings
 from optimizer._tensors.operand import Operand
-from optimizer._tensors.raw import RawMatrix
 from optimizer._tensors.summaries import buckets_for, looks_at_zeros, scanning_bytes
 
 # In front of the plan cache, so that a repeated call finds its drivers and kernels with one lookup.
@@ -104,7 +103,7 @@ def einsum(
     ]
     call, settings = _as_written(subscripts, options, tensors, buckets, memory_limit_bytes is None)
     if settings.client is not None:
-        return Destination(None).deliver(call, settings, _checked(tensors), None)
+        return Destination(None).deliver(call, settings, all_checked(tensors), None)
     return call.run(tensors, settings)
 
 
@@ -128,13 +127,9 @@ def _as_written(
         found = InPlaceCall(subscripts, chosen, find), chosen.settings()
     else:
         with collector_paused():
-            source = source_of(subscripts, tensors := _checked(tensors), {}, lift_numbers=True)
+            source = source_of(subscripts, tensors := all_checked(tensors), {}, lift_numbers=True)
             found = _prepared(source, tensors, chosen, Destination(None), None)
     return _AS_WRITTEN.put(key, found) if is_kept and chosen.cache and found[1].client is None else found
-
-
-def _checked(tensors: Sequence[Any]) -> list[Operand]:
-    return [tensor.checked() if type(tensor) is RawMatrix else tensor for tensor in tensors]
 
 
 def compute(expressions: Any, /, **options: Any) -> Any:

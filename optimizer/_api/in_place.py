@@ -24,6 +24,12 @@ def may_lie_in_place(operands: Sequence[Given]) -> bool:
     return any([isinstance(operand, RawMatrix) or getattr(operand, "blocks", None) for operand in operands])
 
 
+def all_checked(given: Sequence[Any]) -> list[Operand]:
+    """A matrix that is given twice stays one operand."""
+    checked = {operand: operand.checked() for operand in dict.fromkeys(given) if type(operand) is RawMatrix}
+    return [checked.get(operand, operand) for operand in given]
+
+
 class InPlaceCall:
     def __init__(self, subscripts: Any, options: Options, find: Callable[[Sequence[Operand]], Any]) -> None:
         """`find` gives the call for checked operands."""
@@ -43,8 +49,7 @@ class InPlaceCall:
         elif (result := self._in_blocks(given, settings)) is not None:
             return result
         self._wary = max(self._wary - 1, 0)
-        checked = {operand: operand.checked() for operand in dict.fromkeys([given[place] for place in raw])}
-        operands = [checked.get(operand, operand) for operand in given]
+        operands = all_checked(given)
         call = self._find(operands)
         result = call.run(operands, settings)
         if len(raw) == 1 and self._unchecked is None and settings.backend != "reference":

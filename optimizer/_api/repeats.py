@@ -10,11 +10,12 @@ from optimizer._frontend.programs import array_of
 from optimizer._frontend.tracing import leaves_of
 from optimizer._logical.nodes import Input
 from optimizer._logical.program import Program
+from optimizer._planner import constants
 from optimizer._runtime.task import Settings
 from optimizer._tensors.operand import Operand
 from optimizer._tensors.summaries import buckets_for, frontiers_of
 
-_MOST_CALLS = 64
+_MOST_CALLS = 64  # for each program; a search's frontier passes through about ten sizes
 
 
 def key_of(expressions: Any, options: dict[str, Any]) -> tuple[Hashable, Sequence[Input]]:
@@ -46,7 +47,7 @@ class Repeat:
     def key(self, operands: Sequence[Operand]) -> Hashable:
         """An array may have changed its shape or type since it was made lazy."""
         kinds = [(type(operand), operand.shape, operand.dtype, operands.index(operand)) for operand in operands]
-        return *kinds, *buckets_for(self._program, operands, self._frontiers)
+        return constants.current(), *kinds, *buckets_for(self._program, operands, self._frontiers)
 
     def get(self, key: Hashable) -> Any:
         return self._calls.get(key)

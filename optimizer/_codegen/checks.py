@@ -2,11 +2,13 @@
 
 from optimizer._codegen.frame import ITERATIONS, Frame
 from optimizer._codegen.ir import INDEX, Buffer, Const, Convert, Expr, Return, Select, Type, binary, combined
+from optimizer._codegen.prefetch import MOST_AHEAD
+from optimizer._codegen.spec import GROUP
 
 # The count of iterations that a kernel leaves if it refuses its matrix. No sum of true counts makes up for it.
 _REFUSED = -(1 << 62)
 # Groups and prefetching read at most so many coordinates past the end of a fibre.
-_LOOKAHEAD = 64
+_LOOKAHEAD = 2 * (MOST_AHEAD + GROUP)
 
 
 def check_rows(frame: Frame, number: int) -> None:

@@ -10,6 +10,7 @@ _LINE = 64
 # Rows are asked for about this many cache lines ahead, but within these numbers of entries.
 _LINES_AHEAD = 64
 _NEAREST, _FARTHEST = 8, 24
+MOST_AHEAD = max(2 * _NEAREST, _FARTHEST)  # the farthest entry whose coordinate is read
 # Once a longer row has been started, the hardware fetches the rest of it.
 _LINES_OF_LONG_ROW = 4
 

@@ -108,7 +108,9 @@ class Traversal:
         arrays = frame.factors[number].levels[level]
         assert arrays is not None
         pos, crd = arrays
-        parent = Const(0) if factor.form.diagonals else frame.positions[number]
+        if factor.form.diagonals:  # any of them may cross this row, and `pos` starts with their number
+            return Candidates(crd, Const(0), pos[Const(0)], number, depth, Const(1), False, None, None)
+        parent = frame.positions[number]
         single = level in factor.form.singles
         start = frame.code.let(f"a{number}_lo", parent if single else pos[parent])
         stop = frame.code.let(f"a{number}_hi", parent + 1 if single else pos[parent + 1])

@@ -17,6 +17,7 @@ from optimizer._machine import ALLOWANCE, require_bytes
 _TILE = 64
 # Coordinates compared at a time when slicing an inner level, so that the scan needs no memory to speak of.
 _SCAN = 1 << 16
+_SCANNED_WHOLE = 1 << 20  # cells, whose marks then take 1 MB
 _MOST_INDEX_ARRAYS = 63
 _MIRRORED = 1 << 14  # entries compared with their mirror images at a time
 
@@ -228,7 +229,13 @@ def densify(storage: Storage, zero: float) -> Array:
 def sparsify(storage: Storage, zero: float | None) -> Storage:
     """Make every level part of the tree, and drop the values equal to `zero`, if that is given."""
     values = storage.values
-    if values.ndim == 1 and not storage.tree and zero is not None and len(values) < _SCAN * 16 and not ALLOWANCE.get():
+    if (
+        values.ndim == 1
+        and not storage.tree
+        and zero is not None
+        and len(values) < _SCANNED_WHOLE
+        and not ALLOWANCE.get()
+    ):
         # A frontier is read this way in each round of a search.
         kept = (values if values.dtype == bool and not zero else values != zero).nonzero()[0]
         return Storage(storage.shape, (Level(len(values), np.array([0, len(kept)]), kept),), values.take(kept))

@@ -17,16 +17,20 @@ def grad(y: Any, x: Any, cotangent: Any = None) -> Any:
     If `y` is no scalar, it is that of `(y * cotangent).sum()`. The gradient for a sparse operand is sparse, and has
     that operand's entries. Compute the value and its gradients in one call, so that they share their work.
     """
-    results = _gradients(y, tuple(x) if _is_several(x) else x, cotangent)
+    # Traces tell operands apart, but not two constants of one value.
+    are_operands = all([isinstance(own, Lazy) and own._leaves for own in (x if _is_several(x) else [x])])
+    results = (_traced_gradients if are_operands else _gradients)(y, tuple(x) if _is_several(x) else x, cotangent)
     return list(results) if _is_several(x) else results[0]
 
 
-@traced
 def _gradients(y: Any, x: Any, cotangent: Any) -> tuple[Lazy, ...]:
     y, variables = _checked(y, x)
     weights = None if cotangent is None else _weights(cotangent, y, "cotangent", "y")
     found = derivatives.gradients(y._use, [variable._use for variable in variables], weights)
     return tuple([Lazy(use, variable.ndim) for use, variable in zip(found, variables, strict=True)])
+
+
+_traced_gradients = traced(_gradients)
 
 
 def jvp(y: Any, x: Any, tangent: Any) -> Lazy:

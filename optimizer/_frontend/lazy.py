@@ -78,6 +78,10 @@ class Lazy(Traced):
             sizes = dict(zip(axes, node.sizes, strict=False))
             self.shape = tuple([sizes.get(axis, 1) for axis in range(_ndim)])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without its trace, which means something only in this process."""
+        return Lazy, (self._use, self.ndim)
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

@@ -135,8 +135,10 @@ def _describe(arguments: tuple[Any, ...], key: list[Any], operands: list[Traced]
             key += kind, len(parts)
             if not _describe(parts, key, operands):
                 return False
-        elif kind is float or isinstance(argument, complex | np.number | np.bool_):
-            key += kind, str(argument)
+        elif kind is float:
+            key += kind, repr(argument)
+        elif isinstance(argument, complex | np.number | np.bool_):
+            key += kind, np.asarray(argument).tobytes()
         elif isinstance(argument, np.dtype):
             key += kind, argument
         else:

@@ -42,6 +42,10 @@ class Operator:
     condition: str = ""  # the comparison of two indices that decides where it has an entry
     plain: str = ""  # the row that computes the same, if this one differs only in its derivative
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Its functions have no names, so a row of the table is pickled as its own name."""
+        return (_row_named, (self.name,)) if OPERATORS.get(self.name) is self else super().__reduce_ex__(protocol)
+
     @property
     def arity(self) -> int:
         return self.function.nin if isinstance(self.function, np.ufunc) else self.function.__code__.co_argcount
@@ -326,3 +330,7 @@ def apply(operator: Operator, dtype: np.dtype, values: Sequence[Any]) -> np.ndar
             return converted(operator.function(*values), dtype)
         except ValueError as error:  # a negative power of an integer
             raise OperandError(f"{operator.name} cannot take these values: {error}") from None
+
+
+def _row_named(name: str) -> Operator:
+    return OPERATORS[name]

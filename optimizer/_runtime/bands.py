@@ -6,7 +6,7 @@ from dataclasses import replace
 from optimizer._formats.storage import Storage
 from optimizer._plan.bands import Banding, in_bands
 from optimizer._plan.schedule import Schedule
-from optimizer._runtime.renting import renting
+from optimizer._runtime.renting import rent_or_buy
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.task import Recorder, Settings, Tally
 from optimizer._tensors.operand import Operand
@@ -29,8 +29,7 @@ class BandRunner:
     def run(
         self, operands: Sequence[Operand], sizes: Sequence[int], settings: Settings, recorder: Recorder | None
     ) -> tuple[Storage, Tally, str]:
-        with renting(operands[self._place], self._plain.step, settings) as is_due:
-            if not is_due:
-                return self._plain.run(self._plain.read(operands), sizes, settings, recorder)
-            storages = list(map(Operand.read, operands, self._views))
-            return self._runner.run(storages, self._sizes, settings._replace(backend="compiled"), recorder)
+        if not rent_or_buy(operands[self._place], self._plain.step, settings):
+            return self._plain.run(self._plain.read(operands), sizes, settings, recorder)
+        storages = list(map(Operand.read, operands, self._views))
+        return self._runner.run(storages, self._sizes, settings._replace(backend="compiled"), recorder)

@@ -14,7 +14,7 @@ from optimizer._logical.semirings import LOG
 from optimizer._plan.guards import Identities
 from optimizer._plan.orbits import can_rank, halved_inputs, orbits_in
 from optimizer._runtime.progress import Portion
-from optimizer._runtime.renting import renting
+from optimizer._runtime.renting import rent_or_buy
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.task import Recorder, Settings, Tally
 from optimizer._tensors.operand import Operand
@@ -40,11 +40,8 @@ class OrbitRunner:
     ) -> tuple[Storage, Tally, str]:
         step = self._runner.step
         matrix = next(operand for operand in operands if operand.sparse)
-        if not self._is_ranked or matrix.storage.tree[0] is not None:
+        if not (self._is_ranked and matrix.storage.tree[0] is None and rent_or_buy(matrix, step, settings)):
             return self._in_turns(operands, sizes, settings, recorder)
-        with renting(matrix, step, settings) as is_due:
-            if not is_due:
-                return self._in_turns(operands, sizes, settings, recorder)
         ranked, order = matrix.ranked()
         moved = {index for access in step.inputs for index in access.sparse_part}
         relabelled = [

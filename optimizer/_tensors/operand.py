@@ -74,7 +74,7 @@ class Operand:
         self._unblocked: Operand | None = None
         self._ranked: tuple[Operand, Array] | None = None
         self.resident: dict[str, Any] | None = None  # the future of its copy on each Dask client's workers
-        self.rent = 0.0  # the seconds of the steps that have gone without a layout which only many calls repay
+        self.rent = 0.0  # the predicted seconds of the steps that could use a layout which only many calls repay
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Statistics and other layouts are made again where they are needed."""
@@ -201,6 +201,7 @@ class Operand:
             *self._layouts.values(),
             *self.views.values(),
             *([self._unblocked.storage] if self._unblocked else []),
+            *([self._ranked[0].storage] if self._ranked else []),
         ]
         made = {id(s): s for s in others if s is not own}.values()
         total = 0

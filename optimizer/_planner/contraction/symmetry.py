@@ -17,6 +17,7 @@ from optimizer._planner.contraction.problem import Problem
 
 # Checking the guards and weighing the output take as long as starting so many steps, as timed on the karate club.
 _STEPS_PER_ORBITS = 10
+_SAVED_BY_SYRK = 0.4  # of a Gram matrix's time: half of the arithmetic, less a guess for copying the triangle
 # Half of a matrix leads to the hubs, whose whole rows are then searched. This is from diamonds in social graphs.
 _MIXED_SLOWDOWN = 1.8
 # Relabelling by degree saved 0 to 41% on cliques in graphs of 0.2 to 10 million entries, and this at the median.
@@ -82,7 +83,7 @@ def halved(candidate: Candidate, step: Step, nest: NestCost | None) -> Step:
         is_gram = (
             len(step.output) == 2 and problem.uses_blas and problem.cells[candidate.mask & ~candidate.kept] >= THICK
         )
-        saved = 0.4 * (whole.seconds - _STEPS_PER_ORBITS * unit.step) * (is_gram and step.kernel == "matmul")
+        saved = _SAVED_BY_SYRK * (whole.seconds - _STEPS_PER_ORBITS * unit.step) * (is_gram and step.kernel == "matmul")
     elif mirror and nest and not is_pairwise(step, problem.query.sizes):
         depth = step.loops.index(mirror[1])
         if depth < len(step.loops) - nest.in_lanes:

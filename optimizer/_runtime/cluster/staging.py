@@ -14,7 +14,7 @@ from optimizer._tensors.operand import Operand
 
 # A stage takes about this long to start and to finish, on loopback.
 _STAGE_SECONDS = 0.04
-_MOST_TRIED = 6
+_MOST_TRIED = 6  # of the costliest steps, as places to end a stage; each one takes a search for a grid
 # Gives the best grid of a section along some of these indices, and its seconds.
 Pricing = Callable[[Schedule, frozenset[int], Sequence[Cargo]], tuple[dict[int, int], float]]
 

@@ -29,6 +29,7 @@ _SMALL_OUTPUT = 1 << 12
 _PIECE_BYTES, _MOST_PIECES = 3e6, 1024
 _ROUND_SECONDS = 0.2
 _WORTH_WATCHING = 0.03
+# Reading the clock costs a shorter kernel a few per cent. Fewer slow runs in a row may be another process's doing.
 _WORTH_TIMING, _SLOW_RUNS = 20e-6, 8
 # Up to this size, scratch is sized by the axes alone, and so is laid out once.
 _SMALL_AXIS = 1 << 20
