@@ -52,8 +52,8 @@ class MissingFileError(FileAccessError, FileNotFoundError):
     """A file does not exist."""
 
 
-class MemoryLimitError(EinplanError, MemoryError):
-    """The work needs more memory than it may take."""
+class MemoryLimitError(MemoryError, EinplanError):
+    """The work needs more memory than it may take. With its bases the other way round, Dask cannot unpickle it."""
 
 
 class ClusterError(EinplanError, ConnectionError):

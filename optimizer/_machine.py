@@ -28,6 +28,8 @@ _SAFE_SHARE = 0.8
 # The resident set is looked at once steps have freed this share of a limit.
 _FREED_SHARE = 1 / 32
 _REUSED_BYTES = 31 << 20  # it remembers no block of over 32 MiB
+# Read once, as OpenMP does: starting a Dask cluster sets it to 1 in the starting process too.
+_OMP_NUM_THREADS = os.environ.get("OMP_NUM_THREADS", "")
 # einplan imports these when a job first needs them.
 _LATE_IMPORTS = ("scipy.sparse", "psutil", "threadpoolctl", "lark", "pandas", "pydantic", "opt_einsum", "cotengra")
 
@@ -38,7 +40,7 @@ def visible_cores() -> int:
 
 def cores() -> int:
     """Those that this process is allowed. joblib, Dask and Slurm scripts give its share in `OMP_NUM_THREADS`."""
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    asked = _OMP_NUM_THREADS.partition(",")[0].strip()
     share = int(asked) if asked.isdecimal() and len(asked) < 9 else 0
     return math.ceil(min(visible_cores(), _cpu_quota(os.getpid()), share or math.inf))
 

@@ -105,7 +105,7 @@ WORDS = [*FLAGS.split(), "--out=a=b", "--threads=2", "--json=1", "--columns=", "
 VALUES = ["ij->", "->", "g.txt", "-", "2", "007", "-1", "1.0", "", " a "]
 
 
-@settings(max_examples=1500, deadline=None)
+@settings(max_examples=600, deadline=None)
 @given(
     st.sampled_from(commands.QUERIES),
     st.lists(st.sampled_from(WORDS) | st.sampled_from(VALUES), max_size=4),

@@ -46,7 +46,7 @@ def groups(tmp_path, monkeypatch):
     monkeypatch.setattr(_cgroups, "MOUNT", tmp_path)
     monkeypatch.setattr(_cgroups, "MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(_machine, "visible_cores", lambda: 64)
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(_machine, "_OMP_NUM_THREADS", "")
     yield lay_out
     _machine._cpu_quota.cache_clear()
 
@@ -68,8 +68,13 @@ def test_a_cpu_quota_limits_the_cores(groups, membership, files, cores):
 
 @pytest.mark.parametrize(("asked", "cores"), [("3", 3), ("4,2", 4), ("999", 64), ("0", 64), ("", 64), ("all", 64)])
 def test_omp_num_threads_limits_the_cores(groups, monkeypatch, asked, cores):
-    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    monkeypatch.setattr(_machine, "_OMP_NUM_THREADS", asked)
     assert _machine.cores() == cores
+
+
+def test_omp_num_threads_counts_as_the_process_found_it():
+    code = "import os, optimizer; os.environ['OMP_NUM_THREADS'] = '9'; print(optimizer._machine.cores())"
+    assert run_python(code, OMP_NUM_THREADS="1").stdout == "1\n"
 
 
 @pytest.mark.parametrize(

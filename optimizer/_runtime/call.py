@@ -52,6 +52,7 @@ _WORTH_TIDYING = 1e6
 _UNTIDY_SHARE = 0.25
 # Takes a call, and then the operands, the settings and the recorder.
 Work = Callable[["Call", Sequence[Operand], Settings, Recorder | None], Any]
+_WITHOUT_COMPILER = "; the limit has no room to load the compiler, which backend='compiled' loads all the same"
 
 
 class _Fitted(NamedTuple):
@@ -256,7 +257,7 @@ class Call:
                 allowance.held = held_bytes(made) - SLIGHT_BYTES
                 return finish(call, made, recorder)
         except MemoryLimitError as error:
-            cause = str(error)
+            cause = str(error) + _WITHOUT_COMPILER * (not compiles)
             forget(error)
         made = []  # the traceback would keep them alive
         raise refusal(schedule, limit, self.planner.result_bytes(schedule), cause)

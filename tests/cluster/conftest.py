@@ -1,3 +1,6 @@
+import os
+from unittest import mock
+
 import pytest
 
 from optimizer._runtime.cluster.workers import loopback_client
@@ -6,7 +9,8 @@ from optimizer._runtime.cluster.workers import loopback_client
 @pytest.fixture(scope="package")
 def client():
     pytest.importorskip("distributed")
-    with loopback_client(2) as client:
+    # Dask sets its workers' variables, such as OMP_NUM_THREADS, in this process too.
+    with mock.patch.dict(os.environ), loopback_client(2) as client:
         yield client
 
 

@@ -126,3 +126,12 @@ def test_a_block_that_kills_its_worker_is_named(client, monkeypatch):
 def test_an_address_that_needs_tls_says_so():
     with pytest.raises(optimizer.EinplanError, match="TLS"):
         connect("tls://127.0.0.1:1")
+
+
+def test_a_worker_that_is_out_of_memory_raises_our_own_error(client):
+    def fail():
+        raise optimizer._errors.MemoryLimitError("no room")
+
+    with pytest.raises(MemoryError, match="no room") as raised:
+        client.submit(fail).result()
+    assert isinstance(raised.value, optimizer.EinplanError)

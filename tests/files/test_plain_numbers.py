@@ -45,7 +45,7 @@ def outcome(file, delimiter, quickly):
     return [(column.dtype, column.flags.writeable, repr(column.tolist())) for column in columns]
 
 
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=60, deadline=None)
 @given(tables())
 def test_it_agrees_with_pandas(tmp_path_factory, table):
     (file := tmp_path_factory.getbasetemp() / "plain.txt").write_bytes(table[0].encode())

@@ -104,7 +104,7 @@ def test_an_order_of_the_result_takes_no_second_copy(program):
 def test_a_limit_that_triangles_fit_in_adds_no_work():
     graph = optimizer.Tensor(skewed_graph(100_000, 100_000))
     free, limited = (
-        optimizer.analyze("ij,jk,ki->", graph, graph, graph, backend="compiled", memory_limit_bytes=limit)
+        optimizer.analyze("ij,jk,ki->", graph, graph, graph, backend="compiled", threads=2, memory_limit_bytes=limit)
         for limit in (None, 5e6)
     )
     assert limited.result == free.result and limited.iterations <= 1.3 * free.iterations

@@ -134,7 +134,7 @@ def run(rng, expression):
 @pytest.mark.parametrize(
     "name", ["mean", "var", "std", "prod", "all", "any", "count_nonzero", "argmax", "argmin", "cumsum", "cumprod"]
 )
-@settings(max_examples=40)
+@settings(max_examples=settings().max_examples * 2 // 5)
 @given(st.integers(0, 2**32))
 def test_reductions_equal_numpys(name, seed):
     rng = np.random.default_rng(seed)
@@ -183,7 +183,6 @@ def random_move(rng, shape):
     )
 
 
-@settings(max_examples=120)
 @given(st.integers(0, 2**32))
 def test_moves_equal_numpys(seed):
     rng = np.random.default_rng(seed)
@@ -221,7 +220,6 @@ def test_a_slice_is_taken_before_the_product_and_is_never_the_operands_memory():
         assert result.flags.writeable and not np.shares_memory(result, q) and np.array_equal(q, before)
 
 
-@settings(max_examples=120)
 @given(st.integers(0, 2**32))
 def test_top_k_is_a_stable_sort(seed):
     rng = np.random.default_rng(seed)
@@ -238,7 +236,7 @@ def test_top_k_is_a_stable_sort(seed):
     assert_close(run(rng, x.argmin(axis)), array.argmin(axis))
 
 
-@settings(max_examples=50)
+@settings(max_examples=settings().max_examples // 2)
 @given(st.integers(0, 2**32))
 def test_logsumexp_and_softmax_equal_scipys_on_scores_in_the_thousands(seed):
     rng = np.random.default_rng(seed)

@@ -32,15 +32,17 @@ def file_of(array):
     return "npz" if sparse else "npy", stream.getvalue()
 
 
-def command(folder, *flags):
-    return [sys.executable, "-m", "optimizer._cli", "serve", "--port=0", f"--data-dir={folder / 'data'}", *flags]
+def command(folder, *flags, first=""):
+    """`first` is Python code to run in the server's process before it starts."""
+    start = ["-c", f"{first}; import optimizer._cli as cli; cli.main()"] if first else ["-m", "optimizer._cli"]
+    return [sys.executable, *start, "serve", "--port=0", f"--data-dir={folder / 'data'}", *flags]
 
 
 class Server(httpx.Client):
-    def __init__(self, folder, *flags, **environment):
+    def __init__(self, folder, *flags, first="", **environment):
         self.data, self.log = folder / "data", folder / "log"
         with self.log.open("w") as log:
-            arguments = command(folder, "--workers=1", "--grace-seconds=1", *flags)
+            arguments = command(folder, "--workers=1", "--grace-seconds=1", *flags, first=first)
             self.process = subprocess.Popen(arguments, stderr=log, env=os.environ | environment)
         self.url = eventually(self._address)
         super().__init__(base_url=self.url, trust_env=False, timeout=120)

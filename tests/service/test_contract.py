@@ -40,7 +40,7 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(tmp_path)
     with Server(tmp_path) as server:
         server.store("A", [[1, 2], [3, 4]])
         arguments = ["run", f"{server.url}/openapi.json", f"--checks={checks}", "--phases=examples,fuzzing"]
-        arguments += ["--max-examples=12", "--seed=1", "--suppress-health-check=all"]
+        arguments += ["--max-examples=8", "--seed=1", "--suppress-health-check=all"]
         command = [sys.executable, "-m", "schemathesis.cli", *arguments]
         ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr

@@ -24,13 +24,13 @@ def every(server, route, **query):
     return found
 
 
-def test_the_latest_thousand_jobs_are_kept_and_listed_in_pages(tmp_path):
-    with Server(tmp_path, "--max-queue=2000") as server:
+def test_the_latest_jobs_are_kept_and_listed_in_pages(tmp_path):
+    with Server(tmp_path, "--max-queue=99", first="import server._jobs as jobs; jobs._KEPT = 40") as server:
         for name in "abc":
             server.store(name, np.ones(2))
-        ids = [server.submit({"einsum": "i->", "tensors": ["a"]}).rpartition("/")[2] for _ in range(1003)]
+        ids = [server.submit({"einsum": "i->", "tensors": ["a"]}).rpartition("/")[2] for _ in range(43)]
         server.ended(f"/v1/jobs/{ids[-1]}")
-        jobs = every(server, "jobs", limit=300, state="done")
+        jobs = every(server, "jobs", limit=12, state="done")
         assert [job["id"] for job in jobs] == ids[:2:-1]
         assert all(job["submitted_at"] <= job["started_at"] <= job["ended_at"] and "result" not in job for job in jobs)
         assert server.get(f"/v1/jobs/{ids[3]}").json()["result"]["value"] == 2

@@ -13,7 +13,7 @@ from tests.service.running import ENDLESS, Server, command, eventually, file_of,
 def half_an_upload(server, name):
     """Returns the connection once the server has begun to write."""
     before = server.folders()
-    connection = server.connection("PUT", f"/v1/tensors/{name}?format=edges", b"0 1\n" * 25_000, 200_000)
+    connection = server.connection("PUT", f"/v1/tensors/{name}?format=edges", b"0 1\n" * 100_000, 800_000)
     eventually(lambda: any(f.stat().st_size for folder in server.folders() - before for f in folder.iterdir()))
     return connection
 
