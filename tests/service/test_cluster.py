@@ -12,9 +12,7 @@ def test_runs_go_to_the_cluster_and_its_absence_is_a_clear_error(tmp_path):
     where = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **where) as cluster,
-        Server(
-            tmp_path, f"--cluster={cluster.scheduler_address}", DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="2s"
-        ) as server,
+        Server(tmp_path, f"--cluster={cluster.scheduler_address}") as server,
     ):
         server.store("A", matrix)
         job = server.ended(server.submit({"einsum": "ij,jk->ik", "tensors": ["A", "A"], "save_as": "B"}))
