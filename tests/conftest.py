@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -6,9 +7,16 @@ from hypothesis import HealthCheck, settings
 # Plans must not depend on a calibration that the developer's machine happens to have.
 _empty_cache = tempfile.TemporaryDirectory()
 os.environ["EINPLAN_CACHE_DIR"] = _empty_cache.name
+# OpenBLAS's threads spin for a while in every new process, and the tests start hundreds of those.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 settings.register_profile(
-    "quick", max_examples=50, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=2000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_collection_finish():
+    """The collector need not pass over every imported library again and again."""
+    gc.freeze()

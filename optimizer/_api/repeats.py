@@ -46,8 +46,8 @@ class Repeat:
 
     def key(self, operands: Sequence[Operand]) -> Hashable:
         """An array may have changed its shape or type since it was made lazy."""
-        kinds = [(type(operand), operand.shape, operand.dtype, operands.index(operand)) for operand in operands]
-        return constants.current(), tuple(kinds), *buckets_for(self._program, operands, self._frontiers)
+        kinds: list[Any] = [(type(x), x.shape, x.dtype, operands.index(x)) for x in operands]
+        return constants.current(), *kinds, *buckets_for(self._program, operands, self._frontiers)
 
     def get(self, key: Hashable) -> Any:
         return self._calls.get(key)

@@ -37,6 +37,9 @@ def test_the_openapi_examples_work(server):
 
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    # A request may set itself a deadline that it cannot meet. Its worker is then replaced, which takes a moment.
+    expected = '[checks]\nnot_a_server_error.expected-statuses = ["2xx", "3xx", "4xx", "503", "504"]\n'
+    (tmp_path / "schemathesis.toml").write_text(expected)
     with Server(tmp_path) as server:
         server.store("A", [[1, 2], [3, 4]])
         arguments = ["run", f"{server.url}/openapi.json", f"--checks={checks}", "--phases=examples,fuzzing"]

@@ -25,7 +25,9 @@ def every(server, route, **query):
 
 
 def test_the_latest_jobs_are_kept_and_listed_in_pages(tmp_path):
-    with Server(tmp_path, "--max-queue=99", first="import server._jobs as jobs; jobs._KEPT = 40") as server:
+    with Server(
+        tmp_path, "--max-queue=99", first="import server._jobs as jobs; jobs._OLD = jobs._OLD.replace('1000', '40')"
+    ) as server:
         for name in "abc":
             server.store(name, np.ones(2))
         ids = [server.submit({"einsum": "i->", "tensors": ["a"]}).rpartition("/")[2] for _ in range(43)]
