@@ -59,9 +59,9 @@ class Comparison:
         if _choices(base.plan) == _choices(ours.plan):
             return "default and cost have the same plan; both chose the same steps, loops and formats"
         if base.seconds is not None and ours.seconds is not None:
-            speed = f"cost ran at {base.seconds / ours.seconds:.3g}x the speed of default on repeated calls"
+            speed = f"cost ran at {_times(base.seconds / ours.seconds)} the speed of default on repeated calls"
         else:
-            speed = f"cost is predicted to run at {base.plan.seconds / ours.plan.seconds:.3g}x the speed of default"
+            speed = f"cost is predicted to run at {_times(base.plan.seconds / ours.plan.seconds)} the speed of default"
         groups = [[sorted(step.inputs) for step in chosen.steps] for chosen in (base.plan, ours.plan)]
         reason = "groups the operands differently" if groups[0] != groups[1] else "uses other loops or formats"
         flops = f"an estimated {format_count(ours.plan.flops)} flops against {format_count(base.plan.flops)}"
@@ -202,3 +202,7 @@ def _aligned_values(first: Any, second: Any) -> tuple[np.ndarray, np.ndarray]:
     values = np.zeros((2, int(slots.max(initial=-1)) + 1), first.dtype)
     values[0, slots[: listed[0].nnz]], values[1, slots[listed[0].nnz :]] = listed[0].data, listed[1].data
     return values[0], values[1]
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f}x" if 100 <= ratio < 1e9 else f"{ratio:.3g}x"

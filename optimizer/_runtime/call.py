@@ -50,6 +50,7 @@ from optimizer._tensors.summaries import summaries_for
 # Under a limit of more than this many bytes, freed memory may stay resident up to this share of it.
 _WORTH_TIDYING = 1e6
 _UNTIDY_SHARE = 0.25
+_LEANER_SHARE = 0.7  # of a peak that proved too low; enough to have the steps cut into blocks, or into more of them
 # Takes a call, and then the operands, the settings and the recorder.
 Work = Callable[["Call", Sequence[Operand], Settings, Recorder | None], Any]
 _WITHOUT_COMPILER = "; the limit has no room to load the compiler, which backend='compiled' loads all the same"
@@ -240,7 +241,35 @@ class Call:
         fitted = self._fitted
         if recorder or fitted is None or fitted.conditions != conditions:
             fitted = self._fitted = self._fit_beside_compiler(conditions, operands, settings, recorder)
-        _, call, room, compiles = fitted
+        recorded = len(recorder.plans) if recorder else 0
+        try:
+            return self._run_fitted(fitted, limit, operands, settings, recorder, finish)
+        except MemoryLimitError as error:
+            # A plan that was predicted to fit gives way, once, to a leaner one.
+            if (predicted := fitted.call.schedule.peak_bytes) > fitted.room:
+                raise
+            forget(error)
+            leaner = self._fit(predicted * _LEANER_SHARE, operands, settings, recorder)
+            if leaner.schedule.peak_bytes >= predicted:
+                raise
+        if recorder:
+            del recorder.plans[recorded:]
+        if settings.gauge:
+            settings.gauge.restart()
+        result = self._run_fitted(fitted := fitted._replace(call=leaner), limit, operands, settings, recorder, finish)
+        self._fitted = fitted
+        return result
+
+    def _run_fitted(
+        self,
+        fitted: _Fitted,
+        limit: float,
+        operands: Sequence[Operand],
+        settings: Settings,
+        recorder: Recorder | None,
+        finish: Any,
+    ) -> Any:
+        (whole, *_), call, room, compiles = fitted
         schedule, allowance = call.schedule, Allowance(room)
         if schedule.peak_bytes > room and cannot_fit(schedule, room, self.planner.result_bytes(schedule)):
             raise refusal(schedule, limit, self.planner.result_bytes(schedule))

@@ -118,3 +118,11 @@ def test_unstored_entries_stay_away_from_inf_under_a_limit():
 def test_a_bad_limit_is_named(limit):
     with pytest.raises(ValueError, match="memory_limit_bytes must be"):
         optimizer.einsum("i->", np.ones(2), memory_limit_bytes=limit)
+
+
+@pytest.mark.parametrize("limit", [1.2e6, 1.5e6, 1.8e6, 2e6])
+def test_a_plan_that_needs_more_than_predicted_gives_way_to_a_leaner_one(limit):
+    graph = sp.random_array((3000, 3000), density=0.004, format="csr", rng=0)
+    graph = (graph + graph.T).tocsr()
+    result = optimizer.einsum("ij,jk,ik->ik", graph, graph, graph, memory_limit_bytes=limit, backend="compiled")
+    assert abs(result - graph @ graph * graph).max() < 1e-12
