@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -182,3 +183,12 @@ def test_an_order_is_filled_on_another_thread_and_a_failed_one_is_not_repeated()
         background.order(key, done.set)
         assert done.wait(60)
     assert len(threads) == 1 and threads != [threading.get_ident()]
+
+
+def test_the_folder_is_seldom_listed_and_stays_near_its_size(tmp_path, monkeypatch):
+    monkeypatch.setenv("EINPLAN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(store, "MOST_BYTES", 4_000_000)
+    with mock.patch.object(store, "shrink", wraps=store.shrink) as shrink:
+        for number in range(1300):
+            store.write(str(number), b"code")
+    assert shrink.call_count < 130 and sum(size for _, size in store.entries()) < 4_400_000

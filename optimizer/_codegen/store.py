@@ -14,6 +14,7 @@ from pathlib import Path
 from optimizer._machine import cache_folder
 
 MOST_BYTES = 32_000_000  # a kernel takes a few kB
+_TRIMS_PER_FILL = 64  # so the folder passes its size by about a sixty-fourth
 _HASH_BYTES = 20
 _BLOCK_BYTES = 4096  # a file takes whole blocks of the disk
 # An entry, or the draft of one. Nothing else in the folder is ever deleted.
@@ -82,7 +83,9 @@ def write(key: str, contents: bytes) -> None:
     except OSError:
         with suppress(OSError):
             draft.unlink()
-    shrink(MOST_BYTES)
+    # Listing a full folder takes as long as a compile. So the name draws a lot, which needs no count between processes.
+    if int.from_bytes(name) % max(MOST_BYTES // _TRIMS_PER_FILL, 1) < max(len(contents), _BLOCK_BYTES):
+        shrink(MOST_BYTES)
 
 
 def entries() -> list[tuple[str, int]]:
