@@ -1,6 +1,8 @@
 import gc
 import os
 import tempfile
+from collections import defaultdict
+from itertools import count
 
 from hypothesis import HealthCheck, settings
 
@@ -20,3 +22,21 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 def pytest_collection_finish():
     """The collector need not pass over every imported library again and again."""
     gc.freeze()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the slow tests, and every case of the sampled ones")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_quick(item):
+        if item.get_closest_marker("sampled"):
+            return next(cases[item.function]) % 3 == 0
+        return not item.get_closest_marker("slow")
+
+    if not config.getoption("--all"):
+        cases, quick, others = defaultdict(count), [], []
+        for item in items:
+            (quick if is_quick(item) else others).append(item)
+        config.hook.pytest_deselected(items=others)
+        items[:] = quick

@@ -70,6 +70,7 @@ def test_sizes(einplan, size):
     assert einplan("run", "i->", "x.npy", "--memory-limit", size).stdout == "6.0\n"
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_an_input_error(einplan):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -100,6 +101,7 @@ def test_compare_on_the_example(einplan):
         (("plan", "i", "x.npy", "--scheduler", "best"), "scheduler must be one of"),
     ],
 )
+@pytest.mark.sampled
 def test_input_errors_exit_2_without_a_traceback(einplan, tmp_path, arguments, message):
     (tmp_path / "bad.mtx").write_text("%%MatrixMarket matrix coordinate real general\n3 3 2\n1 1 1\n")
     (tmp_path / "cut.json").write_text('{"shape":')

@@ -27,6 +27,7 @@ def run_python(*arguments):
 
 
 @pytest.mark.parametrize("work", ROUNDS)
+@pytest.mark.sampled
 def test_bursts_of_signals_at_random_moments(work):
     assert run_python("-m", "tests.interrupted", work, str(ROUNDS[work])) == "sound"
 

@@ -103,6 +103,7 @@ def all_pairs(count, table):
 
 @pytest.mark.parametrize("limit", [None, 5e6])
 @pytest.mark.parametrize("form", ["dense", "coo"])
+@pytest.mark.sampled
 def test_zeros_make_a_network_run_whose_dense_steps_could_not(form, limit):
     """At most one of 36 variables is true. Any tree has a dense tensor of 2**35 cells."""
     clause = to_format(np.array([[1, 1], [1, 0]]), form)
@@ -171,6 +172,7 @@ def test_a_zero_does_not_keep_a_long_step_from_its_plan():
     assert result == 10 and peak < 8 * 30**5 / 2
 
 
+@pytest.mark.slow
 def test_a_large_operand_does_not_hide_the_zeros_of_the_small_ones():
     subscripts, *tables = all_pairs(28, np.array([[1, 1], [1, 0]]))
     result, peak = traced_peak(f"{subscripts[0]}z,{subscripts}", np.ones((2, 2100), int), *tables)

@@ -36,6 +36,7 @@ def test_a_large_intermediate_is_streamed_to_its_consumer():
     ("subscripts", "axis", "power"),
     [("ij,jk,il,lk->", None, 2), ("ij,jk,il,lk->i", 1, 2), ("ij,jk,il,lk,im,mk->", None, 3)],
 )
+@pytest.mark.sampled
 def test_a_power_of_a_product_is_summed_row_by_row(subscripts, axis, power, dtype):
     # Hubs give rows that are swept whole, and leaves give rows that are not.
     left, right = skewed_graph(3001, 40_000).astype(dtype), skewed_graph(3001, 30_000).astype(dtype)
@@ -129,6 +130,7 @@ def test_a_surprising_intermediate_makes_the_rest_be_planned_again():
     ids=["clique", "star", "path", "grid"],
 )
 @pytest.mark.parametrize("nnz", [None, 5000])
+@pytest.mark.sampled
 def test_planning_ends_on_large_queries(edges, nnz):
     plan = optimizer.plan(*[part for edge in edges for part in (TensorStats((1000, 1000), nnz), edge)], [])
     assert sum(len(step.inputs) - 1 for step in plan.steps) == len(edges) - 1
@@ -147,6 +149,7 @@ def test_a_dense_network_of_more_flops_than_a_float_holds_is_planned():
     assert optimizer.plan(subscripts, *[TensorStats((2**62, 2**62))] * 190).flops > 1e100
 
 
+@pytest.mark.slow
 def test_a_calibration_is_stored_and_then_used(tmp_path):
     code = """
 import dataclasses, optimizer

@@ -97,6 +97,7 @@ def test_only_a_ratio_past_the_tolerance_is_a_regression():
     ],
     ids=lambda value: value if value.replace("-", "").isalpha() else "",
 )
+@pytest.mark.sampled
 def test_a_suite_gives_its_figure(bench, suite, cases, figure):
     saved = bench(f'suite = "{suite}"\n{TENSORS}{cases}')
     assert np.isfinite({found["name"]: found["value"] for found in saved["figures"]}[figure])

@@ -77,6 +77,7 @@ def test_an_interrupted_query_gives_a_bound_and_a_ratio_without_it(scripted):
     assert (row["interrupted"], row["ratio on the rest"]) == ("1 of 2", pytest.approx(2))
 
 
+@pytest.mark.slow
 def test_an_einsum_a_model_and_a_command_run_on_stand_ins(bench):
     script = (FOLDER / "scipy_triangles.py").as_posix()
     cases = f"""{SQUARE}peers = ["scipy"]

@@ -68,6 +68,7 @@ def manhattan(suite, peers):
     return f'suite = "{suite}"\n{QUICK}{case}'
 
 
+@pytest.mark.slow
 def test_ratios_are_to_the_fastest_peer_and_an_absent_one_is_named(bench):
     saved = bench(manhattan("programs", ["scipy", "scipy-threads", "absent"]))
     rows = {row["contender"]: row for row in saved["tables"]["Contenders"]}
@@ -80,6 +81,7 @@ def test_ratios_are_to_the_fastest_peer_and_an_absent_one_is_named(bench):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a process's peak")
+@pytest.mark.slow
 def test_the_limit_is_the_result_and_the_headroom(bench):
     (row,) = bench(manhattan("program-memory", ["scipy"]))["tables"]["Programs under a memory limit"]
     assert row["limit MB"] == pytest.approx(150 + 8 * 20 * 20 / 1e6, rel=1e-9)
@@ -89,6 +91,7 @@ def test_the_limit_is_the_result_and_the_headroom(bench):
     assert row["time/unlimited"] == pytest.approx(row["ms"] / row["unlimited ms"])
 
 
+@pytest.mark.slow
 def test_a_failure_or_a_wrong_answer_is_a_row_with_no_ratio(bench, tmp_path):
     (tmp_path / "operands.py").write_text("wrong = refused = lambda: (1.0,)")
     (tmp_path / "peers.py").write_text("wrong_numpy = refused_numpy = lambda x: x")

@@ -39,6 +39,7 @@ def stub(folder, result):
     return folder
 
 
+@pytest.mark.slow
 def test_each_suite_lends_its_cases(release):
     suites = ["workloads", "overhead", "first-call", "planning", "threads", "layouts"]
     saved = release(ROOT, suites, "--only", "workloads,overhead,first-call,planning,threads=1,csc-int64-coo-int32/raw")
@@ -59,6 +60,7 @@ def test_each_suite_lends_its_cases(release):
     assert single["other/this"] == pytest.approx(single["other ms"] / single["this ms"])
 
 
+@pytest.mark.slow
 def test_the_other_checkout_runs_and_a_miss_is_timed_again(release, tmp_path):
     targets = '[targets]\n"other over this, worst" = inf'
     saved = release(stub(tmp_path / "other", "2 * A @ B"), ["workloads"], targets=targets, exit_code=1)
@@ -66,6 +68,7 @@ def test_the_other_checkout_runs_and_a_miss_is_timed_again(release, tmp_path):
     assert saved["tables"]["Cases"][0]["rounds"] == 6
 
 
+@pytest.mark.slow
 def test_a_case_that_the_other_checkout_cannot_run_has_no_ratio(release, tmp_path):
     (row,) = release(stub(tmp_path / "other", "1 // 0"), ["workloads"])["tables"]["Cases"]
     assert row["other/this"] is None and row["note"].startswith("other: ZeroDivisionError")

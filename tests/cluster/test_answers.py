@@ -130,6 +130,7 @@ def test_a_profile_counts_the_work_of_every_block(client, finely):
     assert fractions == sorted(fractions) and fractions[-1] == 1
 
 
+@pytest.mark.sampled
 def test_a_result_too_large_for_the_client_is_refused_or_kept(client):
     options = {"client": client, "memory_limit_bytes": 1e6}
     with pytest.raises(MemoryError, match="out=client"):

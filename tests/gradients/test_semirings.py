@@ -55,6 +55,7 @@ def test_the_gradient_in_log_space_gives_the_marginals(seed, count):
 
 @pytest.mark.parametrize("semiring", ["max_plus", "min_plus", "max_times"])
 @pytest.mark.parametrize(("seed", "count"), [(0, 2), (1, 3), (2, 9), (3, 9)])
+@pytest.mark.sampled
 def test_the_gradient_picks_one_best_assignment_among_ties(semiring, seed, count):
     given, dense = model(seed, semiring, count, lambda rng, shape: rng.integers(1, 3, shape).astype(float))
     factors = list(map(lazy, given))
@@ -68,6 +69,7 @@ def test_the_gradient_picks_one_best_assignment_among_ties(semiring, seed, count
 
 @pytest.mark.parametrize("semiring", TIMES)
 @pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.sampled
 def test_cotangents_and_second_derivatives_in_a_semiring(semiring, sparse):
     rng = np.random.default_rng(0)
     A, B, C, weights, direction = rng.random((5, 4, 4)) + 0.1

@@ -36,6 +36,7 @@ def traced(*arguments, **options):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("subscripts", ["ij->i", "ij->j", "ij,j->i", "ij,ji->", "ij,jk->ik"])
 @pytest.mark.parametrize("kind", ["swapped", "unaligned", "field"])
+@pytest.mark.sampled
 def test_a_dense_array_is_converted_block_by_block(kind, subscripts, backend):
     dense = thinned((1200, 1200), 0.9)
 
@@ -79,6 +80,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.sampled
 def test_a_sparse_array_is_converted_within_the_limit_or_refused(form):
     make, enough = FORMS[form]
     operand = make()

@@ -47,6 +47,7 @@ def test_any_limit_gives_the_answer_or_a_refusal(case, limit, scheduler, backend
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("subscripts", MEDIUM)
+@pytest.mark.sampled
 def test_limits_on_skewed_tensors(subscripts, backend):
     operands = MEDIUM[subscripts]
     expected = densified(optimizer.einsum(subscripts, *operands))

@@ -60,6 +60,7 @@ def with_peak(run):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.sampled
 def test_a_program_with_a_small_result_keeps_a_small_limit(name, backend):
     program, expected = (make() for make in PROGRAMS[name])
     result, peak = with_peak(lambda: compute(program, backend=backend, memory_limit_bytes=LIMIT))

@@ -159,6 +159,7 @@ def contrasts(dtype, offset):
         lambda X, W, V: ((X @ W - X @ V) ** 2).sum(),
     ],
 )
+@pytest.mark.sampled
 def test_a_product_of_sums_that_cancel_keeps_its_digits(program, dtype, offset, digits):
     arrays = contrasts(dtype, offset)
     expected = program(*[array.astype(np.longdouble) for array in arrays])

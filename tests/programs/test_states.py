@@ -35,6 +35,7 @@ def factors(rng, sparse, dtype):
 
 @pytest.mark.parametrize("how", range(len(MAPS)))
 @pytest.mark.parametrize(("sparse", "dtype"), [(True, "float64"), (True, "int64"), (False, "float32")])
+@pytest.mark.sampled
 def test_selections_are_fused_with_the_product_and_break_ties_as_numpy(fusing, sparse, dtype, how):
     rng = np.random.default_rng(how)
     left, right = factors(rng, sparse, dtype)

@@ -7,6 +7,7 @@ from tests.service.running import Server, refused
 distributed = pytest.importorskip("distributed")
 
 
+@pytest.mark.slow
 def test_runs_go_to_the_cluster_and_its_absence_is_a_clear_error(tmp_path):
     matrix = scipy.sparse.random_array((300, 300), density=0.05, format="csr", rng=1)
     where = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}

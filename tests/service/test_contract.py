@@ -35,6 +35,7 @@ def test_the_openapi_examples_work(server):
         assert server.post(f"/v1/{route}", json=example).is_success
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     # A request may set itself a deadline that it cannot meet. Its worker is then replaced, which takes a moment.

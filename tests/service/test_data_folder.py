@@ -78,6 +78,7 @@ def test_the_migration_survives_a_kill_at_every_point(tmp_path):
 
 
 @pytest.mark.parametrize("catalog", [None, b"", b"not a database" * 100])
+@pytest.mark.sampled
 def test_a_lost_catalog_stops_the_server_and_is_rebuilt(folder, catalog):
     before, tensors = set(folder.glob("arrays/*/*")), contents(folder)[0]
     (folder / "catalog.sqlite").unlink()

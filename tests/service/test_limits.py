@@ -68,6 +68,7 @@ def test_a_compared_plan_that_overruns_its_prediction_is_stopped_alone():
     assert schedulers["cost"].error is None
 
 
+@pytest.mark.slow
 def test_a_worker_that_overruns_its_time_is_replaced(tmp_path):
     with Server(tmp_path, "--max-seconds=3") as server:
         server.store_clique()

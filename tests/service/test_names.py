@@ -84,6 +84,7 @@ def test_a_preview_has_names_and_a_pattern(server):
     assert server.get("/v1/tensors/scalar/preview?order=largest").json()["rows"] == [{"at": [], "value": "NaN"}]
 
 
+@pytest.mark.slow
 def test_a_backup_holds_the_names(server, tmp_path):
     with tarfile.open(fileobj=io.BytesIO(server.get("/v1/backup").content)) as archive:
         archive.extractall(tmp_path / "data", filter="data")

@@ -24,6 +24,7 @@ def every(server, route, **query):
     return found
 
 
+@pytest.mark.slow
 def test_the_latest_jobs_are_kept_and_listed_in_pages(tmp_path):
     with Server(
         tmp_path, "--max-queue=99", first="import server._jobs as jobs; jobs._OLD = jobs._OLD.replace('1000', '40')"
@@ -116,6 +117,7 @@ def test_progress_comes_as_lines_before_the_answer_or_the_error(server):
     assert lines("/v1/run", ENDLESS | {"max_seconds": 1})[-1]["error"]["status"] == 504
 
 
+@pytest.mark.slow
 def test_a_request_that_a_shutdown_cuts_short_gets_a_503_and_an_empty_token_a_warning(tmp_path):
     with Server(tmp_path, EINPLAN_TOKEN="") as server, ThreadPoolExecutor(1) as pool:
         server.store_clique()

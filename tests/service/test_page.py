@@ -107,6 +107,7 @@ def test_an_error_is_shown_as_text(page):
     expect(page.locator("b")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_the_examples_with_data_show_their_answers(page):
     for title, text in {
         "Cost of each dish": "pancakes1.5",
@@ -127,6 +128,7 @@ def test_an_answer_has_its_names_as_text_and_a_download(page):
     assert download.value.path().read_text().splitlines()[1:] == ["<b>bob</b>,3.5", "'=cy,14.0", "ann,7.0"]
 
 
+@pytest.mark.slow
 def test_a_long_answer_shows_its_largest_rows_or_its_first(page):
     page.fill("#einsum", "i->i")
     give(page, 0, ("v.npy", file_of(np.arange(100))[1]))
@@ -145,12 +147,14 @@ def test_a_long_answer_shows_its_largest_rows_or_its_first(page):
         lambda page: page.evaluate("dispatchEvent(new PageTransitionEvent('pagehide', { persisted: true }))"),
     ],
 )
+@pytest.mark.sampled
 def test_an_answer_goes_when_its_inputs_change(page, change):
     show_bill(page)
     change(page)
     expect(page.locator("#result, #verdict")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_files_are_stored_again_after_the_page_was_left(page):
     show_bill(page)
     page.evaluate("dispatchEvent(new PageTransitionEvent('pagehide', { persisted: true }))")
@@ -158,6 +162,7 @@ def test_files_are_stored_again_after_the_page_was_left(page):
     expect(page.locator("#result")).to_contain_text("ann7")
 
 
+@pytest.mark.slow
 def test_a_file_stays_with_its_operands_name(page):
     show_bill(page)
     page.fill("#einsum", "total[] = sum[u,i] P[i] * O[u,i]")
@@ -165,6 +170,7 @@ def test_a_file_stays_with_its_operands_name(page):
     expect(page.locator("#result")).to_have_text("Result: 24.5")
 
 
+@pytest.mark.slow
 def test_one_drop_serves_a_graphs_einsum_and_edges_that_run_one_way_get_a_hint(page):
     page.fill("#einsum", "ij,jk,ki->")
     give(page, 0, RING)
@@ -177,6 +183,7 @@ def test_one_drop_serves_a_graphs_einsum_and_edges_that_run_one_way_get_a_hint(p
     expect(page.locator(".note").first).not_to_contain_text("run one way")
 
 
+@pytest.mark.slow
 def test_only_edge_lists_become_simple_graphs_and_an_edited_shape_is_read_again(page):
     page.fill("#einsum", "ij,ij->")
     page.get_by_label("Read files as simple graphs").check()
@@ -191,6 +198,7 @@ def test_only_edge_lists_become_simple_graphs_and_an_edited_shape_is_read_again(
 @pytest.mark.parametrize(
     ("typed", "sizes"), [("900,900", "900 × 900"), ("1,200 x 3", "1,200 × 3"), ("(20, 100)", "20 × 100")]
 )
+@pytest.mark.sampled
 def test_a_shape_is_read_as_it_was_meant_and_random_data_leaves_the_figures(page, typed, sizes):
     page.fill("#einsum", "ij->ij")
     page.get_by_label("shape of operand 0").fill(typed)
@@ -234,6 +242,7 @@ def test_long_work_shows_progress_and_stops(page, server):
     eventually(lambda: server.metric('einplan_pending_tasks{pool="runners"}') == 0)
 
 
+@pytest.mark.slow
 def test_a_wrong_token_is_refused_beside_its_field(browser, tmp_path):
     with Server(tmp_path, EINPLAN_TOKEN="sésame") as guarded, browser.new_page() as page:
         page.goto(guarded.url)
