@@ -7,6 +7,7 @@ import math
 import os
 import sys
 import traceback
+from _thread import RLock
 from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from functools import cache
@@ -135,6 +136,14 @@ def _finish_imports() -> None:
             getattr(module, "__spec__", None), "_initializing", False
         ):
             importlib.import_module(name)
+
+
+def hold_across_forks(lock: Callable[[], RLock], renew: Callable[[], None]) -> None:
+    """A fork waits for the lock that this function gives. The child must `renew` it, and what it guards."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lambda: lock().acquire(), after_in_parent=lambda: lock().release(), after_in_child=renew
+        )
 
 
 _pauses: set[object] = set()

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from optimizer._codegen import store
 from optimizer._codegen.linking import MachineCode, linked
 from optimizer._interrupts import holding
+from optimizer._machine import hold_across_forks
 
 if TYPE_CHECKING:
     from optimizer._codegen.llvm import Effort
@@ -40,12 +41,7 @@ class _Compiler:
         cls.lock = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: _Compiler.lock.acquire(),
-        after_in_parent=lambda: _Compiler.lock.release(),
-        after_in_child=_Compiler.renew,
-    )
+hold_across_forks(lambda: _Compiler.lock, _Compiler.renew)
 
 
 @cache

@@ -142,14 +142,9 @@ class Table(Columns):
     def first_line(self) -> list[str]:
         return self.line(0).fields(self.delimiter)
 
-    def error(self, row: int, cause: str) -> FileFormatError:
-        return self.source.error(cause, self.line(row).number)
-
     def misfit(self, row: int, cause: str) -> FileFormatError:
-        fields = [field for field in self.line(row).fields(self.delimiter) if field]
-        if any(map(TOTAL.fullmatch, fields)) or (
-            0 < row == len(self) - 1 and not self.line(row).fields(self.delimiter)[0]
-        ):
+        fields = self.line(row).fields(self.delimiter)
+        if any(map(TOTAL.fullmatch, fields)) or (0 < row == len(self) - 1 and not fields[0]):
             cause += "; if this is a row of totals, delete it or start it with '# '"
         elif row < min(_MOST_HEADINGS, len(self) - 1) and not any(map(_PLAIN_NUMBER.fullmatch, fields)):
             cause += "; if this is a row of units or of further titles, delete it or start it with '# '"

@@ -3,13 +3,13 @@
 BLAS's own threads spin for milliseconds after a call, and would take a core from the kernel that follows.
 """
 
-import os
 import threading
 from collections.abc import Callable, Generator
 from functools import cache
 from typing import Any, NamedTuple
 
 from optimizer._interrupts import always_exits, holding
+from optimizer._machine import hold_across_forks
 from optimizer._runtime.threads import interruptibly
 
 
@@ -74,12 +74,7 @@ class _Limit:
 
 
 _limit = _Limit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: _limit.lock.acquire(),
-        after_in_parent=lambda: _limit.lock.release(),
-        after_in_child=_limit.lift_in_child,
-    )
+hold_across_forks(lambda: _limit.lock, _limit.lift_in_child)
 
 
 @always_exits

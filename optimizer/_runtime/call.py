@@ -155,10 +155,7 @@ class Call:
                     raise
                 forget(reason)
                 note, changes = reason.args
-            if recorder:
-                del recorder.plans[recorded:]
-            if settings.gauge:
-                settings.gauge.restart()
+            _start_again(settings, recorder, recorded)
             call = call._replanned(note, changes, operands, settings, recorder)
 
     def _replanned(
@@ -209,10 +206,7 @@ class Call:
                 return finish(self, driver.run(operands, settings, own, again), recorder)
             except MemoryLimitError as error:
                 forget(error)
-            if recorder:
-                del recorder.plans[recorded:]
-            if settings.gauge:
-                settings.gauge.restart()
+            _start_again(settings, recorder, recorded)
         if limit is None or (limit > UNCHECKED_BYTES and ALLOWANCE.get() is None):  # an outer run has looked already
             limit = min(limit or math.inf, spare_bytes())
         return self._within(limit, operands, settings, recorder, finish)
@@ -252,10 +246,7 @@ class Call:
             leaner = self._fit(predicted * _LEANER_SHARE, operands, settings, recorder)
             if leaner.schedule.peak_bytes >= predicted:
                 raise
-        if recorder:
-            del recorder.plans[recorded:]
-        if settings.gauge:
-            settings.gauge.restart()
+        _start_again(settings, recorder, recorded)
         result = self._run_fitted(fitted := fitted._replace(call=leaner), limit, operands, settings, recorder, finish)
         self._fitted = fitted
         return result
@@ -358,3 +349,11 @@ def _frames_in_package() -> int:
     """So that a warning names the user's line."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     return next((depth for depth, name in enumerate(modules) if not name.startswith("optimizer.")), 1)
+
+
+def _start_again(settings: Settings, recorder: Recorder | None, recorded: int) -> None:
+    """Forget a failed attempt's progress, and all but the first `recorded` plans."""
+    if recorder:
+        del recorder.plans[recorded:]
+    if settings.gauge:
+        settings.gauge.restart()

@@ -44,8 +44,9 @@ class UncheckedCall:
         """None if the matrix has to be checked and put in order first."""
         runner, form = self._runner, self._call.forms[0]
         given = operands[runner.reads[self._place][0]].storage
-        is_linear = self._is_linear and given.values.dtype == runner.arithmetic.dtype
-        if type(given.tree[1]) is Diagonals and not (self._is_alone and given.values.dtype == runner.arithmetic.dtype):
+        needs_no_cast = given.values.dtype == runner.arithmetic.dtype
+        is_linear = self._is_linear and needs_no_cast
+        if type(given.tree[1]) is Diagonals and not (self._is_alone and needs_no_cast):
             return None
         try:
             storages = [operands[tensor].read(view) for tensor, view in runner.reads]
