@@ -1,5 +1,6 @@
 """Containers, batch systems, other threaded libraries, forks, shutdown, and platforms without a compiler."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -174,18 +175,25 @@ os._exit(0)
     assert run_python(TRIANGLES + code).stdout.split() == ["7"] * 6
 
 
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="it needs glibc's account of the heap")
 def test_compiling_keeps_no_memory():
+    """Resident memory moves by megabytes as the heap's top does, so this counts the bytes that are allocated."""
     code = """
-import gc, psutil
+import ctypes, gc
 from optimizer._codegen import llvm
-def grown(compiles):
-    before = psutil.Process().memory_info().rss
+MAPPED, IN_USE = 4, 7
+class Heap(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+mallinfo2 = ctypes.CDLL(None).mallinfo2
+mallinfo2.restype = Heap
+def held_after(compiles):
     for number in range(compiles):
         llvm.object_code(f"define i64 @entry() {{ ret i64 {number} }}", "full")
     gc.collect()
-    return (psutil.Process().memory_info().rss - before) / compiles
-grown(20)
-print(grown(150))
+    counts = mallinfo2().counts
+    return counts[MAPPED] + counts[IN_USE]
+before = held_after(20)
+print((held_after(100) - before) / 100)
 """
     assert float(run_python(code).stdout) < 5000
 
