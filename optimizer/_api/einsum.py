@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from optimizer._api.destination import Destination
+from optimizer._api.habits import Habits, looks_of
 from optimizer._api.in_place import InPlaceCall, all_checked, may_lie_in_place
 from optimizer._api.options import Options, parse_options
 from optimizer._api.profile import Profile, profile_of
@@ -14,6 +15,7 @@ from optimizer._api.sources import Source, by_position, is_lazy, is_plain, lazil
 from optimizer._api.tensor import Tensor, as_operands
 from optimizer._cache import Cache
 from optimizer._frontend.subscripts import split_arguments
+from optimizer._logical.program import Program
 from optimizer._machine import SLIGHT_BYTES, collector_paused
 from optimizer._planner import constants
 from optimizer._planner.planner import PLANNER
@@ -30,6 +32,8 @@ CALLS: Cache[Any] = Cache(512)
 _AS_WRITTEN: Cache[tuple[Any, Settings]] = Cache(512)
 # The same for lazy arrays, by their traces.
 _REPEATS: Cache[Repeat] = Cache(512)
+# In front of the others: replays, by the subscripts or the text, the options and the operands' looks.
+_HABITS = Habits(512)
 _USUAL = [*Options._field_defaults.items(), ("out", None), ("order", "K"), ("distinct", False)]
 
 
@@ -84,14 +88,26 @@ def einsum(
         cache,
         memory_limit_bytes,
     )
+    key, is_usual = None, out is progress is client is None and order == "K"
+    if is_usual and type(subscripts) is str:
+        if len(operands) == 1 and type(operands[0]) is dict:
+            operands = tuple(by_position(subscripts, operands))
+        looks, items = looks_of(operands)
+        try:
+            key = looks and (subscripts, options, distinct, looks)
+            if key and (result := _HABITS.replayed(key, items)) is not None:
+                return result
+        except TypeError:  # a path given as a list
+            key = None
     plain = is_plain(subscripts, operands)
     if not plain and is_lazy(subscripts, operands := tuple(by_position(subscripts, operands))):
         given = zip(_USUAL, (*options, progress, client, out, order, distinct), strict=True)
         changed = {name: x for (name, usual), x in given if x is not usual and (type(x) is not str or x != usual)}
         return lazily(subscripts, operands, changed)
-    if order != "K" or not (out is progress is client is None and plain and distinct is False):
+    if not (is_usual and plain and distinct is False):
         source = source_of(subscripts, operands, {"distinct": distinct}, lift_numbers=True)
-        return _run(source, Options(*options, progress, client), Destination(out, order, casting), None)
+        destination, note = Destination(out, order, casting), partial(_HABITS.note, key, items) if key else None
+        return _run(source, Options(*options, progress, client), destination, None, note)
 
     if type(subscripts) is not str:
         subscripts, operands = split_arguments(subscripts, operands)
@@ -104,7 +120,10 @@ def einsum(
     call, settings = _as_written(subscripts, options, tensors, buckets, memory_limit_bytes is None)
     if settings.client is not None:
         return Destination(None).deliver(call, settings, all_checked(tensors), None)
-    return call.run(tensors, settings)
+    result = call.run(tensors, settings)
+    if key:
+        _HABITS.note(key, items, call, tensors, settings, None)
+    return result
 
 
 def _as_written(
@@ -128,7 +147,8 @@ def _as_written(
     else:
         with collector_paused():
             source = source_of(subscripts, tensors := all_checked(tensors), {}, lift_numbers=True)
-            found = _prepared(source, tensors, chosen, Destination(None), None)
+            program = _program(source, tensors, chosen, destination := Destination(None))
+            found = _prepared(program, tensors, chosen, destination, None)
     return _AS_WRITTEN.put(key, found) if is_kept and chosen.cache and found[1].client is None else found
 
 
@@ -139,9 +159,15 @@ def compute(expressions: Any, /, **options: Any) -> Any:
     """
     key, leaves = key_of(expressions, options)
     if repeat := _REPEATS.get(key):
-        operands = repeat.operands(leaves)
+        looks, items = looks_of(arrays := repeat.arrays(leaves))
+        if looks and (result := repeat.habits.replayed(looks, items)) is not None:
+            return result
+        operands = repeat.operands(arrays)
         if call := repeat.get(conditions := repeat.key(operands)):
-            return call.run(operands, repeat.settings)
+            result = call.run(operands, repeat.settings)
+            if looks:
+                repeat.habits.note(looks, items, call, operands, repeat.settings, repeat.program)
+            return result
     destination = Destination.taken_from(options)
     chosen = parse_options("compute", options)
     source = of_lazy(expressions, chosen.meaning, lift_numbers=True)
@@ -149,10 +175,10 @@ def compute(expressions: Any, /, **options: Any) -> Any:
         return _run(source, chosen, destination, None)
     if repeat is None:
         operands = as_operands(source.arrays, chosen.settings().limit, None, source.titles)
-    call, settings = _prepared(source, operands, chosen, destination, None)
+    program = _program(source, operands, chosen, destination)
+    call, settings = _prepared(program, operands, chosen, destination, None)
     if settings.client is None:
         if repeat is None:
-            program = source.program([operand.signature for operand in operands], chosen.meaning, None)
             repeat = _REPEATS.put(key, Repeat(source, program, leaves, settings))
             conditions = repeat.key(operands)
         repeat.put(conditions, call)
@@ -166,7 +192,14 @@ def analyze(subscripts: Any, /, *operands: Any, **options: Any) -> Profile:
     return profile_of(_run(source, parse_options("analyze", options), destination, recorder), recorder)
 
 
-def _run(source: Source, options: Options, destination: Destination, recorder: Recorder | None) -> Any:
+def _run(
+    source: Source,
+    options: Options,
+    destination: Destination,
+    recorder: Recorder | None,
+    note: Callable[[Any, Sequence[Operand], Settings, Program], None] | None = None,
+) -> Any:
+    """`note` hears of the call once it has been made."""
     options, started = destination.applied_to(options), perf_counter()
     source = source.aligned(limit := options.settings().limit)
     if source.alignment and destination.dtype is None:
@@ -174,15 +207,22 @@ def _run(source: Source, options: Options, destination: Destination, recorder: R
     operands = as_operands(source.arrays, limit, options.client, source.titles)
     if recorder:
         recorder.phases["conversion"] += perf_counter() - started
-    call, settings = _prepared(source, operands, options, destination, recorder)
-    return destination.deliver(call, settings, operands, recorder, source.alignment)
+    program = _program(source, operands, options, destination)
+    call, settings = _prepared(program, operands, options, destination, recorder)
+    result = destination.deliver(call, settings, operands, recorder, source.alignment)
+    if note:
+        note(call, operands, settings, program)
+    return result
+
+
+def _program(source: Source, operands: Sequence[Operand], options: Options, destination: Destination) -> Program:
+    return source.program([operand.signature for operand in operands], options.meaning, destination.dtype)
 
 
 def _prepared(
-    source: Source, operands: Sequence[Operand], options: Options, destination: Destination, recorder: Recorder | None
+    program: Program, operands: Sequence[Operand], options: Options, destination: Destination, recorder: Recorder | None
 ) -> tuple[Any, Settings]:
     options = options._replace(client=client_of(operands, options.client))
-    program = source.program([operand.signature for operand in operands], options.meaning, destination.dtype)
     destination.check(program, options)
     request = options.request(settings := options.settings(), program)
     if (

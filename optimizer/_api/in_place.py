@@ -8,6 +8,7 @@ from optimizer._api.options import Options
 from optimizer._api.sources import source_of
 from optimizer._logical.listing import name_of
 from optimizer._logical.program import Signature
+from optimizer._runtime.replay.moves import Items, Replay
 from optimizer._runtime.task import Settings
 from optimizer._runtime.unchecked import UncheckedCall
 from optimizer._tensors.checks import value_type
@@ -57,6 +58,15 @@ class InPlaceCall:
             if settled and (matrix := given[raw[0]].unchecked()):
                 self._unchecked = UncheckedCall.of(settled, raw[0], matrix.order)
         return result
+
+    def replay(self, items: Items, given: Sequence[Any], settings: Settings) -> Replay | None:
+        if self._blocked:
+            return None
+        if self._unchecked is None:
+            call = self._find(operands := all_checked(given))
+            return call.replay(items, operands, settings) if hasattr(call, "replay") else None
+        raw: list[Any] = [x.unchecked() if type(x) is RawMatrix else x for x in given]
+        return None if self._wary or None in raw else self._unchecked.replay(items, raw, settings)
 
     def _in_blocks(self, given: Sequence[Any], settings: Settings) -> Any:
         if not self._may_split:

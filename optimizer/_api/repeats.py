@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from optimizer._api.habits import Habits
 from optimizer._api.sources import Source
 from optimizer._api.tensor import as_operands
 from optimizer._frontend.lazy import Lazy
@@ -36,18 +37,23 @@ class Repeat:
     def __init__(self, source: Source, program: Program, leaves: Sequence[Input], settings: Settings) -> None:
         places = {id(leaf.source): place for place, leaf in enumerate(leaves)}
         # A leaf that an operation made for itself holds a constant.
-        self._origins = [places.get(id(leaf.source), leaf) for leaf in source.leaves]
-        self._program, self._frontiers, self.settings = program, frontiers_of(program), settings
+        self._origins: list[Any] = [
+            places[id(leaf.source)] if id(leaf.source) in places else array_of(leaf) for leaf in source.leaves
+        ]
+        self.program, self._frontiers, self.settings = program, frontiers_of(program), settings
         self._calls: dict[Hashable, Any] = {}
+        self.habits = Habits(_MOST_CALLS)
 
-    def operands(self, leaves: Sequence[Input]) -> list[Operand]:
-        arrays = [array_of(leaves[origin] if isinstance(origin, int) else origin) for origin in self._origins]
-        return as_operands(arrays, self.settings.limit, None, self._program.operands)
+    def arrays(self, leaves: Sequence[Input]) -> list[Any]:
+        return [array_of(leaves[origin]) if type(origin) is int else origin for origin in self._origins]
+
+    def operands(self, arrays: Sequence[Any]) -> list[Operand]:
+        return as_operands(arrays, self.settings.limit, None, self.program.operands)
 
     def key(self, operands: Sequence[Operand]) -> Hashable:
         """An array may have changed its shape or type since it was made lazy."""
         kinds: list[Any] = [(type(x), x.shape, x.dtype, operands.index(x)) for x in operands]
-        return constants.current(), *kinds, *buckets_for(self._program, operands, self._frontiers)
+        return constants.current(), *kinds, *buckets_for(self.program, operands, self._frontiers)
 
     def get(self, key: Hashable) -> Any:
         return self._calls.get(key)

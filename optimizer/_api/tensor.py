@@ -30,7 +30,7 @@ class Tensor:
     memory. Their files must then stay as they are for as long as the `Tensor` is used.
     """
 
-    __slots__ = ("_bucket", "_operand", "_relabelled")
+    __slots__ = ("_bucket", "_operand", "_relabelled", "_token")
 
     def __init__(self, array: Any, *, client: Any = None, mapped: bool = False) -> None:
         if not isinstance(mapped, bool | np.bool_):
@@ -55,6 +55,7 @@ class Tensor:
         if blocks := getattr(operand, "blocks", None):
             self._bucket = self._bucket, blocks.shape
         self._relabelled: dict[Hashable, Tensor] = {}  # itself under the names that it has shared with others
+        self._token = object()  # stands for it in keys, which must not keep it alive
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -84,6 +85,7 @@ class Tensor:
 def tensor_of(operand: Operand) -> Tensor:
     tensor = object.__new__(Tensor)
     tensor._operand, tensor._bucket, tensor._relabelled = operand, operand.bucket(count_zeros=True), {}
+    tensor._token = object()
     return tensor
 
 

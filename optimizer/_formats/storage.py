@@ -1,7 +1,8 @@
 """The one form in which executors see a tensor: a fibre tree over a strided block of values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,13 @@ def filled(shape: Sequence[int], dtype: np.dtype, value: float | None, what: str
     if value is None:
         return np.empty(shape, dtype)
     return np.zeros(shape, dtype) if value == 0 else np.full(shape, value, dtype)
+
+
+def maker_of(shape: Sequence[int], dtype: np.dtype, value: float | None) -> Callable[[], Array]:
+    """`filled`, with its choices made once, for runs that have no limit."""
+    if value or math.prod(shape) * dtype.itemsize >= _WORTH_ALIGNING:
+        return partial(filled, shape, dtype, value)
+    return partial(np.empty if value is None else np.zeros, shape, dtype)
 
 
 def _aligned(shape: Sequence[int], dtype: np.dtype, size: int, value: float | None) -> Array:

@@ -10,6 +10,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from optimizer._cache import cached_property
 from optimizer._codegen.modules import compiler_is_loaded, has_compiler
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.export import Style
@@ -39,6 +40,8 @@ from optimizer._runtime.limits import (
 from optimizer._runtime.planner import Planner
 from optimizer._runtime.repair import repair_seconds
 from optimizer._runtime.replanning import Replanner
+from optimizer._runtime.replay.moves import Items, Replay
+from optimizer._runtime.replay.recording import can_replay, record
 from optimizer._runtime.results import ResultForm, style_for
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.steps import held_bytes
@@ -120,6 +123,20 @@ class Call:
                 forget(error)
         finish = partial(Call._arrays, style=style_for(operands, settings))
         return self.attempt(partial(Call._locally, finish=finish), operands, settings, recorder)
+
+    def replay(self, items: Items, operands: Sequence[Operand], settings: Settings) -> Replay | None:
+        """For operands that look like these. The plan has just run on them."""
+        if self._can_replay and all([_holds(guard, operands) for guard in self._identities]):
+            return record(self._driver, self.forms, items, settings)
+        return None
+
+    def replay_unchecked(self, items: Items, place: int, matrix: Operand, settings: Settings) -> Replay | None:
+        """The same for a `lone_kernel` that checks the matrix at this place."""
+        return record(self._driver, self.forms, items, settings, (place, matrix)) if self._can_replay else None
+
+    @cached_property
+    def _can_replay(self) -> bool:
+        return can_replay(self._driver)
 
     def settled(self) -> "Call":
         return self

@@ -50,6 +50,7 @@ class Driver:
             for unit, released in zip(order, flow.released(order), strict=True)
         ]
         self._copies = steps.copies(tuple([unit.steps[0] for unit in self._units if unit.partition is None]))
+        self.has_copies = bool(self._copies)
         # A plan of one plain step needs nothing of the loop, which would double the time of a tiny call.
         is_plain = len(schedule.steps) == 1 and not schedule.partitions and not schedule.steps[0].check
         is_plain = is_plain and not steps.on_whole and not any([guard.vital for guard in schedule.guards])

@@ -13,6 +13,7 @@ from optimizer._runtime.background import has_orders, orders_held
 from optimizer._runtime.call import Call
 from optimizer._runtime.network.call import NetworkCall, is_network
 from optimizer._runtime.planner import Planner
+from optimizer._runtime.replay.moves import Items, Replay
 from optimizer._runtime.supply import waiting_seconds
 from optimizer._runtime.task import Settings, metered
 from optimizer._runtime.threads import PastDeadline
@@ -66,6 +67,9 @@ class HastyCall:
 
     def run(self, operands: Sequence[Operand], settings: Settings, recorder: None = None) -> Any:
         return self._run(operands, settings)
+
+    def replay(self, items: Items, operands: Sequence[Operand], settings: Settings) -> Replay | None:
+        return self._better.replay(items, operands, settings) if self._better else None
 
     def _first(self, operands: Sequence[Operand], settings: Settings) -> Any:
         return metered(partial(self._tried, operands), settings)

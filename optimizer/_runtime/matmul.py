@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from contextvars import Context
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -39,6 +40,9 @@ _TINY_MATRIX = 16
 _MANY_MATRICES = 64
 # A slice of more multiply-adds than this would hold an interrupt back.
 LONGEST_SLICE = 4e9
+# NumPy keeps its error settings in a context variable. Running in a copy of this takes a tenth as long as `errstate`.
+_QUIET = Context()
+_QUIET.run(np.seterr, all="ignore")
 
 
 class _Folding(NamedTuple):
@@ -61,28 +65,46 @@ class _Recipe(NamedTuple):
 
 def run_matmul(step: Step, storages: Sequence[Storage], threads: int, is_alone: bool) -> tuple[Storage, Tally]:
     """`is_alone` says that no other step follows, from which BLAS's own threads would take a core as they spin."""
-    if is_alone and (found := _times_vector(step, storages, threads)):
-        return found
-    out, order, tally = contract(
-        storages[0].values, step.inputs[0].order, storages[1].values, step.inputs[1].order, step.output, threads
-    )
+    arrays, orders = [storage.values for storage in storages], [access.order for access in step.inputs]
+    if product := direct_product(arrays, orders, step.output, threads, is_alone):
+        out = product(*arrays)
+        return Storage(out.shape, (), out), _recipe(*orders, step.output, arrays[0].shape + arrays[1].shape).tally
+    out, order, tally = contract(arrays[0], orders[0], arrays[1], orders[1], step.output, threads)
     out = out if order == step.output else out.transpose([order.index(index) for index in step.output])
     return Storage(out.shape, (), out), tally
 
 
-def _times_vector(step: Step, storages: Sequence[Storage], threads: int) -> tuple[Storage, Tally] | None:
-    """A matrix times a vector is over so soon that waking our pool would take as long."""
-    place = len(step.inputs[0].order) == 1
-    (matrix, order), (vector, summed) = [(storages[n].values, step.inputs[n].order) for n in (place, not place)]
-    if (len(order), len(summed), len(step.output)) != (2, 1, 1) or {*summed, *step.output} != {*order}:
+def direct_product(
+    arrays: Sequence[Array], orders: Sequence[Indices], output: Indices, threads: int, is_alone: bool
+) -> Callable[[Array, Array], Array] | None:
+    """One call of `numpy.dot` for such vectors and matrices, if they would be done before our pool had woken."""
+    (left, right), (first, second) = arrays, orders
+    inner = [index for index in first if index in second and index not in output]
+    if len(inner) != 1 or len(output) != len(first) + len(second) - 2 or len({*first, *second}) != len(output) + 1:
         return None
-    if not matrix.flags.forc or matrix.dtype.char not in "dD" or ALLOWANCE.get():
+    if max(left.ndim, right.ndim) > 2 or ALLOWANCE.get() or not (left.flags.forc and right.flags.forc):
         return None
-    if matrix.size >= _SMALL_PRODUCT and threads < visible_cores():
+    terms = left.shape[first.index(inner[0])]
+    # Over a single term it would scale a vector, which gives 0 for 0 times inf.
+    if (
+        terms < 2
+        or left.dtype.char not in ("dD" if terms > 4 * _RUN_OF_VECTOR else "fFdD")
+        or left.dtype != right.dtype
+    ):
         return None
-    with np.errstate(all="ignore"):
-        out = np.dot(matrix, vector) if order[1:] == summed else np.dot(vector, matrix)
-    return Storage(out.shape, (), out), Tally(2 * matrix.size, matrix.size, matrix.size)
+    is_small = left.size * right.size < _SMALL_PRODUCT * terms
+    if not (is_small or (len(output) == 1 and is_alone and threads >= visible_cores())):
+        return None
+    swaps = len(output) == 2 and output[0] in second
+    first, second = orders[:: -1 if swaps else 1]
+    turns_first, turns_second = first[-1] != inner[0], second[0] != inner[0]
+
+    def product(one: Array, other: Array) -> Array:
+        one, other = (other, one) if swaps else (one, other)
+        out = _QUIET.copy().run((one.T if turns_first else one).dot, other.T if turns_second else other)
+        return out if output else np.asarray(out)
+
+    return product
 
 
 def contract(

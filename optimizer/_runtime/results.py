@@ -70,6 +70,11 @@ class ResultForm:
             entries = Storage(storage.shape, tuple(tree), storage.values, storage.ordered)
         return export_sparse(entries, placement, zero, style)
 
+    def is_as_made(self, values: np.ndarray) -> bool:
+        """Whether a step's dense output needs nothing more to be the result."""
+        is_in_order = self._placement == tuple(range(values.ndim))
+        return is_in_order and values.dtype == self.dtype and not (self.sparse or self._is_second)
+
     def exported(self, made: Operand, style: Style) -> Any:
         return self.array(made.storage, self.placement_in(made), style)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from threading import RLock
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from optimizer._plan.matmul import suits_tblis
 from optimizer._plan.nest import accumulator_for
 from optimizer._plan.schedule import Schedule, Step
 from optimizer._plan.temporaries import is_pairwise
-from optimizer._runtime.kernels.binding import bind
+from optimizer._runtime.kernels.binding import Binding, bind
 from optimizer._runtime.kernels.fused_launch import FusedLaunch
 from optimizer._runtime.kernels.launch import Launch
 from optimizer._runtime.logarithms import through_exponentials
@@ -42,14 +42,22 @@ _WORTH_COMPARING = 2000  # entries
 _PATIENCE = 2
 
 
+class Settled(NamedTuple):
+    launch: Launch
+    bindings: Sequence[Binding]
+    twins: Sequence[int]  # as in `Inputs`
+    trees: Sequence[int]
+    may_widen: bool  # longer fibres would take another kernel, which sums in double precision
+
+
 class StepRunner:
     def __init__(self, schedule: Schedule, step: Step, extended: Callable[[Spec], Spec] | None = None) -> None:
         """`extended` changes what is compiled."""
         self.step = step
         self.arithmetic = arithmetic = arithmetic_of(step.semiring, step.dtype)
         self.reads = [(access.tensor, _view(schedule, step, n)) for n, access in enumerate(step.inputs)]
-        self._sizes, self._loop_sizes = schedule.sizes, [schedule.sizes[index] for index in step.loops]
-        self.has_work = 0 not in (schedule.shape(step.output) if step.how else self._loop_sizes)
+        self._sizes, self.loop_sizes = schedule.sizes, [schedule.sizes[index] for index in step.loops]
+        self.has_work = 0 not in (schedule.shape(step.output) if step.how else self.loop_sizes)
         # LLVM's long double is not NumPy's on every platform.
         self._compilable = bool(step.loops) and arithmetic.dtype.char not in "gG" and is_compilable(step.expression)
         self._compilable &= arithmetic.dtype.kind != "c" or arithmetic.semiring.add is np.add
@@ -60,7 +68,7 @@ class StepRunner:
         self.on_tblis = step.kernel == "tblis" and suits_tblis(
             step.inputs[0].order, step.inputs[1].order, step.output, arithmetic.dtype
         )
-        self._is_alone = len(schedule.steps) == 1
+        self.is_alone = len(schedule.steps) == 1
         self._is_tiled = is_pairwise(step, schedule.sizes)
         self._kind: tuple[Any, ...] = (in_tiles, FusedLaunch) if self._is_tiled else (extended,) * bool(extended)
         self._launches: dict[Hashable, Any] = {}
@@ -92,7 +100,7 @@ class StepRunner:
         if step.kernel != "loops" and self.arithmetic.semiring is not LOG:
             if self.on_tblis and settings.backend != "reference":
                 return *run_tblis(step, storages, sizes, settings.threads), "tblis"
-            return *run_matmul(step, storages, settings.threads, self._is_alone), "blas"
+            return *run_matmul(step, storages, settings.threads, self.is_alone), "blas"
         patience = math.inf
         if settings.once and settings.backend == "auto" and is_slight(step.estimate, _entries(storages)):
             patience = _PATIENCE * waiting_seconds(step.estimate) if self._compilable else math.inf
@@ -123,7 +131,7 @@ class StepRunner:
         share: float,
     ) -> tuple[Storage, Tally, str] | None:
         """None if there is no kernel yet, and it is not worth waiting for."""
-        loop_sizes = self._loop_sizes if sizes is self._sizes else [sizes[index] for index in self.step.loops]
+        loop_sizes = self.loop_sizes if sizes is self._sizes else [sizes[index] for index in self.step.loops]
         bindings, key = self.bound(storages, sizes, loop_sizes)
         launch = self._launches.get(key) or self.launch(key, storages, sizes, settings, recorder, share, *self._kind)
         if launch is None:
@@ -136,6 +144,16 @@ class StepRunner:
     @property
     def is_one_kernel(self) -> bool:
         return self._compilable and self.step.kernel == "loops" and not (self._linear or self._squeezed)
+
+    @property
+    def is_plain_product(self) -> bool:
+        return self.step.kernel == "matmul" and not (self._linear or self._squeezed or self.step.how)
+
+    def settled_launch(self, storages: Sequence[Storage]) -> Settled | None:
+        """None until the kernel for these storages has been compiled for good."""
+        bindings, key = self.bound(storages, self._sizes, self.loop_sizes)
+        launch, (_, twins, trees, long, _) = self._launches.get(key), key
+        return launch and Settled(launch, bindings, twins, trees, self._may_be_long and not long)
 
     def read(self, operands: Sequence[Operand]) -> list[Storage]:
         """Of the tensor behind each input."""
@@ -204,7 +222,7 @@ class StepRunner:
             estimate = (
                 replace(own, reference_seconds=own.reference_seconds + readers_seconds) if readers_seconds else own
             )
-            demand = Demand(estimate, entries, tuple(self._loop_sizes), tensors, share)
+            demand = Demand(estimate, entries, tuple(self.loop_sizes), tensors, share)
             if (kernel := kernel_for(spec, demand, settings, recorder)) is None:
                 return None
             if len(self._launches) >= _MOST_LAUNCHES:

@@ -1,19 +1,21 @@
 """Running a plan of one step on a user's matrix as it lies, with its indices checked by the kernel that reads them."""
 
-import cmath
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from optimizer._codegen.spec import form_of
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.fibres import Diagonals
 from optimizer._formats.levels import CSR
+from optimizer._formats.storage import Storage
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._machine import forget
 from optimizer._runtime.call import Call
-from optimizer._runtime.kernels.binding import bind
+from optimizer._runtime.kernels.binding import Binding, words_of
 from optimizer._runtime.ranges import Range
+from optimizer._runtime.replay.moves import Items, Replay, has_no_nan
 from optimizer._runtime.results import style_for
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.task import Settings
@@ -43,25 +45,42 @@ class UncheckedCall:
     def run(self, operands: Sequence[Operand], settings: Settings) -> Any:
         """None if the matrix has to be checked and put in order first."""
         runner, form = self._runner, self._call.forms[0]
-        given = operands[runner.reads[self._place][0]].storage
-        needs_no_cast = given.values.dtype == runner.arithmetic.dtype
-        is_linear = self._is_linear and needs_no_cast
-        if type(given.tree[1]) is Diagonals and not (self._is_alone and needs_no_cast):
-            return None
         try:
-            storages = [operands[tensor].read(view) for tensor, view in runner.reads]
-            matrix = storages[self._place]
-            matrix.unchecked = "range" if is_linear else "order"
-            matrix.binding = bind(matrix)._replace(ranges=self._ranges)
+            if (storages := self._read(operands)) is None:
+                return None
             ran = runner.run_kernel(storages, self._call.schedule.sizes, settings, None, 1.0)
             # Repeated entries of both signs give NaN where their sum would give an infinity.
-            if ran is None or ran[1].iterations < 0 or (is_linear and _has_nan(ran[0].values)):
+            if (
+                ran is None
+                or ran[1].iterations < 0
+                or (storages[self._place].unchecked == "range" and _has_nan(ran[0].values))
+            ):
                 return None
             return form.array(ran[0], None, style_for(operands, settings) if form.sparse else "scipy")
         except MemoryLimitError as error:
             forget(error)
             return None
 
+    def replay(self, items: Items, operands: Sequence[Operand], settings: Settings) -> Replay | None:
+        place, storages = self._runner.reads[self._place][0], self._read(operands)
+        given = operands[place].storage
+        if storages is None or storages[self._place] is not given or type(given.tree[1]) is Diagonals:
+            return None
+        return self._call.replay_unchecked(items, place, operands[place], settings)
+
+    def _read(self, operands: Sequence[Operand]) -> list[Storage] | None:
+        """With the matrix marked as unchecked."""
+        runner = self._runner
+        given = operands[runner.reads[self._place][0]].storage
+        needs_no_cast = given.values.dtype == runner.arithmetic.dtype
+        if type(given.tree[1]) is Diagonals and not (self._is_alone and needs_no_cast):
+            return None
+        storages = [operands[tensor].read(view) for tensor, view in runner.reads]
+        matrix = storages[self._place]
+        matrix.unchecked = "range" if self._is_linear and needs_no_cast else "order"
+        matrix.binding = Binding(form_of(matrix), words_of(matrix), self._ranges)
+        return storages
+
 
 def _has_nan(values: np.ndarray) -> bool:
-    return values.dtype.kind in "fc" and cmath.isnan(np.maximum.reduce(values, None, initial=0))
+    return values.dtype.kind in "fc" and values.size > 0 and not has_no_nan(values)

@@ -112,7 +112,8 @@ class Operand:
     def read(self, view: View) -> Storage:
         storage = self.views.get(view)
         if storage is None:
-            storage = self.views[view] = self._convert(view)
+            # Never replaced, even by another thread's, since a replay may hold its addresses.
+            storage = self.views.setdefault(view, self._convert(view))
         return storage
 
     def _convert(self, view: View) -> Storage:

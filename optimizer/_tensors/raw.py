@@ -41,7 +41,8 @@ class RawMatrix:
         fits = pos.shape == (shape[0] + 1,) and crd.shape == data.shape and pos[0] == 0 and (pos[-1],) == data.shape
         if not (fits and all([x.dtype in _INDEX_TYPES and _is_readable(x) for x in (pos, crd)])):
             return None
-        return Operand(Storage(shape, (None, Level(shape[1], pos, crd)), data), order)
+        # Measuring its rows would take a good part of a product's time, so one is taken to hold every entry.
+        return Operand(Storage(shape, (None, Level(shape[1], pos, crd, len(crd))), data), order)
 
 
 def deferred(array: Any, name: str) -> RawMatrix | None:

@@ -74,6 +74,13 @@ def buckets_for(
     return buckets
 
 
+def watched_in(program: Program | None, operands: Sequence[Operand]) -> list[tuple[int, float]]:
+    """The vectors whose nonzeros are counted for the buckets, each with its zero. None stands for an einsum."""
+    if program is None or program.query is not None:
+        return [(place, 0) for place, x in enumerate(operands) if len(x.shape) == 1 and looks_at_zeros(operands)]
+    return list(_frontier_zeros(frontiers_of(program) or (), operands).items())
+
+
 def frontiers_of(program: Program) -> Sequence[_Frontier] | None:
     return None if program.has_conditions else _frontiers(program.listing)
 

@@ -4,7 +4,7 @@ import ctypes
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ _LATEST_SCRATCH = 1 << 22
 _BLANK_TALLY = array("q", [0] * TALLY_WORDS)
 # Stands for every empty array, since a kernel may read the first element of one and ignore it.
 _NOTHING = array("q", [0, 0])
-_addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
+_word_at, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 class Binding(NamedTuple):
@@ -33,14 +33,12 @@ class Binding(NamedTuple):
     ranges: dict[int, list[Range]]  # of the outermost level, by number of parts
 
 
-def address(block: Any) -> int:
-    """The buffer protocol is three times quicker than `ctypes.data`, but takes only writable, contiguous arrays."""
-    if not block.size:
-        return _NOTHING.buffer_info()[0]
-    return _addressof(_first_byte(block)) if block.flags.carray else block.ctypes.data
+def address(block: Array) -> int:
+    """That of its data, which NumPy's ABI keeps first after the object's header. `ctypes.data` takes 2 microseconds."""
+    return _word_at(id(block) + _HEADER).value if block.size else _NOTHING.buffer_info()[0]
 
 
-def bind(storage: Storage) -> Binding:
+def words_of(storage: Storage) -> list[int]:
     values = storage.values
     words: list[int] = []
     for level in storage.tree:
@@ -51,7 +49,11 @@ def bind(storage: Storage) -> Binding:
         words.append(stride // values.itemsize)
     if storage.tree:
         words.append(len(values))
-    storage.binding = binding = Binding(form_of(storage), words, {})
+    return words
+
+
+def bind(storage: Storage) -> Binding:
+    storage.binding = binding = Binding(form_of(storage), words_of(storage), {})
     return binding
 
 

@@ -47,7 +47,7 @@ class FusedLaunch(Launch):
         scratch: ScratchLayout | None,
         halt: int,
     ) -> tuple[Any, Tally]:
-        readers, inputs = self.spec.readers, self._inputs(bindings, sizes, halt)
+        readers, inputs = self.spec.readers, self.inputs(bindings, sizes, halt)
         shapes = [
             tuple([sizes[loop] for loop in r.output] + ([r.selection.kept + 1] if r.selection else [])) for r in readers
         ]

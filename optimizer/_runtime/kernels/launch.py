@@ -50,10 +50,10 @@ class Launch:
             for s, f in zip(sources, spec.factors, strict=True)
             if f.form.levels and f.loops[0] == 0 and not f.form.diagonals
         ]
-        self._zero = None if kernel.traits.fills_output else spec.sink.arithmetic.semiring.zero
-        self._dtype = np.dtype(spec.sink.stored)
-        self._narrows = self._dtype != spec.sink.arithmetic.dtype and not spec.readers
-        self._may_overwrite = bool(spec.sink.terms) and self._zero is None and not spec.banded
+        self.zero = None if kernel.traits.fills_output else spec.sink.arithmetic.semiring.zero
+        self.dtype = np.dtype(spec.sink.stored)
+        self.narrows = self.dtype != spec.sink.arithmetic.dtype and not spec.readers
+        self._may_overwrite = bool(spec.sink.terms) and self.zero is None and not spec.banded
         self._disjoint = 0 in spec.sink.output or spec.banded
         self._grows = spec.assembly not in ("dense", "pattern")
         self._csr = spec.counts_rows and len(spec.sink.output) == 2
@@ -61,7 +61,7 @@ class Launch:
         self._repeated = False
         # A run on one thread that is slower than predicted, several times in a row, counts with its own time.
         # That is only for slices with outputs of their own, so that a clock never decides how a sum is rounded.
-        self._slow_runs, self._slow_seconds = 0, 0.0
+        self._slow_runs, self.seconds = 0, estimate.seconds
         self.last_entries = 0  # a hint for the next call's capacity
 
     def run(
@@ -75,7 +75,7 @@ class Launch:
         deadline: float | None,
     ) -> tuple[Storage, Tally]:
         """`sizes` are the loops'. `share` is the part of the step that these storages make up."""
-        scratch = self._scratch_for(storages, sizes) if self.kernel.traits.scratch else None
+        scratch = self.scratch_for(storages, sizes) if self.kernel.traits.scratch else None
         try:
             if deadline is None and self.estimate.seconds * share < _WORTH_WATCHING:
                 ran = self._run(storages, bindings, sizes, threads, share, gauge, scratch, NEVER_HALTS)
@@ -85,7 +85,7 @@ class Launch:
         finally:
             if scratch is not None:
                 scratch.release()
-        return (convert.cast(ran[0], self.spec.sink.arithmetic.dtype), ran[1]) if self._narrows else ran
+        return (convert.cast(ran[0], self.spec.sink.arithmetic.dtype), ran[1]) if self.narrows else ran
 
     def _run(
         self,
@@ -99,19 +99,11 @@ class Launch:
         halt: int,
     ) -> tuple[Storage, Tally]:
         spec = self.spec
-        inputs = self._inputs(bindings, sizes, halt)
+        inputs = self.inputs(bindings, sizes, halt)
         shape = tuple(map(sizes.__getitem__, spec.sink.output))
-        seconds = max(self.estimate.seconds, self._slow_seconds) * share
-        allowance = ALLOWANCE.get()
-        threads = 1 if seconds < THREAD_SECONDS else useful_threads(seconds, self._copy_bytes(storages, shape), threads)
-        if allowance is not None:
-            threads = self._threads_within(allowance, threads, self._copy_bytes(storages, shape), scratch)
-        parts, copies = (1, 1) if seconds < THREAD_SECONDS else self._parts_and_copies(seconds, threads, shape)
-        if self._grows and self._disjoint and parts > 1:
-            parts = max(parts, min(int(self.estimate.bytes * share / _PIECE_BYTES), _MOST_PIECES))
-        spans = [(0, sizes[0])] if parts == 1 else self._spans(storages, bindings, sizes[0], parts)
+        threads, spans, copies = self.divided(storages, bindings, sizes, shape, threads, share, scratch)
         if self._grows:
-            if parts == 1 and self._csr and allowance is None and max(self.last_entries, *shape) < _SMALL_OUTPUT:
+            if len(spans) == 1 and self._csr and not ALLOWANCE.get() and max(self.last_entries, *shape) < _SMALL_OUTPUT:
                 quick = small_csr(self.kernel, spec, shape, inputs, scratch, 2 * self.last_entries + 16)
                 if quick is not None:
                     return quick
@@ -129,22 +121,45 @@ class Launch:
             tree, ordered, cells = mask.tree, mask.ordered, (len(mask.values), *shape[spec.sparse_depth :])
         values = self._spent_among(storages) if self._may_overwrite else None
         if values is None:
-            values = filled(cells, self._dtype, self._zero)
+            values = filled(cells, self.dtype, self.zero)
         if len(spans) == 1:
-            started = perf_counter() if seconds > _WORTH_TIMING and share == 1 and self._disjoint else None
+            started = perf_counter() if self.is_timed(share) else None
             words = call(self.kernel, spans[0], 0, [address(values)], inputs, scratch)[1]
             if started:
-                self._note(perf_counter() - started)
+                self.note(perf_counter() - started)
             return Storage(shape, tree, values, ordered), Tally(words[0], words[1], words[2])
         brisk = self._is_brisk(halt, threads)
-        tally = self._run_spans(spans, copies, values, inputs, scratch, threads, gauge, brisk)
+        tally = self.run_spans(spans, copies, values, inputs, scratch, threads, gauge, brisk)
         return Storage(shape, tree, values, ordered), tally
 
-    def _note(self, seconds: float) -> None:
+    def divided(
+        self,
+        storages: Sequence[Storage],
+        bindings: Sequence[Binding],
+        sizes: Sequence[int],
+        shape: tuple[int, ...],
+        threads: int,
+        share: float,
+        scratch: ScratchLayout | None,
+    ) -> tuple[int, list[Range], int]:
+        """The threads, the slices of the outermost loop, and the copies of the output that those may add into."""
+        seconds, allowance = self.seconds * share, ALLOWANCE.get()
+        threads = 1 if seconds < THREAD_SECONDS else useful_threads(seconds, self._copy_bytes(storages, shape), threads)
+        if allowance is not None:
+            threads = self._threads_within(allowance, threads, self._copy_bytes(storages, shape), scratch)
+        parts, copies = (1, 1) if seconds < THREAD_SECONDS else self._parts_and_copies(seconds, threads, shape)
+        if self._grows and self._disjoint and parts > 1:
+            parts = max(parts, min(int(self.estimate.bytes * share / _PIECE_BYTES), _MOST_PIECES))
+        return threads, [(0, sizes[0])] if parts == 1 else self._spans(storages, bindings, sizes[0], parts), copies
+
+    def is_timed(self, share: float) -> bool:
+        return self.seconds > _WORTH_TIMING and share == 1 and self._disjoint
+
+    def note(self, seconds: float) -> None:
         self._slow_runs = self._slow_runs + 1 if seconds > 2 * THREAD_SECONDS else 0
         if self._slow_runs >= _SLOW_RUNS and self.kernel.cached:
             # Such a kernel goes to the team, which takes half as long to start as the pool.
-            self._slow_seconds = min(2 * seconds, _WORTH_WATCHING)
+            self.seconds = max(self.estimate.seconds, min(2 * seconds, _WORTH_WATCHING))
 
     def _is_brisk(self, halt: int, threads: int) -> bool:
         """Whether the team may run it. Its own code has to be compiled, which only a kernel that comes again repays."""
@@ -154,9 +169,9 @@ class Launch:
     def _spent_among(self, storages: Sequence[Storage]) -> Array | None:
         """Each cell is read before it is written, so an input that is of no further use can take the output."""
         spent = [storage.values for storage in storages if storage.spent]
-        return next((values for values in spent if values.flags.carray and values.dtype == self._dtype), None)
+        return next((values for values in spent if values.flags.carray and values.dtype == self.dtype), None)
 
-    def _inputs(self, bindings: Sequence[Binding], sizes: Sequence[int], halt: int) -> list[int]:
+    def inputs(self, bindings: Sequence[Binding], sizes: Sequence[int], halt: int) -> list[int]:
         inputs = [halt, *self.kernel.routines, *sizes]
         for source in self.sources:
             inputs += bindings[source].words
@@ -169,10 +184,10 @@ class Launch:
         if parts <= threads or self._disjoint or not (self.spec.sparse_depth or math.prod(shape) > free_cells):
             return parts, parts
         # Each thread adds into its own copy, in as many rounds as let an interrupt through.
-        rounds = math.ceil(min(seconds / _ROUND_SECONDS, 1000)) if self._grows or self._zero is not None else 1
+        rounds = math.ceil(min(seconds / _ROUND_SECONDS, 1000)) if self._grows or self.zero is not None else 1
         return threads * rounds, threads
 
-    def _run_spans(
+    def run_spans(
         self,
         spans: Sequence[Range],
         copies: int,
@@ -184,12 +199,12 @@ class Launch:
         brisk: bool,
     ) -> Tally:
         """Fills the values of an output whose size is known."""
-        semiring, dtype = self.spec.sink.arithmetic.semiring, self._dtype
+        semiring, dtype = self.spec.sink.arithmetic.semiring, self.dtype
         copies = len(spans) if self._disjoint else min(copies, len(spans))
         others = None
         outputs = [address(values)]
         if not self._disjoint and copies > 1:
-            others = filled((copies - 1, *values.shape), dtype, self._zero)
+            others = filled((copies - 1, *values.shape), dtype, self.zero)
             base = address(others)
             outputs += [base + copy * values.nbytes for copy in range(copies - 1)]
         outputs = [outputs[part % len(outputs)] for part in range(len(spans))]
@@ -218,7 +233,7 @@ class Launch:
         if self._disjoint or self._grows:
             return 0
         entries = len(storages[self.sources[spec.mask]].values) if spec.mask >= 0 else 1
-        return entries * math.prod(shape[spec.sparse_depth :]) * self._dtype.itemsize
+        return entries * math.prod(shape[spec.sparse_depth :]) * self.dtype.itemsize
 
     def _threads_within(self, allowance: Allowance, threads: int, copy: int, scratch: ScratchLayout | None) -> int:
         """As many as have room for their own workspace, and their own copy of an output that they all add into."""
@@ -236,7 +251,7 @@ class Launch:
             known[parts] = balanced_ranges(size, parts, [storages[self._rooted[0]]])
         return known[parts]
 
-    def _scratch_for(self, storages: Sequence[Storage], sizes: Sequence[int]) -> ScratchLayout:
+    def scratch_for(self, storages: Sequence[Storage], sizes: Sequence[int]) -> ScratchLayout:
         if ALLOWANCE.get() and max(sizes) > _SLIGHT_WORKSPACE:  # untouched room counts, so the fibres are measured
             levels = [level for storage in storages for level in storage.tree if level]
             return ScratchLayout(self.kernel, sizes, max([level.longest for level in levels], default=0))

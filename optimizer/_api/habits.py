@@ -1,0 +1,95 @@
+"""Calls that keep coming with operands that look the same, and the replays that then serve them."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from optimizer._api.tensor import Tensor
+from optimizer._cache import Cache
+from optimizer._logical.program import Program
+from optimizer._runtime.replay.moves import Items, Replay
+from optimizer._runtime.task import Settings
+from optimizer._tensors.summaries import watched_in
+
+# A replay is tried after so many calls without one, and then after twice as many, up to the longest wait.
+_SHORTEST_WAIT, _LONGEST_WAIT = 4, 64
+# The place of a dense vector whose number of nonzeros decides the plan, and its zero.
+Watched = Sequence[tuple[int, float]]
+
+
+def looks_of(arrays: Sequence[Any]) -> tuple[tuple[Hashable, ...] | None, Items]:
+    """All that a replay depends on but for the values, if these arrays can have one. With its items."""
+    looks: list[Any] = []
+    items: Items = []
+    firsts: dict[int, int] = {}
+    for array in arrays:
+        kind = type(array)
+        if kind is np.ndarray:
+            looks += array.shape, array.dtype, array.strides, array.flags.aligned
+        elif kind is Tensor:
+            looks.append(array._token)
+            array = array._operand
+        elif kind.__module__.startswith("scipy.sparse.") and array.format in ("csr", "csc"):
+            looks += kind, array.shape
+            for part in array.indptr, array.indices, array.data:
+                if type(part) is not np.ndarray:
+                    return None, items
+                looks += part.shape, part.dtype, part.strides, part.flags.aligned
+        else:
+            return None, items
+        looks.append(firsts.setdefault(id(array), len(items)))
+        items.append(array)
+    return tuple(looks), items
+
+
+class _Habit:
+    def __init__(self, watched: Watched) -> None:
+        self.watched = watched
+        self.replays: dict[Hashable, Replay] = {}
+        self.calls: dict[Hashable, int] = {}  # that have gone without one
+
+    def bucket(self, items: Items) -> Hashable:
+        counts = [np.count_nonzero(items[place] != zero if zero else items[place]) for place, zero in self.watched]
+        return tuple([int(count).bit_length() for count in counts])
+
+
+class Habits:
+    """A key holds the operands' looks, and all else that decides what a call computes."""
+
+    def __init__(self, capacity: int) -> None:
+        self._habits: Cache[_Habit] = Cache(capacity)
+        self.clear = self._habits.clear
+
+    def replayed(self, key: Hashable, items: Items) -> Any:
+        """The results, or None if the call has to be made in full."""
+        habit = self._habits.get(key)
+        if habit is None or not habit.replays:
+            return None
+        bucket = habit.bucket(items) if habit.watched else ()
+        if (replay := habit.replays.get(bucket)) is None:
+            return None
+        if (results := replay.run(items[:])) is None:
+            habit.replays.pop(bucket, None)
+        return results
+
+    def note(
+        self,
+        key: Hashable,
+        items: Items,
+        call: Any,
+        operands: Sequence[Any],
+        settings: Settings,
+        program: Program | None,
+    ) -> None:
+        """A call has been made in full. An einsum need not give its program."""
+        if settings.limit is not None or settings.client is not None or not settings.cache:
+            return
+        habit = self._habits.get(key) or self._habits.put(
+            key, _Habit([each for each in watched_in(program, operands) if type(items[each[0]]) is np.ndarray])
+        )
+        bucket = habit.bucket(items) if habit.watched else ()
+        calls = habit.calls[bucket] = habit.calls.get(bucket, 0) + 1
+        is_due = calls % _LONGEST_WAIT == 0 or (calls >= _SHORTEST_WAIT and calls.bit_count() == 1)
+        if is_due and hasattr(call, "replay") and (replay := call.replay(items, operands, settings)):
+            habit.replays[bucket] = replay

@@ -1,0 +1,159 @@
+"""Making a replay, by running a plan's steps once and keeping what each of them decided."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from optimizer._errors import MemoryLimitError
+from optimizer._formats.storage import Storage
+from optimizer._machine import ALLOWANCE, forget
+from optimizer._runtime.driver import Driver
+from optimizer._runtime.kernels.binding import address
+from optimizer._runtime.kernels.launch import Launch
+from optimizer._runtime.kernels.relaunch import Relaunch
+from optimizer._runtime.matmul import direct_product
+from optimizer._runtime.replay import moves
+from optimizer._runtime.replay.moves import Items, Miss, Move, Remade, Replay, operand_of
+from optimizer._runtime.results import ResultForm
+from optimizer._runtime.step_runner import StepRunner
+from optimizer._runtime.task import Replan, Settings
+from optimizer._tensors.operand import Operand
+
+# Predicted seconds for each step. A longer one gains under a twentieth, and would keep large intermediates alive.
+_LONGEST_STEP = 1e-3
+_MOST_BYTES = 32 << 20
+
+
+def can_replay(driver: Driver) -> bool:
+    """Whether the plan is a short row of whole steps with dense outputs."""
+    schedule, steps = driver.schedule, driver.steps
+    return (
+        not (schedule.partitions or schedule.strict or steps.on_whole or driver.has_copies)
+        and schedule.seconds < _LONGEST_STEP * len(schedule.steps)
+        and sum([step.estimate.bytes for step in schedule.steps]) < _MOST_BYTES
+        and not any([result.sparse for result in schedule.results])
+        and all([runner.has_work and not steps.depth(number) for number, runner in enumerate(steps.runners)])
+    )
+
+
+def record(
+    driver: Driver,
+    forms: Sequence[ResultForm],
+    items: Items,
+    settings: Settings,
+    unchecked: tuple[int, Operand] | None = None,
+) -> Replay | None:
+    """None if the plan has no replay, or none yet. An `unchecked` matrix is left to its kernel, at this place."""
+    if ALLOWANCE.get() is not None:
+        return None
+    try:
+        return _Recording(driver, items, settings, unchecked).replay(forms)
+    except (Miss, Replan, MemoryLimitError) as error:
+        forget(error)
+        return None
+
+
+class _Recording:
+    def __init__(self, driver: Driver, items: Items, settings: Settings, unchecked: tuple[int, Operand] | None) -> None:
+        self._driver, self._schedule, self._settings = driver, driver.schedule, settings
+        self._items, self._moves = list(items), list[Move]()
+        identities = list(map(id, items))
+        self._slots = list(map(identities.index, identities))  # of each tensor
+        self._fixed = {slot for slot, item in enumerate(items) if type(item) is Operand}  # the same in each run
+        self._unchecked = unchecked
+
+    def replay(self, forms: Sequence[ResultForm]) -> Replay:
+        schedule, program = self._schedule, self._schedule.program
+        for guard in schedule.guards:
+            if guard.kind not in ("same", "finite") and not {self._slots[x] for x in guard.tensors} <= self._fixed:
+                raise Miss
+        for slot in sorted(set(self._slots) - self._fixed):
+            if self._unchecked and slot == self._unchecked[0]:
+                self._add(moves.opening(slot))
+            elif type(self._items[slot]) is not np.ndarray:
+                name = f"operand {slot}" if program is None or program.query else program.operands[slot]
+                self._add(moves.checking(slot, name))
+            self._inspect(slot)
+        for runner in self._driver.steps.runners:
+            self._add(self._move_for(runner, [self._slots[tensor] for tensor, _ in runner.reads]))
+            self._slots.append(slot := len(self._items) - 1)
+            if runner.step.check:
+                self._add(moves.requiring(moves.is_finite, slot))
+            self._inspect(slot)
+        if self._unchecked and self._unchecked[1].storage.unchecked == "range" and self._items[-1].dtype.kind in "fc":
+            self._add(moves.requiring(moves.has_no_nan, -1))
+        results = [self._result(form, self._slots[x.tensor]) for form, x in zip(forms, schedule.results, strict=True)]
+        if program and program.several:
+            return Replay(self._moves, lambda items: tuple([result(items) for result in results]))
+        return Replay(self._moves, results[0])
+
+    def _add(self, move: Move) -> None:
+        move(self._items)
+        self._moves.append(move)
+
+    def _inspect(self, slot: int) -> None:
+        steps = self._driver.steps
+        for tensor in steps.inspected:
+            if tensor < len(self._slots) and self._slots[tensor] == slot:
+                self._add(partial(_inspect, steps.inspect, tensor, slot))
+
+    def _move_for(self, runner: StepRunner, slots: Sequence[int]) -> Move:
+        step, sizes, settings = runner.step, self._schedule.sizes, self._settings
+        operands = {slot: operand_of(self._items[slot]) for slot in slots if slot not in (self._unchecked or ())[:1]}
+        operands |= [self._unchecked] if self._unchecked else []
+        storages = runner.read([operands[slot] for slot in slots])
+        if runner.is_one_kernel and settings.backend != "reference":
+            if move := self._launch(runner, slots, storages):
+                return move
+        elif runner.is_plain_product and all([operands[slot].dtype == step.dtype for slot in slots]):
+            arrays, axes = [operands[slot].storage.values for slot in slots], [x.axes for x in step.inputs]
+            if product := direct_product(arrays, axes, step.output, settings.threads, runner.is_alone):
+                return moves.multiplying(product, *slots)
+        if self._unchecked:
+            raise Miss
+        return moves.running(runner, slots, sizes, settings)
+
+    def _launch(self, runner: StepRunner, slots: Sequence[int], storages: Sequence[Storage]) -> Move | None:
+        """None if what the kernel is, or how it is run, may differ from run to run."""
+        if (settled := runner.settled_launch(storages)) is None:
+            raise Miss
+        launch, bindings, twins, trees, may_widen = settled
+        if type(launch) is not Launch:
+            return None
+        relaunch = Relaunch(launch, storages, bindings, runner.loop_sizes, self._settings.threads)
+        addresses, remade = list[tuple[int, int]](), list[Remade]()
+        reads = [(slot, view) for slot, (_, view) in zip(slots, runner.reads, strict=True)]
+        for source, words in zip(launch.sources, relaunch.places, strict=True):
+            (slot, view), storage, item = reads[source], storages[source], self._items[slots[source]]
+            if slot in self._fixed:
+                continue
+            if self._unchecked and slot == self._unchecked[0]:
+                addresses += zip(range(words.start, words.start + 3), range(-3, 0), strict=True)
+            elif not storage.tree:
+                if type(item) is np.ndarray and address(storage.values) == address(item):
+                    addresses.append((words.start, slot))
+                else:
+                    remade.append(Remade(words, slot, view, bindings[source].form, None))
+            elif relaunch.is_divided or not _stands_alone(source, reads, twins, trees):
+                return None
+            else:
+                longest = storage.tree[-1].longest if may_widen else None  # type: ignore[union-attr]
+                remade.append(Remade(words, slot, view, bindings[source].form, longest))
+        return moves.launching(relaunch, addresses, remade)
+
+    def _result(self, form: ResultForm, slot: int) -> Callable[[Items], Any]:
+        if form.is_as_made(self._items[slot]):
+            return (lambda items: items[slot]) if form.shape else lambda items: items[slot][()]
+        return lambda items: form.array(Storage(items[slot].shape, (), items[slot]), None, "scipy")
+
+
+def _inspect(inspect: Callable[[int, Operand], None], tensor: int, slot: int, items: Items) -> None:
+    inspect(tensor, operand_of(items[slot]))
+
+
+def _stands_alone(source: int, reads: Sequence[Any], twins: Sequence[int], trees: Sequence[int]) -> bool:
+    """Whether the kernel takes this input for no other that merely happens to be like it."""
+    alike = [n for n in range(len(reads)) if twins[n] == twins[source] or trees[n] == trees[source]]
+    return all([reads[n] == reads[source] for n in alike])
