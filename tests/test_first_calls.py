@@ -13,6 +13,7 @@ from hypothesis import given, settings
 
 import optimizer
 from optimizer._api import einsum as api
+from optimizer._api.habits import HABITS
 from optimizer._api.tensor import as_operands
 from optimizer._codegen.compiler import KERNELS, compile_kernel
 from optimizer._machine import collector_paused
@@ -36,7 +37,7 @@ def searches(monkeypatch):
     """The problem of each search that is made from now on, with empty caches."""
     from optimizer._planner.planner import DECISIONS
 
-    for cache in (api.CALLS, api._AS_WRITTEN, api._REPEATS, DECISIONS):
+    for cache in (api.CALLS, api._AS_WRITTEN, api._REPEATS, HABITS, DECISIONS):
         cache.clear()
     made, original = [], planner.search
     monkeypatch.setattr(planner, "search", lambda problem, *rest: made.append(problem) or original(problem, *rest))

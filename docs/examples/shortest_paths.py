@@ -13,24 +13,22 @@ import optimizer
 
 def breadth_first(edges: optimizer.Tensor, source: int) -> np.ndarray:
     """The number of edges on a shortest path to each node, or inf."""
-    graph = optimizer.lazy(edges)
-    hops, unseen = np.full(graph.shape[0], np.inf), np.ones(graph.shape[0], bool)
+    hops, unseen = np.full(edges.shape[0], np.inf), np.ones(edges.shape[0], bool)
     frontier = np.arange(len(hops)) == source
     level = 0
     while len(nodes := frontier.nonzero()[0]):
         hops[nodes], unseen[nodes] = level, False
-        frontier = optimizer.compute(optimizer.einsum("i,ij,j->j", frontier, graph, unseen, semiring="or_and"))
+        frontier = optimizer.einsum("i,ij,j->j", frontier, edges, unseen, semiring="or_and")
         level += 1
     return hops
 
 
 def bellman_ford(lengths: optimizer.Tensor, source: int) -> np.ndarray:
     """The distance to each node. Only the nodes that came nearer in one round are followed in the next."""
-    graph = optimizer.lazy(lengths)
-    distances = np.where(np.arange(graph.shape[0]) == source, 0.0, np.inf)
+    distances = np.where(np.arange(lengths.shape[0]) == source, 0.0, np.inf)
     frontier = distances
     for _ in range(len(distances)):
-        offers = optimizer.compute(optimizer.einsum("i,ij->j", frontier, graph, semiring="min_plus"))
+        offers = optimizer.einsum("i,ij->j", frontier, lengths, semiring="min_plus")
         nearer = offers < distances
         if not nearer.any():
             return distances

@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from optimizer._api.destination import Destination
+from optimizer._api.habits import looks_of, note_call, replayed
 from optimizer._api.options import Options, check_run_options
 from optimizer._api.sources import alignment_of, in_order_of
 from optimizer._api.tensor import as_operands
@@ -34,6 +35,7 @@ class BoundPlan:
         self._options = options
         self._settings = options.settings()
         self._calls: dict[Hashable, Call] = {}
+        self._token = object()  # stands for it in keys, which must not keep it alive
 
     def run(self, arrays: Sequence[Any], given: dict[str, Any], recorder: Recorder | None) -> Any:
         started, program = perf_counter(), self.program
@@ -49,6 +51,10 @@ class BoundPlan:
             arrays = alignment.arrays
         if written is None and len(arrays) == len(program.signatures):
             arrays = [fitted(array, planned.shape) for array, planned in zip(arrays, program.signatures, strict=True)]
+        looks, items = looks_of(arrays) if destination.is_plain and not (recorder or alignment) else (None, [])
+        habit = looks and settings.progress is None and (self._token, looks, settings)
+        if habit and (result := replayed(habit, items)) is not None:
+            return result
         operands = as_operands(arrays, settings.limit, settings.client, titles)
         if recorder:
             recorder.phases["conversion"] += perf_counter() - started
@@ -58,7 +64,10 @@ class BoundPlan:
         call = (self._calls.get(key) if settings.cache else None) or self._call(key, operands, settings, recorder)
         if given and call.schedule.program:
             destination.check(call.schedule.program, options)
-        return destination.deliver(call, settings, operands, recorder, alignment)
+        result = destination.deliver(call, settings, operands, recorder, alignment)
+        if habit:
+            note_call(habit, items, call, operands, settings, None)
+        return result
 
     def _call(self, key: Hashable, operands: Sequence[Operand], settings: Settings, recorder: Recorder | None) -> Call:
         schedule, planned, signatures = self._schedule, self.program, tuple([operand.signature for operand in operands])

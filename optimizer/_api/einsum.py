@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from optimizer._api.destination import Destination
-from optimizer._api.habits import Habits, looks_of
+from optimizer._api.habits import looks_of, note_call, replayed
 from optimizer._api.in_place import InPlaceCall, all_checked, may_lie_in_place
 from optimizer._api.options import Options, parse_options
 from optimizer._api.profile import Profile, profile_of
@@ -24,7 +24,7 @@ from optimizer._runtime.cluster.remote import client_of
 from optimizer._runtime.first_calls import quickest_call
 from optimizer._runtime.task import Recorder, Settings
 from optimizer._tensors.operand import Operand
-from optimizer._tensors.summaries import buckets_for, looks_at_zeros, scanning_bytes
+from optimizer._tensors.summaries import buckets_for, looks_at_zeros, scanning_bytes, zero_of
 
 # In front of the plan cache, so that a repeated call finds its drivers and kernels with one lookup.
 CALLS: Cache[Any] = Cache(512)
@@ -32,8 +32,6 @@ CALLS: Cache[Any] = Cache(512)
 _AS_WRITTEN: Cache[tuple[Any, Settings]] = Cache(512)
 # The same for lazy arrays, by their traces.
 _REPEATS: Cache[Repeat] = Cache(512)
-# In front of the others: replays, by the subscripts or the text, the options and the operands' looks.
-_HABITS = Habits(512)
 _USUAL = [*Options._field_defaults.items(), ("out", None), ("order", "K"), ("distinct", False)]
 
 
@@ -95,7 +93,7 @@ def einsum(
         looks, items = looks_of(operands)
         try:
             key = looks and (subscripts, options, distinct, looks)
-            if key and (result := _HABITS.replayed(key, items)) is not None:
+            if key and (result := replayed(key, items)) is not None:
                 return result
         except TypeError:  # a path given as a list
             key = None
@@ -106,15 +104,15 @@ def einsum(
         return lazily(subscripts, operands, changed)
     if not (is_usual and plain and distinct is False):
         source = source_of(subscripts, operands, {"distinct": distinct}, lift_numbers=True)
-        destination, note = Destination(out, order, casting), partial(_HABITS.note, key, items) if key else None
+        destination, note = Destination(out, order, casting), partial(note_call, key, items) if key else None
         return _run(source, Options(*options, progress, client), destination, None, note)
 
     if type(subscripts) is not str:
         subscripts, operands = split_arguments(subscripts, operands)
     tensors = as_operands(operands, memory_limit_bytes and Options(*options).settings().limit, defers=True)
-    count_zeros = looks_at_zeros(tensors)
+    count_zeros = looks_at_zeros(tensors, zero := zero_of(semiring))
     buckets = [
-        given._bucket if type(given) is Tensor else tensor.bucket(count_zeros)
+        given._bucket if type(given) is Tensor else tensor.bucket(count_zeros, zero)
         for given, tensor in zip(operands, tensors, strict=True)
     ]
     call, settings = _as_written(subscripts, options, tensors, buckets, memory_limit_bytes is None)
@@ -122,7 +120,7 @@ def einsum(
         return Destination(None).deliver(call, settings, all_checked(tensors), None)
     result = call.run(tensors, settings)
     if key:
-        _HABITS.note(key, items, call, tensors, settings, None)
+        note_call(key, items, call, tensors, settings, semiring)
     return result
 
 
@@ -140,8 +138,8 @@ def _as_written(
     if in_place and may_lie_in_place(tensors) and client_of(tensors, None) is None:
 
         def find(checked: Sequence[Operand]) -> Any:
-            count_zeros = looks_at_zeros(checked)
-            return _as_written(subscripts, options, checked, [x.bucket(count_zeros) for x in checked], False)[0]
+            count_zeros = looks_at_zeros(checked, zero := zero_of(chosen.semiring))
+            return _as_written(subscripts, options, checked, [x.bucket(count_zeros, zero) for x in checked], False)[0]
 
         found = InPlaceCall(subscripts, chosen, find), chosen.settings()
     else:
@@ -160,13 +158,13 @@ def compute(expressions: Any, /, **options: Any) -> Any:
     key, leaves = key_of(expressions, options)
     if repeat := _REPEATS.get(key):
         looks, items = looks_of(arrays := repeat.arrays(leaves))
-        if looks and (result := repeat.habits.replayed(looks, items)) is not None:
+        if looks and (result := replayed((repeat, looks), items)) is not None:
             return result
         operands = repeat.operands(arrays)
         if call := repeat.get(conditions := repeat.key(operands)):
             result = call.run(operands, repeat.settings)
             if looks:
-                repeat.habits.note(looks, items, call, operands, repeat.settings, repeat.program)
+                note_call((repeat, looks), items, call, operands, repeat.settings, repeat.program)
             return result
     destination = Destination.taken_from(options)
     chosen = parse_options("compute", options)

@@ -14,6 +14,7 @@ from optimizer._tensors.summaries import watched_in
 
 # A replay is tried after so many calls without one, and then after twice as many, up to the longest wait.
 _SHORTEST_WAIT, _LONGEST_WAIT = 4, 64
+_MOST_BUCKETS = 128
 # The place of a dense vector whose number of nonzeros decides the plan, and its zero.
 Watched = Sequence[tuple[int, float]]
 
@@ -54,42 +55,35 @@ class _Habit:
         return tuple([int(count).bit_length() for count in counts])
 
 
-class Habits:
-    """A key holds the operands' looks, and all else that decides what a call computes."""
+# A key holds the operands' looks, and all else that decides what a call computes.
+HABITS: Cache[_Habit] = Cache(512)
 
-    def __init__(self, capacity: int) -> None:
-        self._habits: Cache[_Habit] = Cache(capacity)
-        self.clear = self._habits.clear
 
-    def replayed(self, key: Hashable, items: Items) -> Any:
-        """The results, or None if the call has to be made in full."""
-        habit = self._habits.get(key)
-        if habit is None or not habit.replays:
-            return None
-        bucket = habit.bucket(items) if habit.watched else ()
-        if (replay := habit.replays.get(bucket)) is None:
-            return None
-        if (results := replay.run(items[:])) is None:
-            habit.replays.pop(bucket, None)
-        return results
+def replayed(key: Hashable, items: Items) -> Any:
+    """The results, or None if the call has to be made in full."""
+    habit = HABITS.get(key)
+    if habit is None or not habit.replays:
+        return None
+    bucket = habit.bucket(items) if habit.watched else ()
+    if (replay := habit.replays.get(bucket)) is None:
+        return None
+    if (results := replay.run(items[:])) is None:
+        habit.replays.pop(bucket, None)
+    return results
 
-    def note(
-        self,
-        key: Hashable,
-        items: Items,
-        call: Any,
-        operands: Sequence[Any],
-        settings: Settings,
-        program: Program | None,
-    ) -> None:
-        """A call has been made in full. An einsum need not give its program."""
-        if settings.limit is not None or settings.client is not None or not settings.cache:
-            return
-        habit = self._habits.get(key) or self._habits.put(
-            key, _Habit([each for each in watched_in(program, operands) if type(items[each[0]]) is np.ndarray])
-        )
-        bucket = habit.bucket(items) if habit.watched else ()
+
+def note_call(
+    key: Hashable, items: Items, call: Any, operands: Sequence[Any], settings: Settings, program: Program | str | None
+) -> None:
+    """It has been made in full. An einsum may give its semiring for its program, and a held plan None."""
+    if settings.limit is not None or settings.client is not None or not settings.cache or not hasattr(call, "replay"):
+        return
+    if (habit := HABITS.get(key)) is None:
+        watched = [] if program is None else watched_in(program, operands)
+        habit = HABITS.put(key, _Habit([each for each in watched if type(items[each[0]]) is np.ndarray]))
+    bucket = habit.bucket(items) if habit.watched else ()
+    if bucket in habit.calls or len(habit.calls) < _MOST_BUCKETS:
         calls = habit.calls[bucket] = habit.calls.get(bucket, 0) + 1
         is_due = calls % _LONGEST_WAIT == 0 or (calls >= _SHORTEST_WAIT and calls.bit_count() == 1)
-        if is_due and hasattr(call, "replay") and (replay := call.replay(items, operands, settings)):
+        if is_due and (replay := call.replay(items, operands, settings)):
             habit.replays[bucket] = replay

@@ -16,7 +16,7 @@ from optimizer._errors import PlanError, SubscriptError
 from optimizer._formats.levels import describe
 from optimizer._frontend.meaning import Meaning
 from optimizer._frontend.programs import from_text
-from optimizer._frontend.subscripts import build_query, parse, with_distinct
+from optimizer._frontend.subscripts import Subscripts, build_query, parse, with_distinct
 from optimizer._frontend.syntax import is_program
 from optimizer._logical.program import Program, of_query
 from optimizer._logical.semirings import SEMIRINGS
@@ -30,6 +30,7 @@ from optimizer._planner.planner import PLANNER
 from optimizer._runtime.limits import refusal
 from optimizer._runtime.loops import loops_of
 from optimizer._runtime.task import Recorder
+from optimizer._tensors.summaries import zero_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,7 +205,8 @@ def plan_of(source: Source, options: Options) -> Plan:
     source = source.aligned(settings.limit)
     if source.alignment:
         options = options._replace(output=source.alignment.output_for(options.output))
-    summaries = summaries_of(source.arrays, source.titles)
+    is_einsum = isinstance(source.written, Subscripts) and not source.written.distinct
+    summaries = summaries_of(source.arrays, source.titles, zero_of(options.semiring) if is_einsum else 0)
     program = source.program([summary.signature for summary in summaries], options.meaning, None)
     request = options.request(settings, program)._replace(lasting=True)
     if settings.limit is None:

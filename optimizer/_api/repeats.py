@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from optimizer._api.habits import Habits
 from optimizer._api.sources import Source
 from optimizer._api.tensor import as_operands
 from optimizer._frontend.lazy import Lazy
@@ -42,7 +41,6 @@ class Repeat:
         ]
         self.program, self._frontiers, self.settings = program, frontiers_of(program), settings
         self._calls: dict[Hashable, Any] = {}
-        self.habits = Habits(_MOST_CALLS)
 
     def arrays(self, leaves: Sequence[Input]) -> list[Any]:
         return [array_of(leaves[origin]) if type(origin) is int else origin for origin in self._origins]

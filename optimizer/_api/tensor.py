@@ -164,17 +164,17 @@ def _operands_within(arrays: Sequence[Any], limit: float, titles: Sequence[str])
 _STAND_IN = Tensor(np.zeros(()))  # for statistics, so that the operands beside them keep their numbers
 
 
-def summaries_of(items: Sequence[Any], titles: Sequence[str] = ()) -> list[Summary]:
+def summaries_of(items: Sequence[Any], titles: Sequence[str] = (), zero: float = 0) -> list[Summary]:
     """Operands may be statistics. Measured statistics that are equal are taken to describe one tensor."""
     items = [_statistics_of_dask(item) if is_dask_array(item) else item for item in items]
     operands = as_operands([_STAND_IN if isinstance(item, TensorStats) else item for item in items], titles=titles)
     sparse = [s for s in items if isinstance(s, TensorStats) and summary_of(s).sparse]
-    count_zeros = looks_at_zeros(operands) or (len(items) > 2 and bool(sparse))
+    count_zeros = looks_at_zeros(operands, zero) or (len(items) > 2 and bool(sparse))
     measured: dict[Hashable, Summary] = {}
     summaries = []
     for item, operand in zip(items, operands, strict=True):
         if not isinstance(item, TensorStats):
-            summaries.append(operand.summary(count_zeros))
+            summaries.append(operand.summary(count_zeros, zero))
         elif (summary := summary_of(item)).degrees is None:
             summaries.append(summary.unscanned())
         else:

@@ -242,10 +242,14 @@ class _Lowering:
 
         if frame.semiring.add is np.logaddexp and depth == self.last:
             return log_sum(code, each, Type(frame.dtype, type_of(zero).lanes), self.spec.sink.accumulator), matched
-        total = code.let("total", self._sum_in_groups(depth) if self.spec.grouped and depth == self.last else zero)
+        total, any_left = code.let("total", zero), None
+        if self.spec.grouped and depth == self.last:
+            code.set(total, self._sum_in_groups(depth))
+            any_left = traversal.candidates[depth].start < traversal.candidates[depth].stop
         # The first true term settles an `any`, and the first false one an `all`.
         unsettled = total.equals(zero) if self.spec.sink.accumulator == "bool" else None
-        each(lambda term: code.set(total, combined(self.add, total, term)), unsettled)
+        with code.when(any_left):
+            each(lambda term: code.set(total, combined(self.add, total, term)), unsettled)
         return total, matched
 
     def _sum_in_groups(self, depth: int) -> Expr:

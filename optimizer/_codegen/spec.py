@@ -1,5 +1,6 @@
 """All that a kernel's code depends on, and so its cache key. Indices appear only as loop depths."""
 
+import itertools
 import math
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
@@ -20,10 +21,11 @@ ROW = -1
 # Marks are allocated lazily, so an axis may be this much longer than a dense level is allowed to be.
 _SPARE_MARKS = 8
 _CACHED_BYTES = 1 << 20
+_SAMPLED_FIBRES = 16
 # With no more than this, a tensor is not worth a kernel of its own for its pattern.
 _FEW_ENTRIES = 100
-# A long fibre is summed this many entries at a time.
-GROUP = 4
+# A fibre is summed this many entries at a time, if fibres have at least so many on average.
+GROUP, _WORTH_GROUPING = 8, 3
 # A matrix of bits over a fibre of this many entries takes 128 kB, which stays in a core's own cache.
 MOST_BITS = 1024
 _ROW_BY_ROW = [((0, 1), 2, True), ((1, 2), 2, True)]
@@ -38,7 +40,7 @@ class Form(NamedTuple):
     ordered: bool
     ones: bool
     large: bool = False  # so that its rows are worth prefetching
-    long: bool = False  # its last fibres, on average, so that they are worth summing in groups
+    long: bool = False  # its last fibres are worth summing in groups
     singles: tuple[int, ...] = ()  # the levels whose fibres have exactly one entry, as in a key or a permutation matrix
     short: bool = False  # its fibres are never worth a search
     few: bool = False  # they also have at most `MOST_BITS` entries
@@ -130,11 +132,21 @@ def form_of(storage: Storage) -> Form:
     last = tree[-1]
     assert last is not None
     large = last.pos.nbytes + last.crd.nbytes > 2 * _CACHED_BYTES
-    long = len(values) >= 2 * GROUP * len(last.pos)
+    long = _suits_groups(last.pos, len(values))
     few = storage.short and last.longest <= MOST_BITS
     return _form(
         levels, False, storage.ordered, storage.ones, large, long, singles, storage.short, few, False, storage.unchecked
     )
+
+
+def _suits_groups(pos: np.ndarray, entries: int) -> bool:
+    """Groups spare the mispredicted end of a short fibre. There is none if all have one length, as in a stencil."""
+    if entries >= 2 * GROUP * len(pos):
+        return True
+    if entries < _WORTH_GROUPING * len(pos) or entries <= _FEW_ENTRIES:
+        return False
+    sample = pos[len(pos) // 3 :][:_SAMPLED_FIBRES].tolist()
+    return len({stop - start for start, stop in itertools.pairwise(sample)}) > 2
 
 
 # Equal forms are then one object, which makes the keys that hold them quick to compare.

@@ -269,7 +269,9 @@ class Traversal:
         frame, code, fibre = self.frame, self.frame.code, self.candidates[depth]
         entries = frame.factors[fibre.factor].entries
         assert entries is not None
-        stop = code.let("grouped", binary("minimum", fibre.stop, entries - (entries - fibre.start & GROUP - 1)))
+        stop = code.let("grouped", fibre.stop)
+        with code.when(entries - GROUP < stop):
+            code.set(stop, binary("minimum", stop, entries - (entries - fibre.start & GROUP - 1)))
         with code.loop(f"at_x{depth}", fibre.start, stop, step=GROUP) as at:
             coordinates = [code.let(f"x{depth}", fibre.crd[at + lane]) for lane in range(GROUP)]
             self._enter(depth, coordinates[0])

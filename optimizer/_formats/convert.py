@@ -17,7 +17,7 @@ from optimizer._machine import ALLOWANCE, require_bytes
 _TILE = 64
 # Coordinates compared at a time when slicing an inner level, so that the scan needs no memory to speak of.
 _SCAN = 1 << 16
-_SCANNED_WHOLE = 1 << 20  # cells, whose marks then take 1 MB
+SCANNED_WHOLE = 1 << 20  # cells, whose marks then take 1 MB
 _MOST_INDEX_ARRAYS = 63
 _MIRRORED = 1 << 14  # entries compared with their mirror images at a time
 
@@ -233,7 +233,7 @@ def sparsify(storage: Storage, zero: float | None) -> Storage:
         values.ndim == 1
         and not storage.tree
         and zero is not None
-        and len(values) < _SCANNED_WHOLE
+        and len(values) < SCANNED_WHOLE
         and not ALLOWANCE.get()
     ):
         # A frontier is read this way in each round of a search.

@@ -199,8 +199,10 @@ def lazy(array: Any, *, name: str | None = None) -> Lazy:
         node = replace(input_of(array.squeeze()), source=array)
         axes = tuple([axis for axis, size in enumerate(array.shape) if size != 1])
         return as_leaf(Lazy(Use(node, axes), array.ndim), node)
-    node = input_of(array)
-    return as_leaf(Lazy(node.whole, node.ndim), node)
+    # Its node is used whole, which is worked out only if the program has to be built.
+    node, whole = input_of(array), object.__new__(Lazy)
+    whole._built, whole._pending, whole.shape, whole.dtype = None, None, node.sizes, node.dtype
+    return as_leaf(whole, node)
 
 
 @traced

@@ -113,7 +113,7 @@ def from_lazy(expressions: Any, meaning: Meaning, lift_numbers: bool) -> tuple[P
 
 
 def array_of(leaf: nodes.Input) -> Any:
-    return np.asarray(leaf.fill) if leaf.source is None else fitted(leaf.source, leaf.shape)
+    return np.asarray(leaf.fill) if leaf.source is None else fitted(leaf.source, leaf.sizes)
 
 
 def retyped(program: Program, signatures: Sequence[Signature], casting: str) -> Program | None:

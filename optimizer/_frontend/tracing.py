@@ -52,6 +52,8 @@ class Traced:
                 continue
             if pending:
                 array._built, array._pending = pending.results()[place]._use, None
+            elif array._built is None:
+                array._built = array._leaves[0].whole
             waiting.pop()
         return self._built
 
@@ -76,7 +78,7 @@ _TRACES: Cache[tuple[Any, Sequence[Trace], bool]] = Cache(4096)
 def as_leaf(array: Traced, leaf: Input) -> Any:
     """Gives its trace to the lazy array of an operand or a constant."""
     own = leaf.fill.tobytes() if leaf.source is None else leaf.kind, leaf.name
-    key = array.shape, array.dtype, leaf.shape, own
+    key = array.shape, array.dtype, leaf.sizes, own
     found = _TRACES.get(key) or _TRACES.put(key, (None, [Trace(array.shape, array.dtype)], False))
     array._trace, array._leaves = found[1][0], (leaf,) * (leaf.source is not None)
     return array

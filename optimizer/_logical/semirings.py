@@ -68,7 +68,7 @@ def numeric_dtype(dtype: Any, what: str) -> np.dtype:
         raise DTypeError(f"{what} is {dtype!r}, which NumPy does not know as a type") from None
     if parsed.kind not in "biufc":
         raise DTypeError(f"{what} is {parsed}; only bool, integer, float and complex types are supported")
-    return parsed.newbyteorder("=")
+    return parsed if parsed.isnative else parsed.newbyteorder("=")
 
 
 def result_dtype(

@@ -33,6 +33,7 @@ from optimizer._tensors.unpacking import dok_arrays, from_bsr, from_dia, from_gc
 # Checking and sorting a small array takes longer than its einsum, so that is remembered by the bytes of its indices.
 REMEMBERED_LENGTH = 1024
 _PATTERNS: Cache["Pattern"] = Cache(128)
+_RECURRING_LENGTH = 1 << 15  # with its copies, a pattern of this length holds about 400 kB
 
 
 def ingest(array: Any, name: str) -> Operand:
@@ -51,6 +52,10 @@ def ingest(array: Any, name: str) -> Operand:
         except ValueError as error:
             raise OperandError(f"{name} is not an array: {error}") from None
         return _dense(dense, name)
+    return _ones_noted(operand)
+
+
+def _ones_noted(operand: Operand) -> Operand:
     if operand.storage.tree and len(operand.storage.values) > SKEWLESS_ENTRIES:
         with_ones_noted(operand.storage)
     return operand
@@ -115,6 +120,22 @@ class Pattern:
         operand = Operand(Storage(model.shape, model.tree, values), self._numbering.order)
         operand.numbering = self._numbering
         return operand
+
+
+class Recurring:
+    """Ingests CSR or CSC matrices of one shape and set of types. Comparing indices is quicker than checking them."""
+
+    def __init__(self, matrix: Any, name: str) -> None:
+        self._name, self._pattern = name, None
+        indices = matrix.indptr, matrix.indices
+        if matrix.ndim == 2 and len(matrix.data) + len(matrix.indptr) <= _RECURRING_LENGTH:
+            self._pattern = Pattern(matrix.format, matrix.shape, indices, len(matrix.data), name)
+            self._bytes = [column.tobytes() for column in indices]
+
+    def ingest(self, matrix: Any) -> Operand:
+        if self._pattern and self._bytes == [matrix.indptr.tobytes(), matrix.indices.tobytes()]:
+            return _ones_noted(self._pattern.holding(matrix.data, self._name))
+        return ingest(matrix, self._name)
 
 
 def _checked(form: str, shape: Any, indices: Any, values: Array, name: str) -> Operand:

@@ -263,12 +263,12 @@ class Operand:
             ones=storage.ones,
         )
 
-    def bucket(self, count_zeros: bool) -> Hashable:
+    def bucket(self, count_zeros: bool, zero: float = 0) -> Hashable:
         """Decides the plan as `Summary.bucket` does, but is quicker for the small operands of quick calls."""
         values = self.storage.values
         if not self.storage.tree:
             if count_zeros and values.ndim == 1:
-                return self.shape, values.dtype, int(np.count_nonzero(values)).bit_length()
+                return self.shape, values.dtype, int(np.count_nonzero(values != zero if zero else values)).bit_length()
             return self.shape, values.dtype, values.strides
         if len(values) <= SKEWLESS_ENTRIES:
             return self.shape, values.dtype, self.order, self.pydata, len(values).bit_length()

@@ -20,7 +20,7 @@ class RawMatrix:
     def __init__(self, array: Any, name: str) -> None:
         self.array, self.name, self.shape = array, name, array.shape
 
-    def bucket(self, _: bool) -> Hashable:
+    def bucket(self, *_: Any) -> Hashable:
         data = self.array.data
         return self.array.format, self.shape, data.dtype, data.size.bit_length(), data.ndim == 3 and data.shape[1:]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from optimizer._logical.listing import Listing, outputs_of
 from optimizer._logical.nodes import Input, Map, Use, in_order, semiring_of
 from optimizer._logical.operators import CAST
 from optimizer._logical.program import Program
+from optimizer._logical.semirings import SEMIRINGS
 from optimizer._stats.facts import facts_of
 from optimizer._stats.summary import FILTER_DENSITY, Summary, without_scans
 from optimizer._tensors.operand import Operand
@@ -29,9 +30,22 @@ class _Frontier(NamedTuple):
     zero: float
 
 
-def looks_at_zeros(operands: Sequence[Operand]) -> bool:
-    """In an einsum, a dense vector can be a selective filter, which matters once there is a join to filter."""
-    return len(operands) > 2 and any([operand.sparse for operand in operands])
+def looks_at_zeros(operands: Sequence[Operand], zero: float = 0) -> bool:
+    """Whether an einsum's dense vectors may be selective filters, in a semiring that has this zero.
+
+    Counting takes too long to be done for each product of a matrix and a vector of numbers. Flags are quick to count,
+    and a vector of distances is mostly a search's frontier.
+    """
+    sparse = flags = False
+    for operand in operands:
+        sparse |= operand.sparse
+        flags |= not operand.sparse and len(operand.shape) == 1 and operand.dtype.kind == "b"
+    return sparse and (len(operands) > 2 or flags or zero != 0)
+
+
+def zero_of(semiring: Any) -> float:
+    """A name that is no semiring's is refused elsewhere."""
+    return SEMIRINGS[semiring].zero if type(semiring) is str and semiring in SEMIRINGS else 0
 
 
 def scanning_bytes(operands: Sequence[Operand]) -> float:
@@ -45,8 +59,8 @@ def summaries_for(program: Program, operands: Sequence[Operand], scans: bool = T
     if not scans:
         return without_scans(summaries_for(program, operands))
     if program.query is not None or program.has_conditions:
-        count_zeros = looks_at_zeros(operands)
-        return [operand.summary(count_zeros) for operand in operands]
+        count_zeros = looks_at_zeros(operands, zero := zero_of(program.query and program.semiring))
+        return [operand.summary(count_zeros, zero) for operand in operands]
     zeros = _frontier_zeros(_frontiers(program.listing), operands)
     return [operand.summary(number in zeros, zeros.get(number, 0)) for number, operand in enumerate(operands)]
 
@@ -56,8 +70,8 @@ def buckets_for(
 ) -> list[Hashable]:
     """A caller that keeps the program's `frontiers` spares hashing it."""
     if program.query is not None:
-        count_zeros = looks_at_zeros(operands)
-        return [operand.bucket(count_zeros) for operand in operands]
+        count_zeros = looks_at_zeros(operands, zero := zero_of(program.semiring))
+        return [operand.bucket(count_zeros, zero) for operand in operands]
     if frontiers is None and program.has_conditions:
         return [*[operand.bucket(True) for operand in operands], facts_of(summaries_for(program, operands))]
     zeros = _frontier_zeros(_frontiers(program.listing) if frontiers is None else frontiers, operands)
@@ -74,10 +88,11 @@ def buckets_for(
     return buckets
 
 
-def watched_in(program: Program | None, operands: Sequence[Operand]) -> list[tuple[int, float]]:
-    """The vectors whose nonzeros are counted for the buckets, each with its zero. None stands for an einsum."""
-    if program is None or program.query is not None:
-        return [(place, 0) for place, x in enumerate(operands) if len(x.shape) == 1 and looks_at_zeros(operands)]
+def watched_in(program: Program | str, operands: Sequence[Operand]) -> list[tuple[int, float]]:
+    """The vectors whose nonzeros are counted for the buckets, each with its zero. An einsum may give its semiring."""
+    if isinstance(program, str) or program.query is not None:
+        zero = zero_of(program if isinstance(program, str) else program.semiring)
+        return [(n, zero) for n, x in enumerate(operands) if len(x.shape) == 1 and looks_at_zeros(operands, zero)]
     return list(_frontier_zeros(frontiers_of(program) or (), operands).items())
 
 

@@ -64,7 +64,7 @@ class RemoteOperand(Operand):
     def is_symmetric(self) -> bool:
         return self._summary.symmetric
 
-    def bucket(self, count_zeros: bool) -> Hashable:
+    def bucket(self, count_zeros: bool, zero: float = 0) -> Hashable:
         return "remote"
 
     def __copy__(self) -> "RemoteOperand":

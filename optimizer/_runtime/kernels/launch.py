@@ -153,11 +153,11 @@ class Launch:
         return threads, [(0, sizes[0])] if parts == 1 else self._spans(storages, bindings, sizes[0], parts), copies
 
     def is_timed(self, share: float) -> bool:
-        return self.seconds > _WORTH_TIMING and share == 1 and self._disjoint
+        return self.seconds > _WORTH_TIMING and share == 1 and self._disjoint and self._slow_runs < _SLOW_RUNS
 
     def note(self, seconds: float) -> None:
-        self._slow_runs = self._slow_runs + 1 if seconds > 2 * THREAD_SECONDS else 0
-        if self._slow_runs >= _SLOW_RUNS and self.kernel.cached:
+        self._slow_runs = self._slow_runs + 1 if seconds > 2 * THREAD_SECONDS and self.kernel.cached else 0
+        if self._slow_runs >= _SLOW_RUNS:
             # Such a kernel goes to the team, which takes half as long to start as the pool.
             self.seconds = max(self.estimate.seconds, min(2 * seconds, _WORTH_WATCHING))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from optimizer._codegen.spec import Form, form_of
 from optimizer._errors import MemoryLimitError
+from optimizer._formats import convert
 from optimizer._formats.fibres import Array
 from optimizer._formats.storage import Storage
 from optimizer._machine import forget
@@ -14,7 +15,7 @@ from optimizer._runtime.kernels.binding import address, words_of
 from optimizer._runtime.kernels.relaunch import Relaunch
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.task import Replan, Settings
-from optimizer._tensors.ingest import ingest
+from optimizer._tensors.ingest import Recurring
 from optimizer._tensors.operand import Operand, View
 
 # The operands, and then what the moves have made. Each is a NumPy array, an `Operand` or a user's SciPy matrix.
@@ -45,9 +46,9 @@ def operand_of(item: Any) -> Operand:
     return item if type(item) is Operand else Operand(Storage(item.shape, (), item))
 
 
-def checking(slot: int, name: str) -> Move:
+def checking(slot: int, matrices: Recurring) -> Move:
     def check(items: Items) -> None:
-        items[slot] = ingest(items[slot], name)
+        items[slot] = matrices.ingest(items[slot])
 
     return check
 
@@ -112,30 +113,41 @@ def running(runner: StepRunner, slots: Sequence[int], sizes: Sequence[int], sett
     return run
 
 
-class Remade(NamedTuple):
-    """A kernel's input that has to be converted or looked at in each run."""
-
-    words: slice  # of the kernel's inputs
-    slot: int
-    view: View
-    form: Form
-    longest: int | None  # the most that its fibres may hold, if longer ones would need wider sums
+# Gives a kernel's input from an item, where that has to be converted or looked at in each run.
+Remake = Callable[[Any], Storage]
 
 
-def launching(relaunch: Relaunch, addresses: Sequence[tuple[int, int]], remade: Sequence[Remade]) -> Move:
-    """`addresses` pairs words of the kernel's inputs with the slots of the arrays that they point to."""
+def reading(view: View, form: Form, longest: int | None) -> Remake:
+    """`longest` is the most that a fibre may hold, if a longer one would need wider sums."""
+
+    def read(item: Any) -> Storage:
+        storage = operand_of(item).read(view)
+        own = form_of(storage)
+        if own is not form and own._replace(long=form.long) != form:
+            raise Miss
+        if longest is not None and storage.tree[-1].longest > longest:  # type: ignore[union-attr]
+            raise Miss
+        return storage
+
+    return read
+
+
+def sifting(zero: float) -> Remake:
+    """The nonzeros of a vector, for a kernel that takes any number of them, with any values."""
+    return lambda vector: convert.sparsify(Storage(vector.shape, (), vector), zero)
+
+
+def launching(
+    relaunch: Relaunch, addresses: Sequence[tuple[int, int]], remade: Sequence[tuple[slice, int, Remake]]
+) -> Move:
+    """Words of the kernel's inputs are paired with the slots of the items that they come from."""
 
     def launch(items: Items) -> None:
         inputs, alive = relaunch.inputs[:], []
         for word, slot in addresses:
             inputs[word] = address(items[slot])
-        for words, slot, view, form, longest in remade:
-            alive.append(storage := operand_of(items[slot]).read(view))
-            own = form_of(storage)
-            if own is not form and own._replace(long=form.long) != form:
-                raise Miss
-            if longest is not None and storage.tree[-1].longest > longest:  # type: ignore[union-attr]
-                raise Miss
+        for words, slot, remake in remade:
+            alive.append(storage := remake(items[slot]))
             inputs[words] = words_of(storage)
         if (values := relaunch.run(inputs)) is None:
             raise Miss

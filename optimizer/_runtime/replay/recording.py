@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from optimizer._codegen.spec import form_of
 from optimizer._errors import MemoryLimitError
+from optimizer._formats import convert
 from optimizer._formats.storage import Storage
 from optimizer._machine import ALLOWANCE, forget
 from optimizer._runtime.driver import Driver
@@ -15,11 +17,12 @@ from optimizer._runtime.kernels.launch import Launch
 from optimizer._runtime.kernels.relaunch import Relaunch
 from optimizer._runtime.matmul import direct_product
 from optimizer._runtime.replay import moves
-from optimizer._runtime.replay.moves import Items, Miss, Move, Remade, Replay, operand_of
+from optimizer._runtime.replay.moves import Items, Miss, Move, Remake, Replay, operand_of
 from optimizer._runtime.results import ResultForm
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.task import Replan, Settings
-from optimizer._tensors.operand import Operand
+from optimizer._tensors.ingest import Recurring
+from optimizer._tensors.operand import Operand, View
 
 # Predicted seconds for each step. A longer one gains under a twentieth, and would keep large intermediates alive.
 _LONGEST_STEP = 1e-3
@@ -69,12 +72,15 @@ class _Recording:
         for guard in schedule.guards:
             if guard.kind not in ("same", "finite") and not {self._slots[x] for x in guard.tensors} <= self._fixed:
                 raise Miss
+        for tensor in self._driver.steps.inspected:
+            if tensor < len(self._slots) and self._slots[tensor] in self._fixed:
+                self._driver.steps.inspect(tensor, self._items[tensor])
         for slot in sorted(set(self._slots) - self._fixed):
             if self._unchecked and slot == self._unchecked[0]:
                 self._add(moves.opening(slot))
             elif type(self._items[slot]) is not np.ndarray:
                 name = f"operand {slot}" if program is None or program.query else program.operands[slot]
-                self._add(moves.checking(slot, name))
+                self._add(moves.checking(slot, Recurring(self._items[slot], name)))
             self._inspect(slot)
         for runner in self._driver.steps.runners:
             self._add(self._move_for(runner, [self._slots[tensor] for tensor, _ in runner.reads]))
@@ -123,7 +129,7 @@ class _Recording:
         if type(launch) is not Launch:
             return None
         relaunch = Relaunch(launch, storages, bindings, runner.loop_sizes, self._settings.threads)
-        addresses, remade = list[tuple[int, int]](), list[Remade]()
+        addresses, remade = list[tuple[int, int]](), list[tuple[slice, int, Remake]]()
         reads = [(slot, view) for slot, (_, view) in zip(slots, runner.reads, strict=True)]
         for source, words in zip(launch.sources, relaunch.places, strict=True):
             (slot, view), storage, item = reads[source], storages[source], self._items[slots[source]]
@@ -131,16 +137,12 @@ class _Recording:
                 continue
             if self._unchecked and slot == self._unchecked[0]:
                 addresses += zip(range(words.start, words.start + 3), range(-3, 0), strict=True)
-            elif not storage.tree:
-                if type(item) is np.ndarray and address(storage.values) == address(item):
-                    addresses.append((words.start, slot))
-                else:
-                    remade.append(Remade(words, slot, view, bindings[source].form, None))
-            elif relaunch.is_divided or not _stands_alone(source, reads, twins, trees):
+            elif not storage.tree and type(item) is np.ndarray and address(storage.values) == address(item):
+                addresses.append((words.start, slot))
+            elif storage.tree and (relaunch.is_divided or not _stands_alone(source, reads, twins, trees)):
                 return None
             else:
-                longest = storage.tree[-1].longest if may_widen else None  # type: ignore[union-attr]
-                remade.append(Remade(words, slot, view, bindings[source].form, longest))
+                remade.append((words, slot, _remake(item, view, storage, may_widen)))
         return moves.launching(relaunch, addresses, remade)
 
     def _result(self, form: ResultForm, slot: int) -> Callable[[Items], Any]:
@@ -151,6 +153,15 @@ class _Recording:
 
 def _inspect(inspect: Callable[[int, Operand], None], tensor: int, slot: int, items: Items) -> None:
     inspect(tensor, operand_of(items[slot]))
+
+
+def _remake(item: Any, view: View, storage: Storage, may_widen: bool) -> Remake:
+    form, last = form_of(storage), storage.tree[-1] if storage.tree else None
+    is_vector = view.form == "nonzeros" and type(item) is np.ndarray and item.ndim == 1
+    is_free = not (may_widen or form.singles) and (not form.ones or (view.dtype.kind == "b" and not view.zero))
+    if is_vector and is_free and item.dtype == storage.values.dtype and item.size < convert.SCANNED_WHOLE:
+        return moves.sifting(view.zero)
+    return moves.reading(view, form, last.longest if last and may_widen else None)
 
 
 def _stands_alone(source: int, reads: Sequence[Any], twins: Sequence[int], trees: Sequence[int]) -> bool:
