@@ -45,9 +45,14 @@ def main() -> None:
     os.nice(setup.niceness)  # before the kernels' threads start: on Linux it holds only for threads made later
     tasks = pkgutil.resolve_name(setup.tasks)(setup, channel)
     channel.send("ready", None)
+    limits, pid = setup.limits, os.getpid()
+    most = private_bytes(pid) + limits.kept_bytes
     while True:
         with suppress(queue.Empty):
             name, arguments = channel.receive(_IDLE_SECONDS)
             channel.begin()
             channel.send("answer", _attempt(tasks, name, arguments))
-        tasks.tidy(private_bytes(os.getpid()) > setup.limits.kept_bytes)
+        tasks.tidy((held := private_bytes(pid)) > limits.kept_bytes)
+        if held > most and private_bytes(pid) > most:
+            # Only a new process is rid of what a library leaks, as llvmlite does in each compile. The pool starts one.
+            os._exit(0)

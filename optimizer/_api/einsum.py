@@ -24,7 +24,7 @@ from optimizer._runtime.cluster.remote import client_of
 from optimizer._runtime.first_calls import quickest_call
 from optimizer._runtime.task import Recorder, Settings
 from optimizer._tensors.operand import Operand
-from optimizer._tensors.summaries import buckets_for, looks_at_zeros, scanning_bytes, zero_of
+from optimizer._tensors.summaries import buckets_for, einsum_buckets, scanning_bytes, zero_of
 
 # In front of the plan cache, so that a repeated call finds its drivers and kernels with one lookup.
 CALLS: Cache[Any] = Cache(512)
@@ -110,11 +110,8 @@ def einsum(
     if type(subscripts) is not str:
         subscripts, operands = split_arguments(subscripts, operands)
     tensors = as_operands(operands, memory_limit_bytes and Options(*options).settings().limit, defers=True)
-    count_zeros = looks_at_zeros(tensors, zero := zero_of(semiring))
-    buckets = [
-        given._bucket if type(given) is Tensor else tensor.bucket(count_zeros, zero)
-        for given, tensor in zip(operands, tensors, strict=True)
-    ]
+    known = [given._bucket if type(given) is Tensor else None for given in operands]
+    buckets = einsum_buckets(tensors, zero_of(semiring), known)
     call, settings = _as_written(subscripts, options, tensors, buckets, memory_limit_bytes is None)
     if settings.client is not None:
         return Destination(None).deliver(call, settings, all_checked(tensors), None)
@@ -138,8 +135,9 @@ def _as_written(
     if in_place and may_lie_in_place(tensors) and client_of(tensors, None) is None:
 
         def find(checked: Sequence[Operand]) -> Any:
-            count_zeros = looks_at_zeros(checked, zero := zero_of(chosen.semiring))
-            return _as_written(subscripts, options, checked, [x.bucket(count_zeros, zero) for x in checked], False)[0]
+            return _as_written(subscripts, options, checked, einsum_buckets(checked, zero_of(chosen.semiring)), False)[
+                0
+            ]
 
         found = InPlaceCall(subscripts, chosen, find), chosen.settings()
     else:

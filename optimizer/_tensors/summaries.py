@@ -1,5 +1,6 @@
 """Which statistics of a program's operands are worth gathering, and the part of them that decides its plan."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -43,6 +44,30 @@ def looks_at_zeros(operands: Sequence[Operand], zero: float = 0) -> bool:
     return sparse and (len(operands) > 2 or flags or zero != 0)
 
 
+def einsum_buckets(operands: Sequence[Any], zero: float, known: Sequence[Hashable] = ()) -> list[Hashable]:
+    """Those that are `known` are kept. A vector beside a single sparse tensor is taken for a frontier."""
+    count_zeros = looks_at_zeros(operands, zero)
+    has_frontiers = count_zeros and sum([operand.sparse for operand in operands]) == 1
+    buckets = []
+    for operand, bucket in itertools.zip_longest(operands, known):
+        if (
+            bucket is None
+            and has_frontiers
+            and len(operand.shape) == 1
+            and not operand.sparse
+            and type(operand) is Operand
+        ):
+            bucket = operand.shape, operand.dtype, _frontier_bucket(operand, zero)
+        buckets.append(operand.bucket(count_zeros, zero) if bucket is None else bucket)
+    return buckets
+
+
+def _frontier_bucket(vector: Operand, zero: float) -> int | None:
+    values = vector.storage.values
+    count = int(np.count_nonzero(values != zero if zero else values))
+    return count.bit_length() // _FRONTIER_BITS if count <= FILTER_DENSITY * len(values) else None
+
+
 def zero_of(semiring: Any) -> float:
     """A name that is no semiring's is refused elsewhere."""
     return SEMIRINGS[semiring].zero if type(semiring) is str and semiring in SEMIRINGS else 0
@@ -70,17 +95,14 @@ def buckets_for(
 ) -> list[Hashable]:
     """A caller that keeps the program's `frontiers` spares hashing it."""
     if program.query is not None:
-        count_zeros = looks_at_zeros(operands, zero := zero_of(program.semiring))
-        return [operand.bucket(count_zeros, zero) for operand in operands]
+        return einsum_buckets(operands, zero_of(program.semiring))
     if frontiers is None and program.has_conditions:
         return [*[operand.bucket(True) for operand in operands], facts_of(summaries_for(program, operands))]
     zeros = _frontier_zeros(_frontiers(program.listing) if frontiers is None else frontiers, operands)
     buckets: list[Hashable] = []
     for number, operand in enumerate(operands):
         if number in zeros:
-            values, zero = operand.storage.values, zeros[number]
-            count = int(np.count_nonzero(values != zero if zero else values))
-            buckets.append(count.bit_length() // _FRONTIER_BITS if count <= FILTER_DENSITY * len(values) else None)
+            buckets.append(_frontier_bucket(operand, zeros[number]))
         elif len(operand.shape) == 1 and type(operand) is Operand:
             buckets.append(operand.storage.values.size.bit_length() // _FRONTIER_BITS)
         else:

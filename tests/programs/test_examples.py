@@ -92,7 +92,7 @@ def test_a_long_search_plans_and_compiles_a_few_times(search):
     found = getattr(example("shortest_paths"), search)(optimizer.Tensor(grid), 0)
     np.testing.assert_array_equal(found, csgraph.dijkstra(grid, indices=0))
     assert found.max() > 100
-    assert len(DECISIONS) <= 6  # a plan for each size of the frontier and of what is unseen
+    assert len(DECISIONS) <= 12  # a quick plan and a searched one, for each size of the frontier and of what is unseen
     assert len(KERNELS) <= 3
 
 
