@@ -114,7 +114,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("form", [Tensor, sp.csr_array, sp.csc_matrix, sp.csr_array.toarray])
+@pytest.mark.parametrize("form", [Tensor, sp.csr_array, sp.csc_matrix, sp.bsr_array, sp.csr_array.toarray])
 @pytest.mark.parametrize("name", CALLS)
 def test_everyday_loops_are_replayed(name, form):
     (ours, theirs), matrix = CALLS[name], form(A)
@@ -123,6 +123,18 @@ def test_everyday_loops_are_replayed(name, form):
         np.testing.assert_allclose(ours(matrix, x := RNG.random(300)), theirs(A, x))
     assert served == [True]
     np.testing.assert_allclose(earlier, theirs(A, X))
+
+
+@pytest.mark.parametrize("form", [Tensor, sp.bsr_array])
+def test_blocks_are_replayed_without_their_padding(form):
+    matrix, call = sp.bsr_array(sp.kron(A[:75, :75], np.triu(np.ones((4, 4)))), blocksize=(4, 4)), CALLS["product"][0]
+    operand = form(matrix)
+    np.testing.assert_allclose(settle(lambda: call(operand, X)), matrix @ X)
+    spiked, entries = np.where(np.arange(300) == 4, np.inf, X), sp.csr_array(matrix.toarray())
+    np.testing.assert_allclose(call(operand, spiked), entries @ spiked)
+    matrix.data[0] *= 2
+    matrix.indices[0] += 1
+    np.testing.assert_allclose(call(matrix, X), matrix @ X)
 
 
 def test_a_held_plan_is_replayed():

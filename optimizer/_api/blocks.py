@@ -1,7 +1,8 @@
 """An einsum of BSR matrices as one of their blocks: each index is split into the block's and the one inside it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ import numpy as np
 from optimizer._api.options import Options
 from optimizer._formats import convert
 from optimizer._formats.export import export_sparse
+from optimizer._formats.fibres import Level
 from optimizer._formats.storage import Storage, from_coordinates
 from optimizer._logical.program import Program, of_query
 from optimizer._logical.query import Indices, Query, letter
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._planner.planner import PLANNER
 from optimizer._runtime.call import Call
+from optimizer._runtime.replay.moves import Items, Miss, Replay, is_finite, operand_of
 from optimizer._runtime.task import Settings
 from optimizer._runtime.unblocking import csr_of_blocks
 from optimizer._tensors.operand import Operand
@@ -76,6 +79,46 @@ class BlockedCall:
         height, width = storage.shape[placement[1]], storage.shape[placement[3]]
         cells = band.astype(np.int64) * height + row, block.astype(np.int64) * width + column
         return export_sparse(from_coordinates(self._shape, cells, entries.values), (0, 1), 0, "scipy")
+
+    def replay(self, items: Items, operands: Sequence[Operand], settings: Settings) -> Replay | None:
+        """The replay of the split einsum, between moves that split the items and join the result."""
+        split = _split(self._query, operands)
+        splitters = list(map(_splitter, items, split))
+        if self._is_sparse or None in splitters:
+            return None
+        inner = [x if x.sparse else x.storage.values for x in split]
+        if (replay := self._call.replay(inner, split, settings)) is None:
+            return None
+
+        def split_items(items: Items) -> None:
+            items[:] = [splitter(item) for splitter, item in zip(splitters, items, strict=True)]  # type: ignore[misc]
+
+        def joined(items: Items) -> Any:
+            if not is_finite(result := replay.results(items)):
+                raise Miss
+            return result.reshape(self._shape)[()]
+
+        return Replay([split_items, *replay.moves], joined)
+
+
+def _splitter(item: Any, split: Operand) -> Callable[[Any], Any] | None:
+    """Gives the same for later items. A SciPy matrix must then have its blocks in the same places."""
+    shape = split.shape
+    if not split.sparse:
+        return lambda item: operand_of(item).storage.values.reshape(shape)
+    if type(item) is Operand:
+        return attrgetter("blocks")
+    level, indices = split.storage.tree[1], [item.indptr.tobytes(), item.indices.tobytes()]
+    if level is None or split.storage.values.__array_interface__ != item.data.__array_interface__:
+        return None
+    tree = None, Level(level.size, level.pos.copy(), level.crd.copy())
+
+    def in_blocks(matrix: Any) -> Operand:
+        if [matrix.indptr.tobytes(), matrix.indices.tobytes()] != indices:
+            raise Miss
+        return Operand(Storage(shape, tree, matrix.data))
+
+    return in_blocks
 
 
 def _split(query: Query, operands: Sequence[Operand]) -> list[Operand]:

@@ -31,7 +31,7 @@ def looks_of(arrays: Sequence[Any]) -> tuple[tuple[Hashable, ...] | None, Items]
         elif kind is Tensor:
             looks.append(array._token)
             array = array._operand
-        elif kind.__module__.startswith("scipy.sparse.") and array.format in ("csr", "csc"):
+        elif kind.__module__.startswith("scipy.sparse.") and array.format in ("csr", "csc", "bsr"):
             looks += kind, array.shape
             for part in array.indptr, array.indices, array.data:
                 if type(part) is not np.ndarray:

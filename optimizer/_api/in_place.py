@@ -61,7 +61,8 @@ class InPlaceCall:
 
     def replay(self, items: Items, given: Sequence[Any], settings: Settings) -> Replay | None:
         if self._blocked:
-            return None
+            blocks = _blocks_in(given)
+            return self._blocked.replay(items, blocks, settings) if blocks else None
         if self._unchecked is None:
             call = self._find(operands := all_checked(given))
             return call.replay(items, operands, settings) if hasattr(call, "replay") else None
@@ -69,18 +70,20 @@ class InPlaceCall:
         return None if self._wary or None in raw else self._unchecked.replay(items, raw, settings)
 
     def _in_blocks(self, given: Sequence[Any], settings: Settings) -> Any:
-        if not self._may_split:
+        if not self._may_split or not (operands := _blocks_in(given)):
             return None
-        found = {x: blocks_of(x.array, x.name) if type(x) is RawMatrix else x.blocks for x in set(given) if x.sparse}
-        if not all(found.values()):
-            return None
-        operands = [found.get(operand) or operand for operand in given]
         if self._blocked is None:
             source = source_of(self._subscripts, operands, {}, lift_numbers=True)
             program = source.program(list(map(_signature, given)), self._options.meaning, None)
             self._blocked = BlockedCall.of(program, operands, self._options)
             self._may_split = self._blocked is not None
         return self._blocked and self._blocked.run(operands, settings)
+
+
+def _blocks_in(given: Sequence[Any]) -> list[Operand] | None:
+    """None unless every sparse operand comes in blocks."""
+    found = {x: blocks_of(x.array, x.name) if type(x) is RawMatrix else x.blocks for x in set(given) if x.sparse}
+    return [found.get(operand) or operand for operand in given] if all(found.values()) else None
 
 
 def _signature(operand: Given) -> Signature:

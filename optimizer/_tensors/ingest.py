@@ -123,12 +123,12 @@ class Pattern:
 
 
 class Recurring:
-    """Ingests CSR or CSC matrices of one shape and set of types. Comparing indices is quicker than checking them."""
+    """Ingests SciPy matrices of one shape and set of types. Comparing indices is quicker than checking them."""
 
     def __init__(self, matrix: Any, name: str) -> None:
         self._name, self._pattern = name, None
         indices = matrix.indptr, matrix.indices
-        if matrix.ndim == 2 and len(matrix.data) + len(matrix.indptr) <= _RECURRING_LENGTH:
+        if matrix.ndim == 2 and matrix.format != "bsr" and len(matrix.data) + len(matrix.indptr) <= _RECURRING_LENGTH:
             self._pattern = Pattern(matrix.format, matrix.shape, indices, len(matrix.data), name)
             self._bytes = [column.tobytes() for column in indices]
 

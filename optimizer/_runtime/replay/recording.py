@@ -64,7 +64,8 @@ class _Recording:
         self._items, self._moves = list(items), list[Move]()
         identities = list(map(id, items))
         self._slots = list(map(identities.index, identities))  # of each tensor
-        self._fixed = {slot for slot, item in enumerate(items) if type(item) is Operand}  # the same in each run
+        # A `Tensor`'s operand is the same in each run.
+        self._fixed = {slot for slot, item in enumerate(items) if type(item) is Operand and item.kept}
         self._unchecked = unchecked
 
     def replay(self, forms: Sequence[ResultForm]) -> Replay:
@@ -78,7 +79,7 @@ class _Recording:
         for slot in sorted(set(self._slots) - self._fixed):
             if self._unchecked and slot == self._unchecked[0]:
                 self._add(moves.opening(slot))
-            elif type(self._items[slot]) is not np.ndarray:
+            elif type(self._items[slot]) not in (np.ndarray, Operand):
                 name = f"operand {slot}" if program is None or program.query else program.operands[slot]
                 self._add(moves.checking(slot, Recurring(self._items[slot], name)))
             self._inspect(slot)
