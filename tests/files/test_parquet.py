@@ -129,3 +129,22 @@ def test_wide_fixed_columns_count_towards_the_cap(tmp_path):
     pq.write_table(pa.table({"id": pa.array([b"a" * 2000] * 3000, pa.binary(2000))}), tmp_path / "t.parquet")
     with pytest.raises(MemoryError, match="max_unpacked_bytes"):
         load(tmp_path / "t.parquet", max_unpacked_bytes=1e6)
+
+
+@pytest.mark.parametrize("keys", [[], ["user"], ["year", "user"]])
+def test_a_folder_of_parts_is_one_table(tmp_path, keys):
+    frame = pd.DataFrame({"user": list("abab"), "year": [0, 0, 2, 2], "item": [1, 0, 1, 1], "count": [1.5, 2, 3, 4]})
+    (folder := tmp_path / "orders.parquet").mkdir()
+    for number, part in enumerate([frame[:3], frame[3:]]):
+        part.to_parquet(folder if keys else folder / f"part-{number}.parquet", partition_cols=keys or None, index=False)
+    (folder / "_SUCCESS").touch()
+    table = optimizer.load(folder, columns=["user", "year", "item", "count"], labels=True)
+    assert sorted(table.labels[0]) == ["a", "b"]
+    rows = table.array.toarray()[[list(table.labels[0]).index(user) for user in "ab"]]
+    assert rows.tolist() == [[[0, 1.5], [0, 0], [0, 3]], [[2, 0], [0, 0], [0, 4]]]
+    assert optimizer.load(folder, labels=True).array.sum() == 10.5
+    with pytest.raises(optimizer.EinplanError, match="unpacks to more"):
+        optimizer.load(folder, labels=True, max_unpacked_bytes=100)
+    frame[["item", "count"]].astype(str).to_parquet(folder / "stray.parquet")
+    with pytest.raises(optimizer.EinplanError, match=r"stray\.parquet"):
+        optimizer.load(folder, labels=True)

@@ -1,8 +1,10 @@
 """Parquet tables with one row for each entry. Their columns take the same roles as a CSV table's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -26,15 +28,25 @@ class _Table(Columns):
     is_typed = True
 
 
+class _Unpacked:
+    """The bytes of all the parts so far, which are held to the cap together."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._bytes = source, 0
+
+    def add(self, count: int) -> None:
+        self._bytes += count
+        self._source.admit(self._bytes)
+
+
 def read(source: Source) -> Contents:
-    arrow, table = imported("pyarrow", "parquet"), _Table(source, [])
-    with source.open() as stream:
-        try:
-            written, table.columns = _read_columns(arrow, table, stream)
-        except EinplanError:
-            raise
-        except (arrow.ArrowException, OSError, KeyError, ValueError, TypeError) as error:
-            raise source.error(f"not a readable Parquet file: {error}") from None
+    arrow, table, unpacked = imported("pyarrow", "parquet"), _Table(source, []), _Unpacked(source)
+    parts = []
+    for own, keys in _parts_of(arrow, source):
+        with own.open() as stream, _read_by(arrow, own):
+            parts.append((own, *_read_columns(arrow, _Table(own, []), stream, keys, unpacked)))
+        source.picked = own.picked
+    written, table.columns = _joined(parts)
     if (grid := as_grid(table, written, is_known=str(source.options.format).lower() == "grid")) is not None:
         return grid
     titles = list(map(plain_title, written))
@@ -47,15 +59,51 @@ def read(source: Source) -> Contents:
     return replace(entries, axes=tuple(axes))
 
 
-def _read_columns(arrow: Any, table: Columns, stream: BinaryIO) -> tuple[list[str], list[np.ndarray]]:
-    """With their titles."""
+@contextmanager
+def _read_by(arrow: Any, source: Source) -> Iterator[None]:
+    try:
+        yield
+    except EinplanError:
+        raise
+    except (arrow.ArrowException, OSError, KeyError, ValueError, TypeError) as error:
+        raise source.error(f"not a readable Parquet file: {error}") from None
+
+
+def _parts_of(arrow: Any, source: Source) -> list[tuple[Source, dict[str, Any]]]:
+    """A folder's files, each with the keys that its subfolders give it, as `year=2024` does. A file is its own part."""
+    if source.piped or not source.path.is_dir():
+        return [(source, {})]
+    dataset = imported("pyarrow.dataset", "parquet")
+    with _read_by(arrow, source):
+        found = dataset.dataset(str(source.path.absolute()), format="parquet", partitioning="hive")
+        parts = [(x.path, dataset.get_partition_keys(x.partition_expression)) for x in found.get_fragments()]
+    if not parts:
+        raise source.error("the folder has no Parquet file")
+    names = found.schema.names
+    return [(replace(source, path=Path(path)), {x: keys[x] for x in names if x in keys}) for path, keys in parts]
+
+
+def _joined(parts: Sequence[tuple[Source, list[str], list[np.ndarray]]]) -> tuple[list[str], list[np.ndarray]]:
+    (first, titles, columns), *others = parts
+    for source, own_titles, own in others:
+        if own_titles != titles or [x.dtype.kind for x in own] != [x.dtype.kind for x in columns]:
+            raise source.error(f"its columns differ in their titles or types from those of {first.path}")
+    return titles, list(map(np.concatenate, zip(*[part[2] for part in parts], strict=True))) if others else columns
+
+
+def _read_columns(
+    arrow: Any, table: Columns, stream: BinaryIO, keys: dict[str, Any], unpacked: _Unpacked
+) -> tuple[list[str], list[np.ndarray]]:
+    """With their titles. The keys come first, so that none is taken for the values."""
     source, parquet = table.source, imported("pyarrow.parquet", "parquet")
     file = parquet.ParquetFile(stream)
     schema, metadata = file.schema_arrow, file.metadata
     fields, ranges = _as_pandas_shows(arrow, schema)
+    keys = {key: value for key, value in keys.items() if key not in fields}
+    fields = [*keys, *fields]
     titles = [_UNNAMED_INDEX.sub("", field) for field in fields]
     kept = picked_columns(source, titles) or range(len(fields))
-    stored = list(dict.fromkeys([fields[column] for column in kept if fields[column] not in ranges]))
+    stored = list(dict.fromkeys([fields[column] for column in kept if fields[column] not in ranges | keys]))
     if nested := [field for field in stored if arrow.types.is_nested(schema.field(field).type)]:
         raise source.error(f"the column {nested[0][:60]!r} is nested; leave it out with the option columns")
 
@@ -63,8 +111,8 @@ def _read_columns(arrow: Any, table: Columns, stream: BinaryIO) -> tuple[list[st
     parts = [(group.column(n), file.schema.column(n).length) for group in groups for n in range(group.num_columns)]
     parts = [(part, width) for part, width in parts if part.path_in_schema in stored]
     # Runs of one value take no room in the file, and their full width once they are read.
-    unpacked = sum([max(part.total_uncompressed_size, max(width, 8) * part.num_values) for part, width in parts])
-    source.admit(unpacked := unpacked + 8 * metadata.num_rows * len(ranges))
+    unpacked.add(sum([max(part.total_uncompressed_size, max(width, 8) * part.num_values) for part, width in parts]))
+    unpacked.add(8 * metadata.num_rows * len(ranges | keys))
     # As dictionaries, strings take no more room than in the file. Arrow cannot read delta-coded ones that way.
     coded = {part.path_in_schema for part, _ in parts if _DELTA_CODES.intersection(part.encodings)}
     plain = [field for field in stored if field not in coded]
@@ -73,11 +121,13 @@ def _read_columns(arrow: Any, table: Columns, stream: BinaryIO) -> tuple[list[st
     for field in coded:
         chunks = []
         for batch in file.iter_batches(_BATCH_ROWS, columns=[field], use_threads=False):
-            source.admit(unpacked := unpacked + batch.nbytes)
+            unpacked.add(batch.nbytes)
             chunks.append(batch.column(0))
         read[field] = arrow.chunked_array(chunks, schema.field(field).type)
     columns = {field: _column(arrow, table, column, field) for field, column in read.items()}
     columns |= {field: start + step * np.arange(metadata.num_rows) for field, (start, step) in ranges.items()}
+    for key in keys.keys() & {fields[column] for column in kept}:
+        columns[key] = _column(arrow, table, arrow.chunked_array([[keys[key]]]), key).repeat(metadata.num_rows)
     return [titles[column] for column in kept], [columns[fields[column]] for column in kept]
 
 
