@@ -6,18 +6,23 @@ namespace, and `sh` blocks in bash. Blocks of any other language are not run, no
 
 import doctest
 import importlib.util
+import json
 import os
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
+from typer.testing import CliRunner
 
+from optimizer._bench import command
 from optimizer._bench.config import read_config
+from optimizer._cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -80,9 +85,35 @@ def test_examples_run(page):
             runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
             assert not runner.run(session, clear_globs=False).failed, f"{page.name}, line {line}"
         else:
-            command = ["bash", "-e", "-o", "pipefail", "-c", script_of(block)]
-            done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+            bash = ["bash", "-e", "-o", "pipefail", "-c", script_of(block)]
+            done = subprocess.run(bash, capture_output=True, text=True, timeout=300)
             assert done.returncode == 0, f"{page.name}, line {line}: {done.stderr}"
+
+
+def commands_with(word):
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.content.splitlines()]
+    return [shlex.split(line)[1:] for line in lines if line.startswith("einplan ") and word in line]
+
+
+@pytest.mark.parametrize("arguments", commands_with("einplan bench"), ids=" ".join)
+def test_each_benchmark_command_is_accepted_and_selects_what_it_names(arguments, tmp_path, monkeypatch):
+    """Measuring takes minutes, and has tests of its own."""
+    monkeypatch.chdir(ROOT)
+    with mock.patch.object(command, "run_configs", return_value=True) as run:
+        outcome = CliRunner().invoke(app, [str(tmp_path) if word == "DIR" else word for word in arguments])
+    assert outcome.exit_code == 0, outcome.output
+    ((path,), choices) = run.call_args.args
+    assert all(command._chosen(path, only) for only in [[], *[[word] for word in choices.only]])
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("clone")
+def test_calibrating_stores_constants(tmp_path):
+    done = subprocess.run(
+        ["einplan", "calibrate"], env=os.environ | {"EINPLAN_CACHE_DIR": str(tmp_path)}, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "Median error" in done.stdout, done.stderr
+    assert min(json.loads((tmp_path / "calibration.json").read_text())["seconds"].values()) > 0
 
 
 def test_the_example_config_is_valid(tmp_path):

@@ -2,11 +2,14 @@
 
 import socket
 
+import numpy as np
 import pytest
+import scipy.sparse as sp
 from typer.testing import CliRunner
 
 import optimizer
 from optimizer._cli import app
+from tests.test_docs import commands_with
 
 distributed = pytest.importorskip("distributed")
 CONFIG = """
@@ -34,6 +37,13 @@ def test_run(client, tmp_path):
     assert run_on(client, "run", "ij,jk,ki->", *["example:karate"] * 3) == "270\n"
     run_on(client, "run", "ij,jk->ik", *["example:karate"] * 2, "-o", tmp_path / "square.mtx")
     assert optimizer.load(tmp_path / "square.mtx").trace() == 156
+
+
+def test_the_manuals_command_runs_with_this_clusters_address(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    optimizer.save("graph.mtx", sp.csr_array(1 - np.eye(4, dtype=int)))
+    ((*arguments, flag, _),) = commands_with("--cluster")
+    assert flag == "--cluster" and run_on(client, *arguments) == "24\n"
 
 
 def test_bench(client, tmp_path):
