@@ -12,6 +12,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.sparse.linalg import aslinearoperator
 
 import optimizer
 from optimizer import Tensor, compute, einsum, lazy
@@ -198,6 +199,32 @@ def test_a_frontier_is_pushed_from_and_may_change(semiring, zero, dtype):
     for vector in (frontier(), frontier(), np.ones(20_000, dtype)):
         result = einsum("i,ij->j", vector, graph, semiring=semiring, backend="compiled")
         np.testing.assert_array_equal(result, einsum("i,ij->j", vector, graph, semiring=semiring, **AFRESH))
+
+
+def test_scratch_is_not_sized_by_the_entries_that_were_seen():
+    def matrix(columns):
+        return sp.csr_array((np.ones(6000), columns, [0, 6000, 6000]), shape=(2, 1 << 21))
+
+    for columns in [np.arange(6000) // 2000] * 9 + [np.arange(6000)]:
+        operands = [matrix(columns.copy()) for _ in range(3)]
+        expected = (np.bincount(columns) ** 3).sum()
+        assert einsum("ij,ij,ij->i", *operands, backend="compiled").tolist() == [expected, 0]
+
+
+def test_a_call_from_within_a_limited_run_and_a_narrowed_type_are_right():
+    graph, x = Tensor(skewed_graph(20_000, 100_000).astype("f4")), np.full(20_000, np.inf, "f4")
+    x[::4000] = RNG.random(5)
+    for options in ({}, {"dtype": "float16", "casting": "unsafe"}):
+        call = partial(einsum, "ij,i->j", graph, x, semiring="min_plus", backend="compiled", **options)
+        results = [call() for _ in range(9)]
+        einsum("ij,j->i", A, X, memory_limit_bytes=1e9, progress=lambda _: results.append(call()))  # noqa: B023
+        for result in results:
+            np.testing.assert_array_equal(result, results[0])
+
+
+def test_what_scipy_has_beside_its_matrices_is_refused():
+    with pytest.raises(optimizer.EinplanError):
+        einsum("ij,j->i", aslinearoperator(A), X)
 
 
 def test_a_replay_keeps_no_operand_alive():

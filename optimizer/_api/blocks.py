@@ -20,6 +20,7 @@ from optimizer._runtime.call import Call
 from optimizer._runtime.replay.moves import Items, Miss, Replay, is_finite, operand_of
 from optimizer._runtime.task import Settings
 from optimizer._runtime.unblocking import csr_of_blocks
+from optimizer._tensors.ingest import Recurring
 from optimizer._tensors.operand import Operand
 
 _MOST_INDICES = 12  # NumPy's limit on axes is then far off, whatever is split
@@ -108,17 +109,17 @@ def _splitter(item: Any, split: Operand) -> Callable[[Any], Any] | None:
         return lambda item: operand_of(item).storage.values.reshape(shape)
     if type(item) is Operand:
         return attrgetter("blocks")
-    level, indices = split.storage.tree[1], [item.indptr.tobytes(), item.indices.tobytes()]
+    level = split.storage.tree[1]
     if level is None or split.storage.values.__array_interface__ != item.data.__array_interface__:
         return None
-    tree = None, Level(level.size, level.pos.copy(), level.crd.copy())
+    levels = Recurring(item, lambda: Level(level.size, level.pos.copy(), level.crd.copy()))
 
     def in_blocks(matrix: Any) -> Operand:
-        if [matrix.indptr.tobytes(), matrix.indices.tobytes()] != indices:
+        if (known := levels.recall(matrix)) is None:
             raise Miss
-        return Operand(Storage(shape, tree, matrix.data))
+        return Operand(Storage(shape, (None, known), matrix.data))
 
-    return in_blocks
+    return in_blocks if levels.recall(item) else None
 
 
 def _split(query: Query, operands: Sequence[Operand]) -> list[Operand]:

@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from optimizer._api.destination import Destination
-from optimizer._api.habits import looks_of, note_call, replayed
+from optimizer._api.habits import hashable, looks_of, note_call, replayed
 from optimizer._api.in_place import InPlaceCall, all_checked, may_lie_in_place
 from optimizer._api.options import Options, parse_options
 from optimizer._api.profile import Profile, profile_of
@@ -91,12 +91,9 @@ def einsum(
         if len(operands) == 1 and type(operands[0]) is dict:
             operands = tuple(by_position(subscripts, operands))
         looks, items = looks_of(operands)
-        try:
-            key = looks and (subscripts, options, distinct, looks)
-            if key and (result := replayed(key, items)) is not None:
-                return result
-        except TypeError:  # a path given as a list
-            key = None
+        key = (subscripts, written, looks) if looks and (written := hashable((options, distinct))) else None
+        if key and (result := replayed(key, items)) is not None:
+            return result
     plain = is_plain(subscripts, operands)
     if not plain and is_lazy(subscripts, operands := tuple(by_position(subscripts, operands))):
         given = zip(_USUAL, (*options, progress, client, out, order, distinct), strict=True)
@@ -135,9 +132,8 @@ def _as_written(
     if in_place and may_lie_in_place(tensors) and client_of(tensors, None) is None:
 
         def find(checked: Sequence[Operand]) -> Any:
-            return _as_written(subscripts, options, checked, einsum_buckets(checked, zero_of(chosen.semiring)), False)[
-                0
-            ]
+            own = einsum_buckets(checked, zero_of(chosen.semiring))
+            return _as_written(subscripts, options, checked, own, False)[0]
 
         found = InPlaceCall(subscripts, chosen, find), chosen.settings()
     else:

@@ -8,6 +8,7 @@ import numpy as np
 from optimizer._api.tensor import Tensor
 from optimizer._cache import Cache
 from optimizer._logical.program import Program
+from optimizer._machine import ALLOWANCE
 from optimizer._runtime.replay.moves import Items, Replay
 from optimizer._runtime.task import Settings
 from optimizer._tensors.summaries import watched_in
@@ -31,7 +32,7 @@ def looks_of(arrays: Sequence[Any]) -> tuple[tuple[Hashable, ...] | None, Items]
         elif kind is Tensor:
             looks.append(array._token)
             array = array._operand
-        elif kind.__module__.startswith("scipy.sparse.") and array.format in ("csr", "csc", "bsr"):
+        elif kind.__module__.startswith("scipy.sparse.") and getattr(array, "format", None) in ("csr", "csc", "bsr"):
             looks += kind, array.shape
             for part in array.indptr, array.indices, array.data:
                 if type(part) is not np.ndarray:
@@ -59,10 +60,20 @@ class _Habit:
 HABITS: Cache[_Habit] = Cache(512)
 
 
+def hashable(key: Any) -> Hashable:
+    """None if it is not, as with a path that is given as a list."""
+    try:
+        hash(key)
+    except TypeError:
+        return None
+    return key
+
+
 def replayed(key: Hashable, items: Items) -> Any:
     """The results, or None if the call has to be made in full."""
     habit = HABITS.get(key)
-    if habit is None or not habit.replays:
+    # A run under a limit may call back into its caller, and conversions then give other layouts.
+    if habit is None or not habit.replays or ALLOWANCE.get():
         return None
     bucket = habit.bucket(items) if habit.watched else ()
     if (replay := habit.replays.get(bucket)) is None:

@@ -1,6 +1,8 @@
 """Users' arrays as operands: checked, so that no kernel can read out of bounds, and never modified."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +35,8 @@ from optimizer._tensors.unpacking import dok_arrays, from_bsr, from_dia, from_gc
 # Checking and sorting a small array takes longer than its einsum, so that is remembered by the bytes of its indices.
 REMEMBERED_LENGTH = 1024
 _PATTERNS: Cache["Pattern"] = Cache(128)
-_RECURRING_LENGTH = 1 << 15  # with its copies, a pattern of this length holds about 400 kB
+_RECURRING_LENGTH = 1 << 17  # with its copies, a pattern of this length holds 1.6 to 2.6 MB
+_RECURRING: Cache[tuple[bytes, bytes, Any]] = Cache(16)
 
 
 def ingest(array: Any, name: str) -> Operand:
@@ -123,19 +126,33 @@ class Pattern:
 
 
 class Recurring:
-    """Ingests SciPy matrices of one shape and set of types. Comparing indices is quicker than checking them."""
+    """What was made of a compressed matrix's indices, for later ones with the same shape and types.
 
-    def __init__(self, matrix: Any, name: str) -> None:
-        self._name, self._pattern = name, None
-        indices = matrix.indptr, matrix.indices
-        if matrix.ndim == 2 and matrix.format != "bsr" and len(matrix.data) + len(matrix.indptr) <= _RECURRING_LENGTH:
-            self._pattern = Pattern(matrix.format, matrix.shape, indices, len(matrix.data), name)
-            self._bytes = [column.tobytes() for column in indices]
+    Comparing indices is quicker than checking them. Only the latest few are kept, whoever holds them.
+    """
 
-    def ingest(self, matrix: Any) -> Operand:
-        if self._pattern and self._bytes == [matrix.indptr.tobytes(), matrix.indices.tobytes()]:
-            return _ones_noted(self._pattern.holding(matrix.data, self._name))
-        return ingest(matrix, self._name)
+    def __init__(self, matrix: Any, make: Callable[[], Any]) -> None:
+        if len(matrix.indices) + len(matrix.indptr) <= _RECURRING_LENGTH:
+            _RECURRING.put(self, (matrix.indptr.tobytes(), matrix.indices.tobytes(), make()))
+
+    def recall(self, matrix: Any) -> Any:
+        """None if this matrix has other indices, or they are no longer kept."""
+        kept = _RECURRING.get(self)
+        return kept[2] if kept and kept[:2] == (matrix.indptr.tobytes(), matrix.indices.tobytes()) else None
+
+
+def ingesting(matrix: Any, name: str) -> Callable[[Any], Operand]:
+    """`ingest`, for SciPy matrices that look like this one."""
+    if matrix.ndim != 2 or matrix.format == "bsr":
+        return partial(ingest, name=name)
+    indices = matrix.indptr, matrix.indices
+    patterns = Recurring(matrix, partial(Pattern, matrix.format, matrix.shape, indices, len(matrix.data), name))
+
+    def ingest_again(later: Any) -> Operand:
+        pattern = patterns.recall(later)
+        return _ones_noted(pattern.holding(later.data, name)) if pattern else ingest(later, name)
+
+    return ingest_again
 
 
 def _checked(form: str, shape: Any, indices: Any, values: Array, name: str) -> Operand:

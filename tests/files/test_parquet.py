@@ -148,3 +148,52 @@ def test_a_folder_of_parts_is_one_table(tmp_path, keys):
     frame[["item", "count"]].astype(str).to_parquet(folder / "stray.parquet")
     with pytest.raises(optimizer.EinplanError, match=r"stray\.parquet"):
         optimizer.load(folder, labels=True)
+
+
+@pytest.mark.parametrize("codes", [["007", "7", "010"], ["3", "1", "2"]])
+def test_a_folder_gives_the_names_that_one_file_does(tmp_path, codes):
+    days = pd.to_datetime(["2024-01-01 00:00", "2024-01-01 00:00", "2024-01-02 09:30"])
+    frame = pd.DataFrame({"zip": [codes[0], codes[1], codes[1]], "day": days, "count": [1, 2, 4]})
+    frame.to_parquet(tmp_path / "one.parquet")
+    frame.to_parquet(tmp_path / "parts.parquet", partition_cols=["zip"])
+    one, parts = (load(tmp_path / name, labels=True) for name in ("one.parquet", "parts.parquet"))
+    assert list(map(list, parts.labels)) == list(map(list, one.labels))
+    np.testing.assert_array_equal(parts.array.toarray(), one.array.toarray())
+
+
+def test_parts_are_read_in_counting_order(tmp_path):
+    grid = np.arange(24.0).reshape(12, 2) + 0.5
+    for number, row in enumerate(grid):
+        pd.DataFrame([row], columns=["a", "b"]).to_parquet(tmp_path / f"part.{number}.parquet")
+    np.testing.assert_array_equal(
+        load(
+            tmp_path,
+            format="parquet",
+        ),
+        grid,
+    )
+
+
+@pytest.mark.parametrize("key", ["user", "item", "stars"])
+def test_keys_keep_their_places_or_their_order_is_told(tmp_path, key):
+    frame = pd.DataFrame({"user": [0, 1, 4], "item": [1, 0, 2], "stars": [5, 4, 3]})
+    expected = sp.coo_array((frame.stars, (frame.user, frame.item))).toarray()
+    frame.to_parquet(tmp_path / "pandas.parquet", partition_cols=[key])
+    np.testing.assert_array_equal(load(tmp_path / "pandas.parquet").toarray(), expected)
+    frame.set_index(["user", "item"]).to_parquet(tmp_path / "indexed.parquet", partition_cols=[key])
+    np.testing.assert_array_equal(load(tmp_path / "indexed.parquet").toarray(), expected)
+    pq.write_to_dataset(pa.table(frame.to_dict("list")), folder := tmp_path / "plain.parquet", [key])
+    np.testing.assert_array_equal(load(folder, columns=list(frame)).toarray(), expected)
+    with pytest.warns(UserWarning, match=f"in the order {key}, "):
+        load(folder)
+    (folder / "_delta_log").mkdir()
+    with pytest.raises(optimizer.EinplanError, match="Delta Lake"):
+        load(folder)
+
+
+def test_dasks_row_numbers_are_no_axis(tmp_path):
+    frame = pd.DataFrame({"i": [0, 1, 2, 10], "j": [1, 0, 2, 1], "value": [1.0, 2, 3, 4]})
+    frame.index = pd.Index([0, 1, 3, 7], name="__null_dask_index__")
+    for number in (0, 1):
+        frame.iloc[number::2].to_parquet(tmp_path / f"part.{number}.parquet")
+    assert load(tmp_path, format="parquet").shape == (11, 3)

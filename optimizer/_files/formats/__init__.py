@@ -59,5 +59,9 @@ def find_format(path: Path, name: str | None, reading: bool) -> Format:
         raise OptionError(f"unknown format {name!r}; the formats are {known}")
     if reading and file_name.startswith("out."):  # KONECT's naming
         return by_suffix["edges"]
+    if reading and path.is_dir():
+        raise OptionError(
+            f"{path} is a folder; if it holds the parts of a Parquet table, set the option format to parquet"
+        )
     advice = f"unpack anything but .gz, then use a suffix, or the option format, from: {known}"
     raise OptionError(f"{path}: the suffix names no format; {advice}")

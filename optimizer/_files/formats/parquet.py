@@ -1,10 +1,10 @@
 """Parquet tables with one row for each entry. Their columns take the same roles as a CSV table's."""
 
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,11 +15,12 @@ from optimizer._files.extras import imported
 from optimizer._files.grid import as_grid
 from optimizer._files.layout import plain_title
 from optimizer._files.named_table import named_columns
+from optimizer._files.parquet_folder import Keys, parts_in
 from optimizer._files.roles import SIZED_TITLE, picked_columns, read_entries
 from optimizer._files.source import Source
 from optimizer._files.table import Columns
 
-_UNNAMED_INDEX = re.compile(r"^__index_level_\d+__$")
+_UNNAMED_INDEX = re.compile(r"^__(index_level_\d+|null_dask_index)__$")
 _DELTA_CODES = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 _BATCH_ROWS = 1 << 10  # few, since a batch is held to the cap only once it has been unpacked
 
@@ -41,12 +42,17 @@ class _Unpacked:
 
 def read(source: Source) -> Contents:
     arrow, table, unpacked = imported("pyarrow", "parquet"), _Table(source, []), _Unpacked(source)
+    with _read_by(arrow, source):
+        files = parts_in(source) if not source.piped and source.path.is_dir() else {source.path: {}}
     parts = []
-    for own, keys in _parts_of(arrow, source):
+    for path, keys in files.items():
+        own = replace(source, path=path)
         with own.open() as stream, _read_by(arrow, own):
-            parts.append((own, *_read_columns(arrow, _Table(own, []), stream, keys, unpacked)))
+            parts.append((own, _read_part(arrow, _Table(own, []), stream, keys, unpacked)))
         source.picked = own.picked
-    written, table.columns = _joined(parts)
+    with _read_by(arrow, source):
+        whole = _joined(arrow, parts)
+        written, table.columns = whole.column_names, [_column(arrow, column) for column in whole.columns]
     if (grid := as_grid(table, written, is_known=str(source.options.format).lower() == "grid")) is not None:
         return grid
     titles = list(map(plain_title, written))
@@ -69,38 +75,39 @@ def _read_by(arrow: Any, source: Source) -> Iterator[None]:
         raise source.error(f"not a readable Parquet file: {error}") from None
 
 
-def _parts_of(arrow: Any, source: Source) -> list[tuple[Source, dict[str, Any]]]:
-    """A folder's files, each with the keys that its subfolders give it, as `year=2024` does. A file is its own part."""
-    if source.piped or not source.path.is_dir():
-        return [(source, {})]
-    dataset = imported("pyarrow.dataset", "parquet")
-    with _read_by(arrow, source):
-        found = dataset.dataset(str(source.path.absolute()), format="parquet", partitioning="hive")
-        parts = [(x.path, dataset.get_partition_keys(x.partition_expression)) for x in found.get_fragments()]
-    if not parts:
-        raise source.error("the folder has no Parquet file")
-    names = found.schema.names
-    return [(replace(source, path=Path(path)), {x: keys[x] for x in names if x in keys}) for path, keys in parts]
+def _joined(arrow: Any, parts: Sequence[tuple[Source, Any]]) -> Any:
+    (first, table), *others = parts
+    for source, own in others:
+        if odd := set(own.column_names) ^ set(table.column_names):
+            raise source.error(f"either it or {first.path} lacks the column {min(odd)[:60]!r}")
+        with _read_by(arrow, source):
+            arrow.unify_schemas([table.schema, own.schema], promote_options="permissive")
+    return arrow.concat_tables([own for _, own in parts], promote_options="permissive") if others else table
 
 
-def _joined(parts: Sequence[tuple[Source, list[str], list[np.ndarray]]]) -> tuple[list[str], list[np.ndarray]]:
-    (first, titles, columns), *others = parts
-    for source, own_titles, own in others:
-        if own_titles != titles or [x.dtype.kind for x in own] != [x.dtype.kind for x in columns]:
-            raise source.error(f"its columns differ in their titles or types from those of {first.path}")
-    return titles, list(map(np.concatenate, zip(*[part[2] for part in parts], strict=True))) if others else columns
+def _with_keys(source: Source, schema: Any, fields: list[str], keys: Keys) -> list[str]:
+    """pandas records where they stood. Otherwise they come first, so that none is taken for the values."""
+    recorded = [column["field_name"] for column in (schema.pandas_metadata or {}).get("columns", [])]
+    if not keys.keys() <= set(recorded):
+        if source.options.columns is None:
+            titles = ", ".join([*keys, *fields])[:200]
+            warnings.warn(
+                f"the folder's columns are taken in the order {titles}; the option columns sets another", stacklevel=2
+            )
+        return [*keys, *fields]
+    index = [field for field in schema.pandas_metadata["index_columns"] if isinstance(field, str)]
+    order = dict.fromkeys([*[field for field in fields if field not in recorded], *index, *recorded])
+    return [field for field in order if field in fields or field in keys]
 
 
-def _read_columns(
-    arrow: Any, table: Columns, stream: BinaryIO, keys: dict[str, Any], unpacked: _Unpacked
-) -> tuple[list[str], list[np.ndarray]]:
-    """With their titles. The keys come first, so that none is taken for the values."""
+def _read_part(arrow: Any, table: Columns, stream: BinaryIO, keys: Keys, unpacked: _Unpacked) -> Any:
+    """An Arrow table without nulls."""
     source, parquet = table.source, imported("pyarrow.parquet", "parquet")
     file = parquet.ParquetFile(stream)
     schema, metadata = file.schema_arrow, file.metadata
     fields, ranges = _as_pandas_shows(arrow, schema)
     keys = {key: value for key, value in keys.items() if key not in fields}
-    fields = [*keys, *fields]
+    fields = _with_keys(source, schema, fields, keys) if keys else fields
     titles = [_UNNAMED_INDEX.sub("", field) for field in fields]
     kept = picked_columns(source, titles) or range(len(fields))
     stored = list(dict.fromkeys([fields[column] for column in kept if fields[column] not in ranges | keys]))
@@ -124,11 +131,15 @@ def _read_columns(
             unpacked.add(batch.nbytes)
             chunks.append(batch.column(0))
         read[field] = arrow.chunked_array(chunks, schema.field(field).type)
-    columns = {field: _column(arrow, table, column, field) for field, column in read.items()}
-    columns |= {field: start + step * np.arange(metadata.num_rows) for field, (start, step) in ranges.items()}
-    for key in keys.keys() & {fields[column] for column in kept}:
-        columns[key] = _column(arrow, table, arrow.chunked_array([[keys[key]]]), key).repeat(metadata.num_rows)
-    return [titles[column] for column in kept], [columns[fields[column]] for column in kept]
+    read |= {field: arrow.array(start + step * np.arange(metadata.num_rows)) for field, (start, step) in ranges.items()}
+    for key, value in keys.items():
+        same = np.zeros(metadata.num_rows, np.int32)
+        read[key] = arrow.nulls(len(same)) if value is None else arrow.DictionaryArray.from_arrays(same, [value])
+    for column in kept:
+        if read[fields[column]].null_count:
+            row = int(np.asarray(read[fields[column]].is_null()).argmax())
+            raise table.error(row, f"the column {fields[column][:60]!r} is null; fill it, or drop the row")
+    return arrow.table([read[fields[column]] for column in kept], [titles[column] for column in kept])
 
 
 def _as_pandas_shows(arrow: Any, schema: Any) -> tuple[list[str], dict[str, tuple[int, int]]]:
@@ -146,15 +157,10 @@ def _as_pandas_shows(arrow: Any, schema: Any) -> tuple[list[str], dict[str, tupl
     return [*ranges, *levels, *others], ranges
 
 
-def _column(arrow: Any, table: Columns, column: Any, title: str) -> np.ndarray:
+def _column(arrow: Any, column: Any) -> np.ndarray:
     kinds, kind = arrow.types, getattr(column.type, "value_type", column.type)
-    if column.null_count:
-        row = int(column.is_null().to_numpy().argmax())
-        raise table.error(row, f"the column {title[:60]!r} is null; fill it, or drop the row")
     if kinds.is_decimal(kind):  # through its digits, since a direct cast may miss the nearest float
-        return _column(
-            arrow, table, column.cast(arrow.string()).cast(arrow.float64() if kind.scale else arrow.int64()), title
-        )
+        return _column(arrow, column.cast(arrow.string()).cast(arrow.float64() if kind.scale else arrow.int64()))
     if kinds.is_integer(kind) or kinds.is_floating(kind) or kinds.is_boolean(kind):
         return np.require(column.cast(kind).to_numpy(), requirements="W")
     if not kinds.is_dictionary(column.type):

@@ -32,7 +32,7 @@ _WORTH_WATCHING = 0.03
 # Reading the clock costs a shorter kernel a few per cent. Fewer slow runs in a row may be another process's doing.
 _WORTH_TIMING, _SLOW_RUNS = 20e-6, 8
 # Up to this size, scratch is sized by the axes alone, and so is laid out once.
-_SMALL_AXIS = 1 << 20
+SMALL_AXIS = 1 << 20
 # Less than a page is not counted, since padding makes up most of it.
 _SLIGHT_WORKSPACE = 4096
 
@@ -257,8 +257,8 @@ class Launch:
             return ScratchLayout(self.kernel, sizes, max([level.longest for level in levels], default=0))
         known_sizes, layout = self._scratch
         if layout is None or known_sizes != sizes:
-            if max(sizes) > _SMALL_AXIS:
+            if max(sizes) > SMALL_AXIS:
                 return ScratchLayout(self.kernel, sizes, max([len(s.values) for s in storages if s.tree], default=0))
-            layout = ScratchLayout(self.kernel, sizes, _SMALL_AXIS)
+            layout = ScratchLayout(self.kernel, sizes, SMALL_AXIS)
             self._scratch = sizes, layout
         return layout

@@ -9,7 +9,7 @@ from optimizer._formats import convert
 from optimizer._formats.fibres import Array
 from optimizer._formats.storage import Storage, maker_of
 from optimizer._runtime.kernels.binding import Binding, address, call
-from optimizer._runtime.kernels.launch import Launch
+from optimizer._runtime.kernels.launch import SMALL_AXIS, Launch
 from optimizer._runtime.threads import NEVER_HALTS
 
 
@@ -34,13 +34,15 @@ class Relaunch:
         self._scratch = launch.scratch_for(storages, sizes) if launch.kernel.traits.scratch else None
         self._seconds = launch.seconds
         self._threads, self._spans, self._copies = launch.divided(storages, bindings, sizes, shape, threads, 1.0, None)
-        self.is_divided = len(self._spans) > 1
+        self._is_divided = len(self._spans) > 1
+        # Its slices or its scratch were sized by the entries of these sparse inputs.
+        self.suits_only_these = self._is_divided or bool(self._scratch and max(sizes) > SMALL_AXIS)
         self._is_timed = launch.is_timed(1.0)
 
     def run(self, inputs: list[int]) -> Array | None:
         """None if the kernel refuses a matrix, or if the launch would now be divided in another way."""
         launch, scratch, values = self._launch, self._scratch, self._new_output()
-        if self.is_divided:
+        if self._is_divided:
             spans, threads = self._spans, self._threads
             iterations = launch.run_spans(spans, self._copies, values, inputs, scratch, threads, None, True).iterations
         elif self._is_timed:

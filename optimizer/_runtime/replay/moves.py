@@ -15,7 +15,6 @@ from optimizer._runtime.kernels.binding import address, words_of
 from optimizer._runtime.kernels.relaunch import Relaunch
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.task import Replan, Settings
-from optimizer._tensors.ingest import Recurring
 from optimizer._tensors.operand import Operand, View
 
 # The operands, and then what the moves have made. Each is a NumPy array, an `Operand` or a user's SciPy matrix.
@@ -46,9 +45,9 @@ def operand_of(item: Any) -> Operand:
     return item if type(item) is Operand else Operand(Storage(item.shape, (), item))
 
 
-def checking(slot: int, matrices: Recurring) -> Move:
+def checking(slot: int, ingest: Callable[[Any], Operand]) -> Move:
     def check(items: Items) -> None:
-        items[slot] = matrices.ingest(items[slot])
+        items[slot] = ingest(items[slot])
 
     return check
 

@@ -21,7 +21,7 @@ from optimizer._runtime.replay.moves import Items, Miss, Move, Remake, Replay, o
 from optimizer._runtime.results import ResultForm
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.task import Replan, Settings
-from optimizer._tensors.ingest import Recurring
+from optimizer._tensors.ingest import ingesting
 from optimizer._tensors.operand import Operand, View
 
 # Predicted seconds for each step. A longer one gains under a twentieth, and would keep large intermediates alive.
@@ -81,7 +81,7 @@ class _Recording:
                 self._add(moves.opening(slot))
             elif type(self._items[slot]) not in (np.ndarray, Operand):
                 name = f"operand {slot}" if program is None or program.query else program.operands[slot]
-                self._add(moves.checking(slot, Recurring(self._items[slot], name)))
+                self._add(moves.checking(slot, ingesting(self._items[slot], name)))
             self._inspect(slot)
         for runner in self._driver.steps.runners:
             self._add(self._move_for(runner, [self._slots[tensor] for tensor, _ in runner.reads]))
@@ -140,7 +140,7 @@ class _Recording:
                 addresses += zip(range(words.start, words.start + 3), range(-3, 0), strict=True)
             elif not storage.tree and type(item) is np.ndarray and address(storage.values) == address(item):
                 addresses.append((words.start, slot))
-            elif storage.tree and (relaunch.is_divided or not _stands_alone(source, reads, twins, trees)):
+            elif storage.tree and (relaunch.suits_only_these or not _stands_alone(source, reads, twins, trees)):
                 return None
             else:
                 remade.append((words, slot, _remake(item, view, storage, may_widen)))
@@ -160,7 +160,7 @@ def _remake(item: Any, view: View, storage: Storage, may_widen: bool) -> Remake:
     form, last = form_of(storage), storage.tree[-1] if storage.tree else None
     is_vector = view.form == "nonzeros" and type(item) is np.ndarray and item.ndim == 1
     is_free = not (may_widen or form.singles) and (not form.ones or (view.dtype.kind == "b" and not view.zero))
-    if is_vector and is_free and item.dtype == storage.values.dtype and item.size < convert.SCANNED_WHOLE:
+    if is_vector and is_free and item.dtype == view.dtype == storage.values.dtype and item.size < convert.SCANNED_WHOLE:
         return moves.sifting(view.zero)
     return moves.reading(view, form, last.longest if last and may_widen else None)
 
