@@ -40,8 +40,8 @@ def test_one_table_as_people_save_it(file, contents):
     ("name", "contents"),
     [
         ("g.txt", "# Nodes: 3\r\n# From\tTo\r\n0\t1\r\n1 2\r\n"),
-        ("G.TXT.GZ", gzip.compress(b"0 1\n1 2\n")),
-        ("packed.edges", gzip.compress(b"0,1\n1,2\n")),
+        ("G.TXT.GZ", gzip.compress(b"0 1\n1 2\n", mtime=0)),
+        ("packed.edges", gzip.compress(b"0,1\n1,2\n", mtime=0)),
         ("out.name", "% asym positive\n% 2 3 3\n0 1 1 1262304000\n1 2 1 1262304001\n"),
         ("g.edgelist", "0 1 {}\n1 2 {}\n"),
         ("g.txt", "a b\nb c\n"),
