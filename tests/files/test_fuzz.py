@@ -39,6 +39,7 @@ EDITS = st.lists(st.tuples(st.integers(1, 1300), st.integers(0, 8), st.sampled_f
 OPTIONS = st.dictionaries(st.sampled_from(["header", "values", "names", "simple_graph"]), st.booleans())
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("format", "seed"), SEEDS, ids=[format for format, _ in SEEDS])
 @quick
 @given(edits=EDITS, options=OPTIONS)

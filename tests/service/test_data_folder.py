@@ -98,6 +98,7 @@ def test_a_version_1_folder_without_its_catalog_gives_up_its_tensors(tmp_path):
     assert [name.partition("-")[0] for name in contents(folder)[0]] == ["recovered"] * 3
 
 
+@pytest.mark.slow
 def test_an_older_catalog_costs_no_tensor(folder):
     older = (folder / "catalog.sqlite").read_bytes()
     with Server(folder.parent) as server:

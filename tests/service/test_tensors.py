@@ -64,6 +64,7 @@ def test_an_accepted_run_keeps_the_tensors_that_it_named(server):
     assert server.ended(job)["result"]["value"] == 5
 
 
+@pytest.mark.slow
 def test_kill_during_an_upload_and_a_run_loses_nothing_acknowledged(tmp_path):
     with Server(tmp_path) as server:
         server.store_clique()
