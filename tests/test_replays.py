@@ -23,7 +23,7 @@ from tests.programs.trees import Forest, assert_same
 
 RNG = np.random.default_rng(0)
 A, X = random_sparse((300, 300), 4000), RNG.random(300)
-FORMS = ("dense", "dense", "fortran", "strided", "csr", "csc", "csr64", "tensor")
+FORMS = ("dense", "dense", "fortran", "strided", "csr", "csc", "csr64", "shuffled", "tensor")
 AFRESH = {"backend": "reference", "cache": False}
 
 
@@ -136,6 +136,16 @@ def test_blocks_are_replayed_without_their_padding(form):
     matrix.data[0] *= 2
     matrix.indices[0] += 1
     np.testing.assert_allclose(call(matrix, X), matrix @ X)
+
+
+@pytest.mark.parametrize("form", [sp.csr_array, sp.csc_array, sp.coo_array])
+def test_a_sparse_result_follows_its_operands_and_shares_nothing_with_them(form):
+    matrix, rng = form(A[:40, :40]), np.random.default_rng(0)
+    settle(call := partial(einsum, "ij,j->ij", matrix, X[:40], backend="compiled"))
+    for _ in range(4):
+        np.testing.assert_allclose((result := call()).toarray(), matrix.toarray() * X[:40])
+        result.indices[:] = 0
+        disturb([matrix], rng, False)
 
 
 def test_a_held_plan_is_replayed():

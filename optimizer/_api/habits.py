@@ -15,6 +15,7 @@ from optimizer._tensors.summaries import watched_in
 
 # A replay is tried after so many calls without one, and then after twice as many, up to the longest wait.
 _SHORTEST_WAIT, _LONGEST_WAIT = 4, 64
+_FORMATS = ("csr", "csc", "bsr", "coo")
 _MOST_BUCKETS = 128
 # The place of a dense vector whose number of nonzeros decides the plan, and its zero.
 Watched = Sequence[tuple[int, float]]
@@ -32,9 +33,9 @@ def looks_of(arrays: Sequence[Any]) -> tuple[tuple[Hashable, ...] | None, Items]
         elif kind is Tensor:
             looks.append(array._token)
             array = array._operand
-        elif kind.__module__.startswith("scipy.sparse.") and getattr(array, "format", None) in ("csr", "csc", "bsr"):
+        elif kind.__module__.startswith("scipy.sparse.") and (form := getattr(array, "format", None)) in _FORMATS:
             looks += kind, array.shape
-            for part in array.indptr, array.indices, array.data:
+            for part in (*array.coords, array.data) if form == "coo" else (array.indptr, array.indices, array.data):
                 if type(part) is not np.ndarray:
                     return None, items
                 looks += part.shape, part.dtype, part.strides, part.flags.aligned

@@ -10,7 +10,6 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from optimizer._cache import cached_property
 from optimizer._codegen.modules import compiler_is_loaded, has_compiler
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.export import Style
@@ -41,7 +40,7 @@ from optimizer._runtime.planner import Planner
 from optimizer._runtime.repair import repair_seconds
 from optimizer._runtime.replanning import Replanner
 from optimizer._runtime.replay.moves import Items, Replay
-from optimizer._runtime.replay.recording import can_replay, record
+from optimizer._runtime.replay.recording import has_moves, is_short, record, through
 from optimizer._runtime.results import ResultForm, style_for
 from optimizer._runtime.step_runner import StepRunner
 from optimizer._runtime.steps import held_bytes
@@ -126,17 +125,17 @@ class Call:
 
     def replay(self, items: Items, operands: Sequence[Operand], settings: Settings) -> Replay | None:
         """For operands that look like these. The plan has just run on them."""
-        if self._can_replay and all([_holds(guard, operands) for guard in self._identities]):
+        if not is_short(self.schedule):
+            return None
+        if has_moves(self._driver) and all([_holds(guard, operands) for guard in self._identities]):
             return record(self._driver, self.forms, items, settings)
-        return None
+        return through(partial(self.run, settings=settings), self.schedule, items)
 
     def replay_unchecked(self, items: Items, place: int, matrix: Operand, settings: Settings) -> Replay | None:
         """The same for a `lone_kernel` that checks the matrix at this place."""
-        return record(self._driver, self.forms, items, settings, (place, matrix)) if self._can_replay else None
-
-    @cached_property
-    def _can_replay(self) -> bool:
-        return can_replay(self._driver)
+        if is_short(self.schedule) and has_moves(self._driver):
+            return record(self._driver, self.forms, items, settings, (place, matrix))
+        return None
 
     def settled(self) -> "Call":
         return self

@@ -143,7 +143,7 @@ class Recurring:
 
 def ingesting(matrix: Any, name: str) -> Callable[[Any], Operand]:
     """`ingest`, for SciPy matrices that look like this one."""
-    if matrix.ndim != 2 or matrix.format == "bsr":
+    if matrix.ndim != 2 or matrix.format not in ("csr", "csc"):
         return partial(ingest, name=name)
     indices = matrix.indptr, matrix.indices
     patterns = Recurring(matrix, partial(Pattern, matrix.format, matrix.shape, indices, len(matrix.data), name))

@@ -52,6 +52,13 @@ def checking(slot: int, ingest: Callable[[Any], Operand]) -> Move:
     return check
 
 
+def wrapping(slot: int) -> Move:
+    def wrap(items: Items) -> None:
+        items[slot] = operand_of(items[slot])
+
+    return wrap
+
+
 def opening(slot: int) -> Move:
     """Adds the three arrays of a matrix whose indices the kernel will check."""
 

@@ -11,6 +11,7 @@ from optimizer._errors import MemoryLimitError
 from optimizer._formats import convert
 from optimizer._formats.storage import Storage
 from optimizer._machine import ALLOWANCE, forget
+from optimizer._plan.schedule import Schedule
 from optimizer._runtime.driver import Driver
 from optimizer._runtime.kernels.binding import address
 from optimizer._runtime.kernels.launch import Launch
@@ -29,16 +30,47 @@ _LONGEST_STEP = 1e-3
 _MOST_BYTES = 32 << 20
 
 
-def can_replay(driver: Driver) -> bool:
-    """Whether the plan is a short row of whole steps with dense outputs."""
+def is_short(schedule: Schedule) -> bool:
+    return (
+        schedule.seconds < _LONGEST_STEP * len(schedule.steps)
+        and sum([step.estimate.bytes for step in schedule.steps]) < _MOST_BYTES
+    )
+
+
+def has_moves(driver: Driver) -> bool:
+    """Whether the plan is a row of whole steps with dense outputs."""
     schedule, steps = driver.schedule, driver.steps
     return (
         not (schedule.partitions or schedule.strict or steps.on_whole or driver.has_copies)
-        and schedule.seconds < _LONGEST_STEP * len(schedule.steps)
-        and sum([step.estimate.bytes for step in schedule.steps]) < _MOST_BYTES
         and not any([result.sparse for result in schedule.results])
         and all([runner.has_work and not steps.depth(number) for number, runner in enumerate(steps.runners)])
     )
+
+
+def through(run: Callable[[Sequence[Operand]], Any], schedule: Schedule, items: Items) -> Replay:
+    """For a plan without moves of its own. It spares only the search for the plan, and the checks of known indices."""
+    slots = _slots_of(items)
+    made = [
+        _checking(schedule, items, slot) or moves.wrapping(slot)
+        for slot in set(slots)
+        if type(items[slot]) is not Operand
+    ]
+    return Replay(made, lambda items: run([items[slot] for slot in slots]))
+
+
+def _slots_of(items: Items) -> list[int]:
+    """For each, the place of the first that is the same."""
+    identities = list(map(id, items))
+    return list(map(identities.index, identities))
+
+
+def _checking(schedule: Schedule, items: Items, slot: int) -> Move | None:
+    """None unless the item is a SciPy matrix."""
+    if type(items[slot]) in (np.ndarray, Operand):
+        return None
+    program = schedule.program
+    name = f"operand {slot}" if program is None or program.query else program.operands[slot]
+    return moves.checking(slot, ingesting(items[slot], name))
 
 
 def record(
@@ -62,8 +94,7 @@ class _Recording:
     def __init__(self, driver: Driver, items: Items, settings: Settings, unchecked: tuple[int, Operand] | None) -> None:
         self._driver, self._schedule, self._settings = driver, driver.schedule, settings
         self._items, self._moves = list(items), list[Move]()
-        identities = list(map(id, items))
-        self._slots = list(map(identities.index, identities))  # of each tensor
+        self._slots = _slots_of(items)  # of each tensor
         # A `Tensor`'s operand is the same in each run.
         self._fixed = {slot for slot, item in enumerate(items) if type(item) is Operand and item.kept}
         self._unchecked = unchecked
@@ -79,9 +110,8 @@ class _Recording:
         for slot in sorted(set(self._slots) - self._fixed):
             if self._unchecked and slot == self._unchecked[0]:
                 self._add(moves.opening(slot))
-            elif type(self._items[slot]) not in (np.ndarray, Operand):
-                name = f"operand {slot}" if program is None or program.query else program.operands[slot]
-                self._add(moves.checking(slot, ingesting(self._items[slot], name)))
+            elif checking := _checking(schedule, self._items, slot):
+                self._add(checking)
             self._inspect(slot)
         for runner in self._driver.steps.runners:
             self._add(self._move_for(runner, [self._slots[tensor] for tensor, _ in runner.reads]))
