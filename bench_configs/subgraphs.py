@@ -13,12 +13,12 @@ import os
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import combinations
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ ENRON, FACEBOOK, CONDMAT = GRAPHS
 CLIQUES = [(3, ENRON), (3, FACEBOOK), (4, ENRON), (4, FACEBOOK), (5, ENRON), (5, CONDMAT)]
 # Each with the number of its automorphisms.
 PATTERNS = {"4-cycles": ("ij,jk,kl,li->", 8), "diamonds": ("ij,ik,jk,il,jl->", 4)}
-ROUNDS, ROUND_SECONDS = 7, 0.1
+SECONDS = 0.7
 MOST_LISTED = 10**7
 
 
@@ -68,18 +68,6 @@ def clique_counter(folder: Path) -> Any:
     return function
 
 
-def alternately(calls: Sequence[Callable[[], Any]]) -> list[float]:
-    """Each one's median round, in milliseconds. None starts while another's threads still spin."""
-
-    def timed(call: Callable[[], Any]) -> float:
-        timing.wait_until_idle(0.3)
-        return timing.warm(call, ROUND_SECONDS)
-
-    for call in calls:
-        timing.warm_up(call)
-    return [1e3 * median(times) for times in zip(*[list(map(timed, calls)) for _ in range(ROUNDS)], strict=True)]
-
-
 def clique_call(size: int, matrix: Any) -> Callable[[], Any]:
     edges = list(map("".join, combinations("ijklm"[:size], 2)))
     return partial(optimizer.einsum, ",".join(edges) + "->", *[matrix] * len(edges))
@@ -94,9 +82,9 @@ def cliques(size: int, name: str, matrix: Any, counter: Any) -> Row:
         oriented.eliminate_zeros()
         calls.append(partial(counter, size, matrix.shape[0], *map(np.int32, (oriented.indptr, oriented.indices))))
         assert calls[1]() == count
-    ours, *theirs = alternately(calls)
-    row: Row = {"job": f"{size}-cliques, {name}", "count": count, "repeated ms": ours}
-    row |= {"against": "C", "its ms": theirs[0], "ratio": theirs[0] / ours} if theirs else {}
+    (ours, spread), *theirs = timing.contest(calls, SECONDS)
+    row: Row = {"job": f"{size}-cliques, {name}", "count": count, "repeated ms": 1e3 * ours, "spread": spread}
+    row |= {"against": "C", "its ms": 1e3 * theirs[0][0], "ratio": theirs[0][0] / ours} if theirs else {}
     for library in ("optimizer", "igraph", "networkit")[: 3 if size == 3 else 2]:
         if library == "igraph" and count > MOST_LISTED:
             row["note"] = "igraph lists the cliques, and these do not fit in memory"
@@ -130,6 +118,6 @@ def first_call(library: str, size: int, matrix: Any) -> tuple[float, int]:
 def distinct(pattern: str, name: str, matrix: Any) -> Row:
     subscripts, automorphisms = PATTERNS[pattern]
     plain = partial(optimizer.einsum, subscripts, *[optimizer.Tensor(matrix)] * (subscripts.count(",") + 1))
-    ours, theirs = alternately([call := partial(plain, distinct=True), plain])
-    row: Row = {"job": f"{pattern}, {name}", "count": round(call() / automorphisms), "repeated ms": ours}
-    return row | {"against": "without distinct", "its ms": theirs, "ratio": theirs / ours}
+    (ours, spread), (theirs, _) = timing.contest([call := partial(plain, distinct=True), plain], SECONDS)
+    row: Row = {"job": f"{pattern}, {name}", "count": round(call() / automorphisms), "repeated ms": 1e3 * ours}
+    return row | {"spread": spread, "against": "without distinct", "its ms": 1e3 * theirs, "ratio": theirs / ours}

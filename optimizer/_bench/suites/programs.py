@@ -208,6 +208,7 @@ def _megabytes(count: float | None) -> float | None:
 def _contender_row(job: _Job, name: str, entrant: _Entrant) -> Row:
     row: Row = {"case": job.case.name, "contender": name}
     row |= {f"{kind} ms": entrant.milliseconds(kind) for kind in _KINDS}
+    row["spread"] = max(entrant.repeated) / min(entrant.repeated) if len(entrant.repeated) > 1 else None
     return row | {"peak MB": _megabytes(entrant.growth_bytes), "agrees": entrant.agrees, "note": entrant.note}
 
 
