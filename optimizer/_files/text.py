@@ -7,6 +7,8 @@ import mmap
 import re
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -17,6 +19,7 @@ from optimizer._errors import FileFormatError
 from optimizer._files import plain_numbers
 from optimizer._files.source import Source
 from optimizer._files.table import EXACT_FLOATS, TOTAL, Columns
+from optimizer._files.threads import spread
 
 BLANKS = " "  # as a delimiter: any run of spaces and tabs
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -27,6 +30,7 @@ _MARKED = re.compile(rb"[\r\n]([ \t]*[#%][^\r\n]*)")
 _MAY_BE_SKIPPED = np.isin(np.arange(256), list(b' \t,;"\x1a#%'))  # by the first byte of a line
 _LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16,20}(?![\d.eEdD])")
 _MOST_HEADINGS = 3
+_WORTH_INFERRING = 1 << 20  # bytes
 _SAMPLE_LINES = 200
 _HEAD_BYTES = 1 << 16
 
@@ -179,7 +183,7 @@ class Table(Columns):
         by_path &= threading.main_thread().is_alive()  # its pool takes no work after that
         try:
             with np.errstate(invalid="ignore"):
-                columns = _read_csv(
+                frame = _read_frame(
                     self.text.source.path.absolute() if by_path else io.BytesIO(self.text.data[start.offset :]),
                     sep=separator,
                     skiprows=start.number - 1 if by_path else 0,
@@ -188,6 +192,7 @@ class Table(Columns):
                 )
         except (ValueError, OverflowError):
             return None
+        columns = _arrays_of(frame)
         return columns if [column.dtype for column in columns] == list(types.values()) else None
 
     def _mixed(self, start: Line, strings: set[int]) -> list[np.ndarray]:
@@ -212,16 +217,17 @@ class Table(Columns):
             raise self.text.source.error(f"cannot be read as a table ({str(error).strip()})") from None
 
     def _parse(self, body: bytes, strings: set[int]) -> list[np.ndarray]:
+        # Skipping spaces turns off pandas's fastest tokenizer.
+        read = partial(_read_frame, sep=self._separator, skipinitialspace=b" " in body, low_memory=False)
+        if len(body) > _WORTH_INFERRING and not _is_old_pandas():
+            # Strings that pandas finds by itself are parsed four times as fast as those that it is told of.
+            with suppress(UnicodeDecodeError):
+                frame = read(io.BytesIO(body))
+                if all([number in frame and frame[number].dtype == "str" for number in strings]):
+                    return _arrays_of(frame)
         # Not as categories, which pandas converts: it would read the names "007" and "7" as one number.
         types = dict.fromkeys(strings, object) or None
-        return _read_csv(
-            io.BytesIO(body),
-            sep=self._separator,
-            dtype=types,
-            skipinitialspace=b" " in body,  # it turns off pandas's fastest tokenizer
-            low_memory=False,
-            encoding_errors="replace",
-        )
+        return _arrays_of(read(io.BytesIO(body), dtype=types, encoding_errors="replace"))
 
 
 def _is_old_pandas() -> bool:
@@ -231,16 +237,24 @@ def _is_old_pandas() -> bool:
     return tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 
 
-def _read_csv(file: Path | BinaryIO, **options: Any) -> list[np.ndarray]:
+def _read_frame(file: Path | BinaryIO, **options: Any) -> Any:
     import pandas as pd
 
     if _is_old_pandas():
         options["float_precision"] = "round_trip"
-    frame = pd.read_csv(file, header=None, na_filter=False, compression=None, **options)
-    columns = [frame[column].to_numpy() for column in frame]
-    for column in columns:
-        column.flags.writeable = True  # pandas guards a frame that nothing will read again
-    return columns
+    return pd.read_csv(file, header=None, na_filter=False, compression=None, **options)
+
+
+def _arrays_of(frame: Any) -> list[np.ndarray]:
+    def array_of(column: Any) -> np.ndarray:
+        if getattr(column.dtype, "storage", None) == "pyarrow":  # one object for each spelling, not for each row
+            ids, spellings = column.factorize(use_na_sentinel=False)
+            return spellings.to_numpy().take(ids)
+        array = column.to_numpy()
+        array.flags.writeable = True  # pandas guards a frame that nothing will read again
+        return array
+
+    return spread(array_of, [frame[title] for title in frame], len(frame))
 
 
 def write_rows(stream: BinaryIO, head: str, columns: Sequence[np.ndarray], delimiter: str) -> None:

@@ -105,15 +105,18 @@ def _partition(schedule: Schedule, flow: Dataflow, members: Collection[int], ind
     )
     cuts = [Cut(index, parts)]
     largest = max(inner, key=lambda step: step.estimate.bytes, default=None)
-    if (
-        largest
-        and largest.kernel in ("matmul", "tblis")
-        and len(largest.output) > 1 < parts
-        and rows < _FEWEST_ROWS * parts
-    ):
+    if largest and largest.kernel in ("matmul", "tblis") and len(largest.output) > 1 < parts:
+        if (height := _height(schedule, largest, index)) >= _FEWEST_ROWS * parts:
+            return Partition(tuple(sorted(members)), tuple(cuts))
         across = largest.output[-1]
         if across != index and flow.can_cut(members, across) and not any(flow.steps[n].sparse_part for n in members):
-            down = min(math.ceil(rows / _FEWEST_ROWS), 1 << 10)
+            down = min(math.ceil(height / _FEWEST_ROWS), rows, 1 << 10)
             tiles = math.ceil(min(size / _TILE_BYTES / down, schedule.sizes[across], 1 << 10))
             cuts = [Cut(index, down), Cut(across, tiles)]
     return Partition(tuple(sorted(members)), tuple(cuts))
+
+
+def _height(schedule: Schedule, product: Step, index: int) -> int:
+    """The rows of a dense product as BLAS sees them: along this index, and the others that only its operand has."""
+    own, other = sorted([set(access.axes) for access in product.inputs], key=lambda axes: index not in axes)
+    return math.prod([schedule.sizes[x] for x in {index, *(own - other).intersection(product.output)}])

@@ -187,3 +187,13 @@ def test_surprises_far_down_a_large_file(file):
     rows = '# a "comment\n\n' + "0 1 1\n" * 1_000_000
     assert load(file("g.txt", rows))[0, 1] == 1_000_000
     assert load(file("g.txt", rows + "# more\n0 1 0.5\n"))[0, 1] == 1_000_000.5
+
+
+@pytest.mark.parametrize(
+    "ids", [("ann", "007", "7"), ("007", "7", "1e3"), ("true", "False", "TRUE"), ("NA", "é", "nan")]
+)
+def test_a_large_table_keeps_its_names_as_spelled(file, ids):
+    rows = "".join(f"{name},item{number % 5},1\n" for number, name in enumerate(ids * 40_000))
+    table = load(file("large.csv", "user,item,count\n" + rows), names=True, labels=True)
+    assert sorted(table.labels[0]) == sorted(ids)
+    assert table.array.toarray().tolist() == [[8000] * 5] * 3

@@ -149,3 +149,13 @@ def test_a_scaled_product_has_the_path_of_the_product():
 def test_a_program_refuses_an_unknown_path_finder():
     with pytest.raises(ValueError, match="optimize"):
         optimizer.einsum("y[i] = x[i] + 1", np.ones(2), optimize="zzz")
+
+
+def test_a_product_with_many_rows_under_each_slice_is_not_cut_across():
+    """Each further cut would read the whole tensor again."""
+    X = optimizer.lazy(optimizer.TensorStats((60,) * 4))
+    factors = [optimizer.lazy(optimizer.TensorStats((60, 32))) for _ in range(4)]
+    subscripts = "ijkl,jr,kr,lr->ir", "ijkl,ir,kr,lr->jr", "ijkl,ir,jr,lr->kr", "ijkl,ir,jr,kr->lr"
+    results = [optimizer.einsum(each, X, *factors[:mode], *factors[mode + 1 :]) for mode, each in enumerate(subscripts)]
+    schedule = optimizer.plan(results)._schedule
+    assert {schedule.sizes[cut.along] for partition in schedule.partitions for cut in partition.cuts} == {60}
