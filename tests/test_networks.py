@@ -110,6 +110,7 @@ def test_zeros_make_a_network_run_whose_dense_steps_could_not(form, limit):
     assert optimizer.einsum(*all_pairs(36, clause), memory_limit_bytes=limit) == 37
 
 
+@pytest.mark.slow
 def test_a_network_too_large_either_way_is_refused():
     with pytest.raises(MemoryError, match="does not fit"):
         optimizer.einsum(*all_pairs(58, np.ones((2, 2))))

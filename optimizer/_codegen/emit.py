@@ -198,6 +198,9 @@ class _Emitter(Instructions):
 
     def _arithmetic(self, op: str, left: str, right: str, type_: Type) -> str:
         kind, llvm = kind_of(type_), llvm_type(type_)
+        if op == ir.TIMES and kind == "f":
+            return self.value(f"fmul contract {llvm} {left}, {right}")
+        op = "multiply" if op == ir.TIMES else op
         if op in ("minimum", "maximum"):
             name = op if kind == "f" else ("s" if kind == "i" else "u") + op[:3]
             return self.intrinsic(f"{name}.{suffix(type_)}", llvm, [(llvm, left), (llvm, right)], "nsz" * (kind == "f"))

@@ -16,6 +16,8 @@ class Type(NamedTuple):
 INDEX = Type("index")
 FLAG = Type("flag")
 COMPARISONS = ("<", "<=", "==", "!=")
+# A product that may be fused with the sum that takes it, but whose factors may not be regrouped with those inside them.
+TIMES = "times"
 Operand = Union["Expr", int]
 
 

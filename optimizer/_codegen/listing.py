@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from optimizer._codegen import ir
 from optimizer._logical.operators import OPERATORS
 
-_INFIX = {"add": "+", "multiply": "*", "logical_or": "|", "logical_and": "&"}
+_INFIX = {"add": "+", "multiply": "*", ir.TIMES: "*", "logical_or": "|", "logical_and": "&"}
 _PRECEDENCE = {
     "|": 1,
     "&": 2,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from optimizer._codegen.frame import Frame
-from optimizer._codegen.ir import Apply, Binary, Const, Convert, Expr, Type, converted
+from optimizer._codegen.ir import TIMES, Apply, Binary, Const, Convert, Expr, Type, converted
 from optimizer._logical.listing import number_in
 from optimizer._logical.operators import CAST, MULTIPLY
 from optimizer._plan.expression import Term, cost_of, depths_of
@@ -49,7 +49,7 @@ class Terms:
         if term.input is None and not args:
             value = Const(number_in(term.value or "", np.dtype(term.dtype)).item(), Type(term.dtype))
         elif term.op == MULTIPLY.name and number == len(self._terms) - 1 and term.dtype != "bool":
-            value = Binary(term.op, *args)  # as in an einsum, it may be fused with the sum that takes it
+            value = Binary(TIMES, *args)
         elif term.input is None:
             value = converted(args[0], term.dtype) if term.op == CAST.name else Apply(term.op, args, term.dtype)
         elif term.op == "stores":

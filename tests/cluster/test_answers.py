@@ -198,6 +198,7 @@ def test_a_map_reads_a_tensor_that_the_cluster_keeps(client):
     np.testing.assert_allclose(optimizer.compute(np.exp(kept)), np.exp(values))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(2))
 def test_selections_softmax_and_dense_blocks_work_on_any_grid(client, seed):
     A, H = optimizer.lazy(GRAPH.astype(float)), optimizer.lazy(np.random.default_rng(0).standard_normal((600, 3)))

@@ -33,7 +33,7 @@ LOSSES = {
 
 
 @pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_the_backward_pass_follows_the_entries(name):
     operands = [lazy(TensorStats((NODES, NODES), EDGES)), described(NODES, RANK), described(NODES, RANK)]
     loss = LOSSES[name](*operands)

@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -44,6 +45,7 @@ def test_directional_derivatives(seed):
     assert_near(stored(*plan._arrays), program.slope(program, direction))
 
 
+@pytest.mark.slow
 @few
 @given(seed=seeds, multiplied=st.booleans())
 def test_jacobians(seed, multiplied):

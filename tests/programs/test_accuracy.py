@@ -181,11 +181,13 @@ def test_a_difference_of_maxima_keeps_its_digits():
     np.testing.assert_allclose(compute(program(lazy(X), lazy(X[::-1]))), program(X, X[::-1]), rtol=1e-9)
 
 
-def test_another_order_of_factors_does_not_overflow():
+@pytest.mark.parametrize("backend", ["reference", "compiled"])
+def test_another_order_of_factors_does_not_overflow(backend):
     x, y = (1 + rand((2, 1500))).astype("float32") * np.array([[1e-25], [1e25]], "float32")
-    np.testing.assert_allclose(
-        compute((lazy(x)[:, None] * y * y).sum(axis=1)), (x[:, None] * y * y).sum(axis=1), rtol=1e-5
-    )
+    for written in (lambda x: x[:, None] * y * y, lambda x: y * (x[:, None] * y), lambda x: x[:, None] / (1 / y) * y):
+        result = compute(written(lazy(x)).sum(axis=1), backend=backend)
+        np.testing.assert_allclose(result, written(x).sum(axis=1), rtol=1e-5)
+    np.testing.assert_allclose(compute(lazy(x) * y * y, backend=backend), x * y * y, rtol=1e-5)
 
 
 def test_when_most_cells_fail_the_whole_program_is_computed_as_written():

@@ -52,6 +52,7 @@ def test_a_job_shows_progress_before_it_ends(server):
     server.delete(job)
 
 
+@pytest.mark.slow
 def test_shutdown_ends_jobs_and_workers(tmp_path):
     with Server(tmp_path) as server:
         server.store_clique()

@@ -25,6 +25,7 @@ def star(nodes):
     return (spokes + spokes.T).tocsr()
 
 
+@pytest.mark.slow
 def test_a_dense_result_beyond_memory_is_refused_unless_it_is_stored(server):
     server.store("v", vector := np.arange(1500.0))
     assert "save_as" in refused(server.run("i,j->ij", "v", "v"), 422)
@@ -51,6 +52,7 @@ def test_a_sparse_result_beyond_memory_is_stored_block_by_block(server, einsum):
     assert server.get("/v1/tensors/big").json()["nnz"] == answer["result"]["nnz"] == stored.nnz
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ["auto", "uniform"])
 def test_a_result_beyond_the_stored_bytes_is_refused_whether_or_not_that_was_foreseen(server, estimator):
     server.store("star", star(4000))

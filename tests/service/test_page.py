@@ -198,7 +198,7 @@ def test_only_edge_lists_become_simple_graphs_and_an_edited_shape_is_read_again(
 @pytest.mark.parametrize(
     ("typed", "sizes"), [("900,900", "900 × 900"), ("1,200 x 3", "1,200 × 3"), ("(20, 100)", "20 × 100")]
 )
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_a_shape_is_read_as_it_was_meant_and_random_data_leaves_the_figures(page, typed, sizes):
     page.fill("#einsum", "ij->ij")
     page.get_by_label("shape of operand 0").fill(typed)
@@ -231,6 +231,7 @@ def test_a_file_that_needs_an_option_says_so_beside_it_and_no_older_tensor_stand
     expect(page.locator("#result")).to_have_text("Result: 10")
 
 
+@pytest.mark.slow
 def test_long_work_shows_progress_and_stops(page, server):
     page.fill("#einsum", ENDLESS["einsum"])
     for number in range(15):
