@@ -56,6 +56,7 @@ def test_no_number_of_signals_ends_the_wait_for_a_thread(run):
         signal.signal(signal.SIGUSR1, earlier)
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_an_interrupt_on_entering_any_function_restores_blas_and_the_limit():
     """The traceback is kept, as an interactive session keeps it, so no finalizer can do the restoring."""
     libraries, square = ThreadpoolController().select(user_api="blas"), np.ones((200, 200))
@@ -80,6 +81,8 @@ def test_an_interrupt_on_entering_any_function_restores_blas_and_the_limit():
                     sys.settrace(earlier)
         except KeyboardInterrupt as interrupt:
             return interrupt
+        # Python ignores one that lands in a finalizer, or in a callback of the collector.
+        return "ignored" if next(entered) > moment else None
 
     with libraries.limit(limits=2):
         settings, _ = libraries.info(), call()
