@@ -83,9 +83,11 @@ class BlockedCall:
 
     def replay(self, items: Items, operands: Sequence[Operand], settings: Settings) -> Replay | None:
         """The replay of the split einsum, between moves that split the items and join the result."""
+        if self._is_sparse:
+            return None
         split = _split(self._query, operands)
         splitters = list(map(_splitter, items, split))
-        if self._is_sparse or None in splitters:
+        if None in splitters:
             return None
         inner = [x if x.sparse else x.storage.values for x in split]
         if (replay := self._call.replay(inner, split, settings)) is None:

@@ -11,6 +11,7 @@ from optimizer._logical.program import Program
 from optimizer._machine import ALLOWANCE
 from optimizer._runtime.replay.moves import Items, Replay
 from optimizer._runtime.task import Settings
+from optimizer._tensors.operand import count_nonzeros
 from optimizer._tensors.summaries import watched_in
 
 # A replay is tried after so many calls without one, and then after twice as many, up to the longest wait.
@@ -53,8 +54,7 @@ class _Habit:
         self.calls: dict[Hashable, int] = {}  # that have gone without one
 
     def bucket(self, items: Items) -> Hashable:
-        counts = [np.count_nonzero(items[place] != zero if zero else items[place]) for place, zero in self.watched]
-        return tuple([int(count).bit_length() for count in counts])
+        return tuple([count_nonzeros(items[place], zero).bit_length() for place, zero in self.watched])
 
 
 # A key holds the operands' looks, and all else that decides what a call computes.

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from optimizer._codegen.spec import form_of
 from optimizer._errors import MemoryLimitError
 from optimizer._formats.fibres import Diagonals
 from optimizer._formats.levels import CSR
@@ -13,7 +10,7 @@ from optimizer._formats.storage import Storage
 from optimizer._logical.semirings import PLUS_TIMES
 from optimizer._machine import forget
 from optimizer._runtime.call import Call
-from optimizer._runtime.kernels.binding import Binding, words_of
+from optimizer._runtime.kernels.binding import bind
 from optimizer._runtime.ranges import Range
 from optimizer._runtime.replay.moves import Items, Replay, has_no_nan
 from optimizer._runtime.results import style_for
@@ -53,7 +50,7 @@ class UncheckedCall:
             if (
                 ran is None
                 or ran[1].iterations < 0
-                or (storages[self._place].unchecked == "range" and _has_nan(ran[0].values))
+                or (storages[self._place].unchecked == "range" and not has_no_nan(ran[0].values))
             ):
                 return None
             return form.array(ran[0], None, style_for(operands, settings) if form.sparse else "scipy")
@@ -78,9 +75,5 @@ class UncheckedCall:
         storages = [operands[tensor].read(view) for tensor, view in runner.reads]
         matrix = storages[self._place]
         matrix.unchecked = "range" if self._is_linear and needs_no_cast else "order"
-        matrix.binding = Binding(form_of(matrix), words_of(matrix), self._ranges)
+        matrix.binding = bind(matrix)._replace(ranges=self._ranges)
         return storages
-
-
-def _has_nan(values: np.ndarray) -> bool:
-    return values.dtype.kind in "fc" and values.size > 0 and not has_no_nan(values)

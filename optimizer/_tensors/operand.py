@@ -268,11 +268,16 @@ class Operand:
         values = self.storage.values
         if not self.storage.tree:
             if count_zeros and values.ndim == 1:
-                return self.shape, values.dtype, int(np.count_nonzero(values != zero if zero else values)).bit_length()
+                return self.shape, values.dtype, count_nonzeros(values, zero).bit_length()
             return self.shape, values.dtype, values.strides
         if len(values) <= SKEWLESS_ENTRIES:
             return self.shape, values.dtype, self.order, self.pydata, len(values).bit_length()
         return self.shape, self.pydata, self.summary().bucket
+
+
+def count_nonzeros(values: Array, zero: float) -> int:
+    """In a semiring that has this zero."""
+    return int(np.count_nonzero(values != zero if zero else values))
 
 
 def converted_bytes(operands: Sequence[Operand]) -> int:

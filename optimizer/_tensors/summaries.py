@@ -5,8 +5,6 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from optimizer._logical.listing import Listing, outputs_of
 from optimizer._logical.nodes import Input, Map, Use, in_order, semiring_of
 from optimizer._logical.operators import CAST
@@ -14,7 +12,7 @@ from optimizer._logical.program import Program
 from optimizer._logical.semirings import SEMIRINGS
 from optimizer._stats.facts import facts_of
 from optimizer._stats.summary import FILTER_DENSITY, Summary, without_scans
-from optimizer._tensors.operand import Operand
+from optimizer._tensors.operand import Operand, count_nonzeros
 
 # A frontier changes size on every iteration, so a sparse vector keeps its plan over a factor of two to this power.
 _FRONTIER_BITS = 4
@@ -64,7 +62,7 @@ def einsum_buckets(operands: Sequence[Any], zero: float, known: Sequence[Hashabl
 
 def _frontier_bucket(vector: Operand, zero: float) -> int | None:
     values = vector.storage.values
-    count = int(np.count_nonzero(values != zero if zero else values))
+    count = count_nonzeros(values, zero)
     return count.bit_length() // _FRONTIER_BITS if count <= FILTER_DENSITY * len(values) else None
 
 

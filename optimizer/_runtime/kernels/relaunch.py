@@ -45,14 +45,13 @@ class Relaunch:
         if self._is_divided:
             spans, threads = self._spans, self._threads
             iterations = launch.run_spans(spans, self._copies, values, inputs, scratch, threads, None, True).iterations
-        elif self._is_timed:
-            if launch.seconds != self._seconds:
-                return None
-            started = perf_counter()
-            iterations = call(launch.kernel, self._spans[0], 0, [address(values)], inputs, scratch)[1][ITERATIONS]
-            launch.note(perf_counter() - started)
+        elif self._is_timed and launch.seconds != self._seconds:
+            return None
         else:
+            started = perf_counter() if self._is_timed else None
             iterations = call(launch.kernel, self._spans[0], 0, [address(values)], inputs, scratch)[1][ITERATIONS]
+            if started:
+                launch.note(perf_counter() - started)
         if scratch:
             scratch.release()
         if iterations < 0:

@@ -45,18 +45,11 @@ def operand_of(item: Any) -> Operand:
     return item if type(item) is Operand else Operand(Storage(item.shape, (), item))
 
 
-def checking(slot: int, ingest: Callable[[Any], Operand]) -> Move:
-    def check(items: Items) -> None:
-        items[slot] = ingest(items[slot])
+def converting(slot: int, to_operand: Callable[[Any], Operand]) -> Move:
+    def convert_item(items: Items) -> None:
+        items[slot] = to_operand(items[slot])
 
-    return check
-
-
-def wrapping(slot: int) -> Move:
-    def wrap(items: Items) -> None:
-        items[slot] = operand_of(items[slot])
-
-    return wrap
+    return convert_item
 
 
 def opening(slot: int) -> Move:
@@ -82,7 +75,7 @@ def requiring(holds: Callable[[Array], Any], slot: int) -> Move:
 
 def has_no_nan(values: Array) -> bool:
     """`argmax` stops at a NaN, and is quicker to call than any reduction."""
-    largest = values.item(values.argmax())
+    largest = values.item(values.argmax()) if values.dtype.kind in "fc" and values.size else 0
     return bool(largest == largest)
 
 

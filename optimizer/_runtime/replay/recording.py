@@ -51,7 +51,7 @@ def through(run: Callable[[Sequence[Operand]], Any], schedule: Schedule, items: 
     """For a plan without moves of its own. It spares only the search for the plan, and the checks of known indices."""
     slots = _slots_of(items)
     made = [
-        _checking(schedule, items, slot) or moves.wrapping(slot)
+        _checking(schedule, items, slot) or moves.converting(slot, operand_of)
         for slot in set(slots)
         if type(items[slot]) is not Operand
     ]
@@ -70,7 +70,7 @@ def _checking(schedule: Schedule, items: Items, slot: int) -> Move | None:
         return None
     program = schedule.program
     name = f"operand {slot}" if program is None or program.query else program.operands[slot]
-    return moves.checking(slot, ingesting(items[slot], name))
+    return moves.converting(slot, ingesting(items[slot], name))
 
 
 def record(
@@ -119,7 +119,7 @@ class _Recording:
             if runner.step.check:
                 self._add(moves.requiring(moves.is_finite, slot))
             self._inspect(slot)
-        if self._unchecked and self._unchecked[1].storage.unchecked == "range" and self._items[-1].dtype.kind in "fc":
+        if self._unchecked and self._unchecked[1].storage.unchecked == "range":
             self._add(moves.requiring(moves.has_no_nan, -1))
         results = [self._result(form, self._slots[x.tensor]) for form, x in zip(forms, schedule.results, strict=True)]
         if program and program.several:
