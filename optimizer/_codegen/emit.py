@@ -98,9 +98,9 @@ class _Emitter(Instructions):
                 if kind != llvm_type(type_of(target)):
                     stored = self.value(f"trunc i64 {stored} to {kind}")
                 lines.append(f"store {kind} {stored}, ptr {self._pointer(target)}, align {_alignment(target)}")
-            case ir.Prefetch(target):
+            case ir.Prefetch(target, cache):
                 self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-                lines.append(f"call void @llvm.prefetch.p0(ptr {self._pointer(target)}, i32 0, i32 3, i32 1)")
+                lines.append(f"call void @llvm.prefetch.p0(ptr {self._pointer(target)}, i32 0, i32 {4 - cache}, i32 1)")
             case ir.For(variable, start, stop, body, hint, step):
                 self._assign(variable, self._expr(start))
                 end = self._expr(stop)

@@ -177,6 +177,7 @@ class Count:
 @dataclass(frozen=True, slots=True)
 class Prefetch:
     target: Load
+    cache: int = 1  # the level to bring it to
 
 
 @dataclass(frozen=True, slots=True)

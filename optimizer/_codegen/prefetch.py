@@ -10,7 +10,10 @@ _LINE = 64
 # Rows are asked for about this many cache lines ahead, but within these numbers of entries.
 _LINES_AHEAD = 64
 _NEAREST, _FARTHEST = 8, 24
-MOST_AHEAD = max(2 * _NEAREST, _FARTHEST)  # the farthest entry whose coordinate is read
+# Short rows in main memory are asked for this many times as early, and only into the second cache, which can wait for
+# more lines at once than the first. On an Ice Lake Xeon that saved 5 to 14%, and nothing on rows of eight lines.
+_FROM_MEMORY, _OFFSETS_OF_SHORT_ROW = 4, 5
+MOST_AHEAD = _FROM_MEMORY * _FARTHEST  # the farthest entry whose coordinate is read
 # Once a longer row has been started, the hardware fetches the rest of it.
 _LINES_OF_LONG_ROW = 4
 
@@ -33,9 +36,11 @@ def prefetch(frame: Frame, depth: int, driver: int, at: Expr) -> None:
             continue
         if not own.levels and factor.form.unit_stride:
             offsets = _lines_of_row(frame, factor)
-            row = ahead(min(max(_LINES_AHEAD // len(offsets), _NEAREST), _FARTHEST)) * own.strides[0]
+            distance = min(max(_LINES_AHEAD // len(offsets), _NEAREST), _FARTHEST)
+            is_far = factor.form.vast and factor.loops[1] == frame.lane and len(offsets) <= _OFFSETS_OF_SHORT_ROW
+            row = ahead(distance * _FROM_MEMORY if is_far else distance) * own.strides[0]
             for offset in offsets:
-                frame.code.emit(Prefetch(own.values[row + offset]))
+                frame.code.emit(Prefetch(own.values[row + offset], cache=2 if is_far else 1))
         elif own.levels[:1] == [None] and factor.role == "drives" and _is_flat_below(factor, 1):
             _prefetch_fibre(frame, factor, own, ahead(_NEAREST), ahead(2 * _NEAREST))
 

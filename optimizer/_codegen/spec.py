@@ -21,6 +21,8 @@ ROW = -1
 # Marks are allocated lazily, so an axis may be this much longer than a dense level is allowed to be.
 _SPARE_MARKS = 8
 _CACHED_BYTES = 1 << 20
+# Beyond this, most of a tensor is not in the shared cache either. Fetching as from memory lost at 6 MB and won at 26.
+_SHARED_CACHE_BYTES = 1 << 24
 _SAMPLED_FIBRES = 16
 # With no more than this, a tensor is not worth a kernel of its own for its pattern.
 _FEW_ENTRIES = 100
@@ -47,6 +49,7 @@ class Form(NamedTuple):
     counts_up: bool = False  # it holds the coordinates of its axis, plus a constant
     unchecked: str = ""  # as in `Storage`
     diagonals: bool = False  # its last level is `Diagonals`
+    vast: bool = False  # it is dense, and its rows come from main memory
 
 
 class Factor(NamedTuple):
@@ -120,7 +123,8 @@ def form_of(storage: Storage) -> Form:
     if storage.counts_up:
         return _form((), True, True, False, counts_up=True)
     if not tree:
-        return _form((), values.strides[-1:] == (values.itemsize,), True, False, values.nbytes > _CACHED_BYTES)
+        unit_stride, size = values.strides[-1:] == (values.itemsize,), values.nbytes
+        return _form((), unit_stride, True, False, size > _CACHED_BYTES, vast=size > _SHARED_CACHE_BYTES)
     levels = tuple([level and _INDEX_TYPES[level.pos.itemsize, level.crd.itemsize] for level in tree])
     if type(tree[-1]) is Diagonals:
         return _form(levels, False, False, False, diagonals=True)
