@@ -10,7 +10,7 @@ import numpy as np
 
 from optimizer._files.entries import Axis
 from optimizer._files.options import MAX_SIZE, is_shape
-from optimizer._files.table import EXACT_FLOATS, Columns
+from optimizer._files.table import EXACT_FLOATS, Column, Columns, Words
 from optimizer._files.text import Line, Table, Text
 from optimizer._files.threads import spread
 from optimizer._formats.fibres import index_type
@@ -31,14 +31,14 @@ def looks_numeric(field: str) -> bool:
     return len(field) < 400 and bool(_NUMERIC.fullmatch(field.strip()))
 
 
-def mostly_numeric(table: Columns, column: np.ndarray) -> bool:
-    if column.dtype.kind != "O" or table.is_typed:
-        return column.dtype.kind != "O"
+def mostly_numeric(table: Columns, column: Column) -> bool:
+    if not isinstance(column, Words) or table.is_typed:
+        return not isinstance(column, Words)
     sample = [field for field in column[:: len(column) // _SAMPLE_ROWS + 1] if field]
     return 2 * sum(map(looks_numeric, sample)) >= len(sample)
 
 
-def holds_names(table: Columns, column: np.ndarray) -> bool:
+def holds_names(table: Columns, column: Column) -> bool:
     """Of a column of ids. A date is a number while the columns' roles are settled, but it is no position."""
     return not mostly_numeric(table, column) or (len(column) > 0 and bool(_DATE.fullmatch(str(column[0]).strip())))
 
@@ -60,13 +60,10 @@ def require_count(table: Table, stated: int, header: Line) -> None:
         raise table.text.source.error(cause, header.number)
 
 
-def read_values(table: Columns, column: np.ndarray, advice: str = "") -> np.ndarray:
-    if column.dtype.kind != "O":
+def read_values(table: Columns, column: Column, advice: str = "") -> np.ndarray:
+    if not isinstance(column, Words):
         return column
-    import pandas as pd
-
-    ids, spellings = pd.factorize(column)
-    fields = [field.strip() for field in spellings]
+    ids, fields = column.ids, [field.strip() for field in column.spellings]
     if {field.lower() for field in fields} <= {"true", "false"}:
         return np.array([field.lower() == "true" for field in fields])[ids]
     commas = [field for field in fields if "," in field]
@@ -111,7 +108,7 @@ def _number(field: str) -> Any:
     return None
 
 
-def read_integers(table: Columns, column: np.ndarray, what: str, advice: str = "") -> np.ndarray:
+def read_integers(table: Columns, column: Column, what: str, advice: str = "") -> np.ndarray:
     """As int64. Whole numbers written as floats count while a float holds them exactly."""
     numbers = read_values(table, column, advice)
     if numbers.dtype.kind == "i":
@@ -128,7 +125,7 @@ def read_integers(table: Columns, column: np.ndarray, what: str, advice: str = "
     return numbers.astype(np.int64)
 
 
-def read_ids(table: Columns, column: np.ndarray, base: int, may_be_names: bool = False) -> Axis:
+def read_ids(table: Columns, column: Column, base: int, may_be_names: bool = False) -> Axis:
     advice = _AS_NAMES if may_be_names else ""
     ids = read_integers(table, column, "index", advice)
     if len(ids) and ids.min() < base:
@@ -140,19 +137,14 @@ def read_ids(table: Columns, column: np.ndarray, base: int, may_be_names: bool =
     return Axis(np.subtract(ids, base, dtype=index_type(largest), casting="unsafe"))
 
 
-def read_all_ids(table: Table, columns: Sequence[np.ndarray], base: int) -> tuple[Axis, ...]:
+def read_all_ids(table: Table, columns: Sequence[Column], base: int) -> tuple[Axis, ...]:
     return tuple(spread(lambda column: read_ids(table, column, base), columns, len(table)))
 
 
-def read_names(table: Columns, column: np.ndarray) -> Axis:
+def read_names(table: Columns, column: Column) -> Axis:
     import pandas as pd
 
-    # The parser makes one object for each spelling, and addresses are much quicker to hash than strings.
-    # Were a spelling to have several objects, its name would only be listed several times.
-    ids, distinct = pd.factorize(np.frombuffer(column.tobytes(), np.intp) if column.dtype.kind == "O" else column)
-    rows = np.empty(len(distinct), np.intp)
-    rows[ids] = np.arange(len(ids))
-    spellings = column[rows]
+    ids, spellings = (column.ids, column.spellings) if isinstance(column, Words) else pd.factorize(column)
     names: Sequence[str] = [unicodedata.normalize("NFC", str(name).strip()) for name in spellings]
     for number, name in enumerate(names):
         if not name or "\ufffd" in name or "\n" in name:

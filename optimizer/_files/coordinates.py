@@ -5,8 +5,6 @@ import warnings
 from collections.abc import Sequence
 from itertools import islice
 
-import numpy as np
-
 from optimizer._files.attributes import keep_weights
 from optimizer._files.columns import looks_numeric, mostly_numeric
 from optimizer._files.entries import Axis, Contents
@@ -14,6 +12,7 @@ from optimizer._files.grid import as_grid
 from optimizer._files.layout import find_layout, plain_title
 from optimizer._files.options import MAX_ORDER
 from optimizer._files.roles import picked_columns, read_entries
+from optimizer._files.table import Column, Words
 from optimizer._files.text import Table, Text
 
 _PADDED = re.compile(r"[0+][0-9]+")
@@ -88,11 +87,11 @@ def _drop_unused_columns(table: Table, header: list[str] | None) -> tuple[list[i
     return kept, [titles[c] for c in kept]
 
 
-def _is_empty(column: np.ndarray) -> bool:
-    return column.dtype.kind == "O" and not any(column)
+def _is_empty(column: Column) -> bool:
+    return isinstance(column, Words) and not any(column.spellings)
 
 
-def _counts_rows(table: Table, column: np.ndarray) -> bool:
+def _counts_rows(table: Table, column: Column) -> bool:
     return len(column) > 0 and column.dtype.kind != "f" and mostly_numeric(table, column)
 
 

@@ -13,7 +13,7 @@ from optimizer._files.columns import holds_names, mostly_numeric, read_names, re
 from optimizer._files.entries import Axis, Contents, Entries
 from optimizer._files.layout import ENDPOINT_TITLES, INDEX_TITLES, VALUE_TITLES, numbers_columns, plain_title
 from optimizer._files.roles import warn_of_totals
-from optimizer._files.table import Columns
+from optimizer._files.table import Columns, first_rows
 
 _KNOWN_TITLES = VALUE_TITLES.union(INDEX_TITLES, *ENDPOINT_TITLES)
 _CHOICE = (
@@ -91,7 +91,7 @@ def _is_grid(table: Columns, titled: bool, edge_list: bool) -> bool:
         return False
     source, rows, width = table.source, len(table), len(table.columns)
     try:
-        sample = np.column_stack([read_values(table, column[:_SAMPLE_ROWS]) for column in table.columns])
+        sample = np.column_stack([read_values(table, first_rows(column, _SAMPLE_ROWS)) for column in table.columns])
     except FileFormatError:  # names, or damage that is reported when the entries are read
         return False
     fractions = sample != np.round(sample.real.astype(float))

@@ -13,6 +13,7 @@ import numpy as np
 from optimizer._files.columns import read_ids, read_names, read_values
 from optimizer._files.entries import Axis, Chunk, Entries, widened
 from optimizer._files.roles import picked_columns
+from optimizer._files.table import Column
 from optimizer._files.text import Table, Text
 from optimizer._names.numbering import Numbering
 
@@ -84,7 +85,7 @@ def read(text: Text) -> Entries | None:
     return Entries(tuple(axes), values, locate=table.place, is_table=True)
 
 
-def _axis(table: Table, column: np.ndarray, title: str) -> Axis:
+def _axis(table: Table, column: Column, title: str) -> Axis:
     if stated := re.search(r"size (\d+)", title):
         return Axis(read_ids(table, column, 0).ids, size=int(stated[1]))
     axis = read_names(table, column)

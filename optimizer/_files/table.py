@@ -1,6 +1,8 @@
 """The columns of a table, whatever file they came from."""
 
 import re
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +13,46 @@ EXACT_FLOATS = 2**53
 TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|all", re.IGNORECASE)
 
 
-class Columns:
-    """Each holds numbers, or else strings."""
+@dataclass(frozen=True)
+class Words:
+    """A column of strings. Its spellings are in the order in which they first appear, and one may be listed twice."""
 
+    ids: np.ndarray  # of each row's spelling
+    spellings: np.ndarray
+    dtype = np.dtype(object)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: int | slice) -> Any:
+        return self.spellings[self.ids[rows]]
+
+
+Column = np.ndarray | Words
+
+
+def words_of(strings: Any) -> Words:
+    """From an array of objects, or a pandas column of Arrow's strings."""
+    import pandas as pd
+
+    if not isinstance(strings, np.ndarray):
+        ids, spellings = strings.factorize(use_na_sentinel=False)
+        return Words(ids, spellings.to_numpy())
+    # The parser makes one object for each spelling, and addresses are much quicker to hash than strings.
+    ids, distinct = pd.factorize(np.frombuffer(strings.tobytes(), np.intp))
+    rows = np.empty(len(distinct), np.intp)
+    rows[ids] = np.arange(len(ids))
+    return Words(ids, strings[rows])
+
+
+def first_rows(column: Column, count: int) -> Column:
+    return words_of(column[:count]) if isinstance(column, Words) else column[:count]
+
+
+class Columns:
     is_typed = False  # the file says which hold numbers, so a string of digits is a name
 
-    def __init__(self, source: Source, columns: list[np.ndarray], delimiter: str = "") -> None:
+    def __init__(self, source: Source, columns: list[Column], delimiter: str = "") -> None:
         self.source, self.columns, self.delimiter = source, columns, delimiter
 
     def __len__(self) -> int:

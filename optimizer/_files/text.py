@@ -6,11 +6,11 @@ import io
 import mmap
 import re
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ import numpy as np
 from optimizer._errors import FileFormatError
 from optimizer._files import plain_numbers
 from optimizer._files.source import Source
-from optimizer._files.table import EXACT_FLOATS, TOTAL, Columns
+from optimizer._files.table import EXACT_FLOATS, TOTAL, Column, Columns, words_of
 from optimizer._files.threads import spread
 
 BLANKS = " "  # as a delimiter: any run of spaces and tabs
@@ -33,6 +33,7 @@ _MOST_HEADINGS = 3
 _WORTH_INFERRING = 1 << 20  # bytes
 _SAMPLE_LINES = 200
 _HEAD_BYTES = 1 << 16
+_SCANNED_BYTES = 1 << 19  # at a time
 
 
 class Line(NamedTuple):
@@ -104,15 +105,43 @@ class Text:
                 number, offset = number + len(self.data[offset : match.start(1)].splitlines()), match.start(1)
                 yield Line(number, offset, match[1].decode(errors="replace"))
 
-    def without_comments(self, start: Line) -> bytes:
-        body = self.data[start.offset :]
-        if b"\r" in body:
-            body = body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        codes = np.frombuffer(body, np.uint8)
-        parts = (codes[start : start + _HEAD_BYTES + 1] for start in range(0, len(codes), _HEAD_BYTES))
-        if any(_MAY_BE_SKIPPED.take(part[1:].take((part[:-1] == ord("\n")).nonzero()[0])).any() for part in parts):
+    def without_comments(self, start: Line) -> bytes | None:
+        """The lines from `start` on, each ending in LF. None if that is just how the file has them."""
+        if self.data.find(b"\r", start.offset) >= 0:
+            body = self.data[start.offset :].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            may_skip = _may_skip_lines(body, 0)
+        elif (may_skip := _may_skip_lines(self.data, start.offset)) or self.data.find(b"#", start.offset) >= 0:
+            body = self.data[start.offset :]
+        else:
+            return None
+        if may_skip:
             body = re.sub(b"\n" + self._skipped, b"", body)
         return self._remark.sub(rb"\1", body) if b"#" in body else body
+
+    def frame(self, start: Line, body: bytes | None, **options: Any) -> Any:
+        """Parses `body`, or else the file from `start` on. Given a path, pandas does so on all cores."""
+        import pandas as pd
+
+        if _is_old_pandas():
+            options |= {"float_precision": "round_trip", "low_memory": False}
+        read = partial(pd.read_csv, header=None, na_filter=False, compression=None, **options)
+        # It counts the lines to skip as we do if they end in LF, and if it sees no quotation mark in them.
+        preamble = self.data[: start.offset]
+        counts_alike = preamble.count(b"\r") == preamble.count(b"\r\n")
+        counts_alike &= options.get("quoting") == csv.QUOTE_NONE or b'"' not in preamble
+        # Its pool takes no work once the main thread has ended.
+        if body is None and isinstance(self.data, mmap.mmap) and counts_alike and threading.main_thread().is_alive():
+            return read(self.source.path.absolute(), skiprows=start.number - 1)
+        return read(io.BytesIO(self.data[start.offset :] if body is None else body))
+
+
+def _may_skip_lines(data: bytes | mmap.mmap, offset: int) -> bool:
+    def scan(start: int) -> bool:
+        part = codes[start : start + _SCANNED_BYTES + 1]
+        return bool(_MAY_BE_SKIPPED.take(part[1:].take((part[:-1] == ord("\n")).nonzero()[0])).any())
+
+    codes = np.frombuffer(data, np.uint8)
+    return any(spread(scan, range(offset, len(codes), _SCANNED_BYTES), len(codes) // 8))
 
 
 class Table(Columns):
@@ -131,8 +160,8 @@ class Table(Columns):
 
     def _may_be_rounded(self) -> set[int]:
         """The columns of floats that may have come from integers with more digits than a float holds."""
-        floats = {n: column for n, column in enumerate(self.columns) if column.dtype.kind == "f" and len(column)}
-        large = {n for n, x in floats.items() if max(np.fmax.reduce(x), -np.fmin.reduce(x)) >= EXACT_FLOATS}
+        floats = {n: x for n, x in enumerate(self.columns) if isinstance(x, np.ndarray) and x.dtype.kind == "f"}
+        large = {n for n, x in floats.items() if len(x) and max(np.fmax.reduce(x), -np.fmin.reduce(x)) >= EXACT_FLOATS}
         return large if large and _LONG_INTEGER.search(self.text.data) else set()
 
     def line(self, row: int) -> Line:
@@ -160,7 +189,7 @@ class Table(Columns):
         if len(self.columns) != width:
             raise self.error(0, f"expected {width} field(s), {meaning}, but found {len(self.columns)}")
 
-    def _numbers(self, start: Line) -> list[np.ndarray] | None:
+    def _numbers(self, start: Line) -> list[Column] | None:
         """The common case, in one pass over the file: plain numbers to its end. Otherwise None."""
         lines = list(islice(self.text.lines(start), _SAMPLE_LINES))
         sample = [line.fields(self.delimiter) for line in lines]
@@ -173,39 +202,29 @@ class Table(Columns):
         digits_only = all(["".join(row).isdigit() for row in sample])
         if len(separator) == 1 and plain_numbers.is_worthwhile(len(self.text.data) - start.offset, digits_only):
             body = self.text.data[start.offset :]
-            if columns := plain_numbers.parse(body, separator.encode(), list(types.values())):
-                return columns
+            if plain := plain_numbers.parse(body, separator.encode(), list(types.values())):
+                return [*plain]
         if _is_old_pandas():
             self.text.require_text(len(self.text.data))
-        # Given a path, pandas parses on all cores. It counts the lines to skip as we do if they end in LF.
-        preamble = self.text.data[: start.offset]
-        by_path = isinstance(self.text.data, mmap.mmap) and preamble.count(b"\r") == preamble.count(b"\r\n")
-        by_path &= threading.main_thread().is_alive()  # its pool takes no work after that
         try:
             with np.errstate(invalid="ignore"):
-                frame = _read_frame(
-                    self.text.source.path.absolute() if by_path else io.BytesIO(self.text.data[start.offset :]),
-                    sep=separator,
-                    skiprows=start.number - 1 if by_path else 0,
-                    dtype=types,
-                    quoting=csv.QUOTE_NONE,
-                )
+                frame = self.text.frame(start, None, sep=separator, dtype=types, quoting=csv.QUOTE_NONE)
         except (ValueError, OverflowError):
             return None
-        columns = _arrays_of(frame)
+        columns = _columns_of(frame)
         return columns if [column.dtype for column in columns] == list(types.values()) else None
 
-    def _mixed(self, start: Line, strings: set[int]) -> list[np.ndarray]:
+    def _mixed(self, start: Line, strings: set[int]) -> list[Column]:
         self.text.require_text(len(self.text.data))
         body = self.text.without_comments(start)
         try:
             try:
-                columns = self._parse(body, strings)
+                columns = self._parse(start, body, strings)
                 others = {n for n, column in enumerate(columns) if column.dtype.kind not in "iuf"}
             except OverflowError:  # an integer of hundreds of digits
                 others = set(range(len(start.fields(self.delimiter))))
             # Inference loses the spelling of what it tried to convert.
-            return columns if others <= strings else self._parse(body, strings | others)
+            return columns if others <= strings else self._parse(start, body, strings | others)
         except (ValueError, OverflowError) as error:
             width = len(start.fields(self.delimiter))
             for line in self.text.lines(start):
@@ -216,45 +235,44 @@ class Table(Columns):
                     raise self.text.source.error("a quotation mark is never closed", line.number) from None
             raise self.text.source.error(f"cannot be read as a table ({str(error).strip()})") from None
 
-    def _parse(self, body: bytes, strings: set[int]) -> list[np.ndarray]:
+    def _parse(self, start: Line, body: bytes | None, strings: set[int]) -> list[Column]:
+        from pandas.errors import DtypeWarning
+
         # Skipping spaces turns off pandas's fastest tokenizer.
-        read = partial(_read_frame, sep=self._separator, skipinitialspace=b" " in body, low_memory=False)
-        if len(body) > _WORTH_INFERRING and not _is_old_pandas():
-            # Strings that pandas finds by itself are parsed four times as fast as those that it is told of.
-            with suppress(UnicodeDecodeError):
-                frame = read(io.BytesIO(body))
-                if all([number in frame and frame[number].dtype == "str" for number in strings]):
-                    return _arrays_of(frame)
+        has_spaces = self.text.data.find(b" ", start.offset) >= 0
+        read = partial(self.text.frame, start, body, sep=self._separator, skipinitialspace=has_spaces)
+        if len(self.text.data) > _WORTH_INFERRING and not _is_old_pandas():
+            # Strings that pandas finds by itself are parsed many times as fast as those that it is told of.
+            # It goes part by part, and leaves objects where the parts of a column differ in kind.
+            with suppress(UnicodeDecodeError), warnings.catch_warnings(action="ignore", category=DtypeWarning):
+                kinds = dict((frame := read()).dtypes)
+                if all([kinds.get(number) == "str" for number in strings]) and object not in kinds.values():
+                    return _columns_of(frame)
         # Not as categories, which pandas converts: it would read the names "007" and "7" as one number.
         types = dict.fromkeys(strings, object) or None
-        return _arrays_of(read(io.BytesIO(body), dtype=types, encoding_errors="replace"))
+        return _columns_of(read(dtype=types, encoding_errors="replace", low_memory=False))
 
 
 def _is_old_pandas() -> bool:
-    """Before 3.1, the default parser could be off in a float's last digit, and ended a number at a NUL."""
+    """Before 3.1, the default parser could be off in a float's last digit, and ended a number at a NUL.
+
+    Going part by part, it also dropped the surplus fields of a part's first line.
+    """
     import pandas as pd
 
     return tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 
 
-def _read_frame(file: Path | BinaryIO, **options: Any) -> Any:
-    import pandas as pd
-
-    if _is_old_pandas():
-        options["float_precision"] = "round_trip"
-    return pd.read_csv(file, header=None, na_filter=False, compression=None, **options)
-
-
-def _arrays_of(frame: Any) -> list[np.ndarray]:
-    def array_of(column: Any) -> np.ndarray:
-        if getattr(column.dtype, "storage", None) == "pyarrow":  # one object for each spelling, not for each row
-            ids, spellings = column.factorize(use_na_sentinel=False)
-            return spellings.to_numpy().take(ids)
-        array = column.to_numpy()
+def _columns_of(frame: Any) -> list[Column]:
+    def column_of(series: Any) -> Column:
+        if getattr(series.dtype, "storage", None) == "pyarrow":
+            return words_of(series)
+        if (array := series.to_numpy()).dtype == object:
+            return words_of(array)
         array.flags.writeable = True  # pandas guards a frame that nothing will read again
         return array
 
-    return spread(array_of, [frame[title] for title in frame], len(frame))
+    return spread(column_of, [frame[title] for title in frame], len(frame))
 
 
 def write_rows(stream: BinaryIO, head: str, columns: Sequence[np.ndarray], delimiter: str) -> None:

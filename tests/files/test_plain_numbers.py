@@ -42,7 +42,7 @@ def outcome(file, delimiter, quickly):
             columns = Table(text, next(text.lines(), None), delimiter).columns
         except EinplanError as error:
             return str(error)
-    return [(column.dtype, column.flags.writeable, repr(column.tolist())) for column in columns]
+    return [(x.dtype, x.flags.writeable, repr(x.tolist())) for x in [column[:] for column in columns]]
 
 
 @settings(max_examples=60, deadline=None)

@@ -189,6 +189,20 @@ def test_surprises_far_down_a_large_file(file):
     assert load(file("g.txt", rows + "# more\n0 1 0.5\n"))[0, 1] == 1_000_000.5
 
 
+@pytest.mark.parametrize("row", ["1,2,3.5", "a,b,3.5"])
+def test_a_surplus_field_is_refused_where_the_parser_starts_a_new_part(file, row):
+    with pytest.raises(FileFormatError, match=f"line {2**18 + 2}: found 4 fields"):
+        load(file("long.csv", "i,j,value\n" + f"{row}\n" * 2**18 + f"{row},9\n{row}\n"))
+
+
+@pytest.mark.parametrize("names", [("ann", "007"), ("007", "ann")])
+def test_a_long_run_of_names_that_look_like_numbers_keeps_its_spelling(file, names):
+    rows = "user,item,count\nbob,x,1\n" + "".join(f"{name},x,1\n" * 2**19 for name in names)
+    table = load(file("runs.csv", rows), names=True, labels=True)
+    assert list(table.labels[0]) == ["007", "ann", "bob"]
+    assert table.array.toarray().tolist() == [[2**19], [2**19], [1]]
+
+
 @pytest.mark.parametrize(
     "ids", [("ann", "007", "7"), ("007", "7", "1e3"), ("true", "False", "TRUE"), ("NA", "é", "nan")]
 )

@@ -18,7 +18,7 @@ from optimizer._files.named_table import named_columns
 from optimizer._files.parquet_folder import Keys, parts_in
 from optimizer._files.roles import SIZED_TITLE, picked_columns, read_entries
 from optimizer._files.source import Source
-from optimizer._files.table import Columns
+from optimizer._files.table import Column, Columns, Words
 
 _UNNAMED_INDEX = re.compile(r"^__(index_level_\d+|null_dask_index)__$")
 _DELTA_CODES = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
@@ -157,7 +157,9 @@ def _as_pandas_shows(arrow: Any, schema: Any) -> tuple[list[str], dict[str, tupl
     return [*ranges, *levels, *others], ranges
 
 
-def _column(arrow: Any, column: Any) -> np.ndarray:
+def _column(arrow: Any, column: Any) -> Column:
+    import pandas as pd
+
     kinds, kind = arrow.types, getattr(column.type, "value_type", column.type)
     if kinds.is_decimal(kind):  # through its digits, since a direct cast may miss the nearest float
         return _column(arrow, column.cast(arrow.string()).cast(arrow.float64() if kind.scale else arrow.int64()))
@@ -170,7 +172,8 @@ def _column(arrow: Any, column: Any) -> np.ndarray:
         names = column.dictionary.to_pandas().astype(str).tolist()
     else:
         names = column.dictionary.cast(arrow.large_string()).to_pylist()
-    return np.array(names, object).take(column.indices.to_numpy())
+    ids, used = pd.factorize(column.indices.to_numpy())
+    return Words(ids, np.array(names, object)[used])
 
 
 def write_blocks(stream: BinaryIO, tensor: Written, blocks: Iterable[Block]) -> None:
