@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 import optimizer
 from optimizer import Tensor, compute, einsum, lazy
+from optimizer._codegen.spec import form_of
 from optimizer._logical import nodes
 from optimizer._tensors.raw import RawMatrix
 from tests.arrays import densified, random_sparse, skewed_graph
@@ -116,6 +117,16 @@ def test_bands_give_what_rows_do(subscripts, others, options):
     banded = optimizer.Plan.from_json(json.dumps(stored))
     np.testing.assert_allclose(banded(matrix, *others, backend="compiled"), plan(matrix, *others), rtol=1e-5)
     assert "in bands" in banded.explain() and any(view.band for view in matrix._operand.views)
+
+
+@pytest.mark.parametrize("kind", [Tensor, sp.csr_array])
+def test_rows_that_are_fetched_from_main_memory_give_the_same_product(kind):
+    rows = np.random.default_rng(0).random((150_000, 16))
+    assert form_of(Tensor(rows)._operand.storage).vast
+    for entries in (40, 5000):  # fewer than the kernel looks ahead, and more
+        matrix = sp.random_array((50, len(rows)), density=entries / 50 / len(rows), format="csr", rng=entries)
+        for operand in [kind(matrix)] * 6:
+            np.testing.assert_allclose(einsum("ij,jk->ik", operand, rows, backend="compiled"), matrix @ rows)
 
 
 def test_a_search_pushes_from_a_small_frontier_and_pulls_into_a_large_one():

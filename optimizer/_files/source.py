@@ -16,6 +16,7 @@ from optimizer._files.options import Options
 from optimizer._machine import UNCHECKED_BYTES, format_bytes, spare_bytes
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_LFS_POINTER = b"version https://git-lfs."
 _BLOCK_BYTES = 1 << 20
 
 
@@ -52,7 +53,9 @@ class Source:
         """The unpacked bytes, as a stream that can seek even where the file is a pipe."""
         try:
             with open(0 if self.piped else self.path, "rb", closefd=not self.piped) as file:
-                if file.peek(2).startswith(_GZIP_MAGIC):
+                if (head := file.peek()).startswith(_LFS_POINTER):  # which would read as a list of three edges
+                    raise self.error("this is a Git LFS pointer; fetch the file that it stands for with `git lfs pull`")
+                if head.startswith(_GZIP_MAGIC):
                     yield self._drain(gzip.GzipFile(fileobj=file))
                 elif not self.piped and self.path.is_file():
                     self.admit(os.fstat(file.fileno()).st_size)

@@ -183,6 +183,12 @@ def test_damage_and_ambiguity_are_named(file, name, contents, message):
         load(file(name, contents))
 
 
+@pytest.mark.parametrize("name", ["g.txt", "g.edges", "t.csv", "m.mtx.gz", "a.npz"])
+def test_a_git_lfs_pointer_is_not_taken_for_the_data(file, name):
+    with pytest.raises(FileFormatError, match=f"{name}: this is a Git LFS pointer"):
+        load(file(name, f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 12345\n"))
+
+
 def test_surprises_far_down_a_large_file(file):
     rows = '# a "comment\n\n' + "0 1 1\n" * 1_000_000
     assert load(file("g.txt", rows))[0, 1] == 1_000_000
