@@ -152,6 +152,18 @@ atexit.register(late)
     assert done.stdout.split() == ["True", "1100000"] * 2, done.stderr
 
 
+@pytest.mark.parametrize(("before", "after"), [("", ""), ("import h5py", ""), ("", "import h5py")])
+def test_an_exit_handler_can_use_hdf5_whenever_h5py_is_imported(tmp_path, before, after):
+    pytest.importorskip("h5py")
+    code = f"""
+import atexit, sys, numpy, optimizer
+{before}
+atexit.register(lambda: optimizer.save(sys.argv[1], numpy.eye(3)) or print(optimizer.load(sys.argv[1]).sum()))
+{after}
+"""
+    assert run_python(code, tmp_path / "late.h5").stdout == "3.0\n"
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 def test_a_child_that_is_forked_at_any_moment_can_compile():
     code = """

@@ -2,8 +2,11 @@
 
 import math
 import shutil
+import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -21,9 +24,31 @@ _RECORD_BYTES = 4000  # measured with h5py 3.16, on chunks of one cell
 _CHUNK_CELLS = 1 << 12  # HDF5 stores whole chunks, so larger ones would bloat a small file
 
 
+@contextmanager
+def _library() -> Iterator[Any]:
+    """h5py's exit handler takes its converters of strings out of HDF5, which would crash on them after Python's end.
+
+    In another exit handler, it may have run already, or come too late to be run. Its work is then done here.
+    """
+    is_new, h5py = "h5py" not in sys.modules, imported("h5py", "hdf5")
+    is_late = (main := threading.main_thread()) is threading.current_thread() and not main.is_alive()
+    if not is_late or (not is_new and _converts_strings(h5py)):
+        yield h5py
+        return
+    if not is_new:
+        h5py._conv.register_converters()
+    try:
+        yield h5py
+    finally:
+        h5py._conv.unregister_converters()
+
+
+def _converts_strings(h5py: Any) -> bool:
+    return h5py.h5t.find(h5py.h5t.py_create(h5py.string_dtype(), logical=True), h5py.h5t.PYTHON_OBJECT) is not None
+
+
 def read(source: Source) -> Contents:
-    h5py = imported("h5py", "hdf5")
-    with source.open() as stream:
+    with _library() as h5py, source.open() as stream:
         try:
             with h5py.File(stream, "r") as file:
                 group = _described_group(source, h5py, file)
@@ -74,13 +99,13 @@ def _working_bytes(dataset: Any) -> int:
 
 def write_blocks(stream: BinaryIO, tensor: Written, blocks: Iterable[Block]) -> None:
     """HDF5 goes back to what it has written, so the file is made in a temporary one."""
-    h5py, ids = imported("h5py", "hdf5"), np.dtype(index_type(max(tensor.shape, default=0)))
+    ids = np.dtype(index_type(max(tensor.shape, default=0)))
     nothing, name = binsparse.encoded(np.zeros(0, tensor.dtype))
     dtypes = {f"indices_{axis}": ids for axis in range(len(tensor.shape) * (not tensor.dense))} | {
         "values": nothing.dtype
     }
     count, chunk = 0, (min(_CHUNK_CELLS, max(math.prod(tensor.shape), 1)),)
-    with tempfile.TemporaryFile(dir=tensor.folder) as spool:
+    with _library() as h5py, tempfile.TemporaryFile(dir=tensor.folder) as spool:
         with h5py.File(spool, "w") as file:
             datasets = [file.create_dataset(x, (0,), dtypes[x], maxshape=(None,), chunks=chunk) for x in dtypes]
             for *coordinates, values in _cells(blocks) if tensor.dense else _entries(blocks):
