@@ -23,6 +23,7 @@ from optimizer._bench.synthetic import random_tensor
 
 Row = dict[str, float | int | str | bool]
 MOST_GROWTH, MOST_SLOWDOWN = 1.1, 1.3
+ROUNDS = 3
 
 
 class Case(NamedTuple):
@@ -118,8 +119,10 @@ def run_afresh(case: Case, limit: float | None, data: Path | None, budget: float
 def measure(data: Path | None) -> list[Row]:
     rows: list[Row] = []
     for name, case in CASES.items():
-        free_growth, free_seconds, expected = run_afresh(case, None, data, 0.5)
-        growth, seconds, total = run_afresh(case, case.limit, data, 0.5)
+        rounds = [[run_afresh(case, limit, data, 0.5) for limit in (None, case.limit)] for _ in range(ROUNDS)]
+        growths, times, sums = np.array(rounds).T  # each without the limit and with it, by round
+        (free_growth, growth), (free_seconds, seconds) = growths.max(1).tolist(), np.median(times, 1).tolist()
+        expected, total = sums[:, -1]
         loaded_growth = run_afresh(case, case.limit, data, 0)[0]
         if not math.isclose(total, expected, rel_tol=1e-9):
             raise ArithmeticError(f"{name}: {total} under the limit, but {expected} without")
@@ -134,6 +137,7 @@ def measure(data: Path | None) -> list[Row]:
                 "seconds": seconds,
                 "unlimited seconds": free_seconds,
                 f"slowdown (at most {MOST_SLOWDOWN})": seconds / free_seconds,
+                "spread": float((times.max(1) / times.min(1)).max()),
             }
         )
     return rows

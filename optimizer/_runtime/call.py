@@ -252,18 +252,23 @@ class Call:
         if recorder or fitted is None or fitted.conditions != conditions:
             fitted = self._fitted = self._fit_beside_compiler(conditions, operands, settings, recorder)
         recorded = len(recorder.plans) if recorder else 0
+        # Taken once, so that what a failed attempt leaves resident is not overlooked by the next.
+        resident = resident_bytes() if fitted.room > _WORTH_TIDYING else None
         try:
-            return self._run_fitted(fitted, limit, operands, settings, recorder, finish)
+            return self._run_fitted(fitted, limit, resident, operands, settings, recorder, finish)
         except MemoryLimitError as error:
-            # A plan that was predicted to fit gives way, once, to a leaner one.
-            if (predicted := fitted.call.schedule.peak_bytes) > fitted.room:
+            # A plan that was predicted to fit gives way, once, to a leaner one. A lone step that cannot be planned
+            # anew could only be cut, and the driver has tried that.
+            is_spent = self.schedule.program is None and len(self.schedule.steps) == 1
+            if (predicted := fitted.call.schedule.peak_bytes) > fitted.room or is_spent:
                 raise
             forget(error)
             leaner = self._fit(predicted * _LEANER_SHARE, operands, settings, recorder)
             if leaner.schedule.peak_bytes >= predicted:
                 raise
         _start_again(settings, recorder, recorded)
-        result = self._run_fitted(fitted := fitted._replace(call=leaner), limit, operands, settings, recorder, finish)
+        fitted = fitted._replace(call=leaner)
+        result = self._run_fitted(fitted, limit, resident, operands, settings, recorder, finish)
         self._fitted = fitted
         return result
 
@@ -271,6 +276,7 @@ class Call:
         self,
         fitted: _Fitted,
         limit: float,
+        resident: int | None,
         operands: Sequence[Operand],
         settings: Settings,
         recorder: Recorder | None,
@@ -280,8 +286,8 @@ class Call:
         schedule, allowance = call.schedule, Allowance(room)
         if schedule.peak_bytes > room and cannot_fit(schedule, room, self.planner.result_bytes(schedule)):
             raise refusal(schedule, limit, self.planner.result_bytes(schedule))
-        if room > _WORTH_TIDYING:
-            allowance.tidy_above = resident_bytes() + (whole - room) + room * _UNTIDY_SHARE
+        if resident is not None:
+            allowance.tidy_above = resident + (whole - room) + room * _UNTIDY_SHARE
         try:
             with allowing(allowance):
                 converted = converted_bytes(operands)

@@ -24,6 +24,12 @@ def test_four_cycles_of_enron_with_the_compiler_counted(bench):
     assert cycles == 392_733_066 and growth <= 110e6
 
 
+@needs_data
+def test_attempts_at_a_block_that_is_too_large_leave_nothing_resident(bench):
+    growth, _, walks = bench.run_afresh(bench.CASES["A·A to a file"], 150e6, DATA, 1e-9)
+    assert walks == (bench.enron(DATA).sum(0) ** 2).sum() and growth <= 170e6
+
+
 def test_a_dense_network_that_needs_slicing(bench):
     case = bench.Case(bench.TETRAHEDRON, partial(bench.tetrahedron, 56), 40e6)
     (free, _, expected), (growth, _, total) = (bench.run_afresh(case, limit, None, 0) for limit in (None, 40e6))
