@@ -51,8 +51,11 @@ class Bitsets:
         length = code.let("length", stop - start)
         self._width = width = code.let("width", binary(">>", length + 63, 6))
         self.whole = Bitset(frame.allocate(Buffer("whole", "int64"), _WORDS, loop), length)
+        # The entries that have any edge. Only their rows are written, and in a sparse graph they are few.
+        self._sources = frame.allocate(Buffer("sources", "int64"), _WORDS, loop)
         with code.loop("w", 0, width) as w:
             code.set(self.whole.words[w], binary(">>", -1, binary("maximum", w * 64 + 64 - length, 0)))
+            code.set(self._sources[w], 0)
         with code.loop("e", 0, length) as e:
             code.set(numbers[crd[start + e]], e + 1)
         with code.loop("e", 0, length) as e:
@@ -61,13 +64,18 @@ class Bitsets:
                 code.set(hits[found], number := code.let("number", numbers[crd[p]]))
                 code.set(found, found + binary("minimum", number, 1))
             code.emit(Count(frame.iterations, pos[row + 1] - pos[row]))
-            with code.loop("w", 0, width) as w:
-                code.set(rows[e * width + w], 0)
-            with code.loop("h", 0, found) as h:
-                word = rows[e * width + binary(">>", hit := code.let("hit", hits[h] - 1), 6)]
-                code.set(word, word | binary("<<", 1, hit & 63))
+            with code.when(found.differs(0)):
+                self._add(self._sources, Const(0), e)
+                with code.loop("w", 0, width) as w:
+                    code.set(rows[e * width + w], 0)
+                with code.loop("h", 0, found) as h:
+                    self._add(rows, e * width, code.let("hit", hits[h] - 1))
         with code.loop("e", 0, length) as e:
             code.set(numbers[crd[start + e]], 0)
+
+    def _add(self, words: Buffer, first: Expr, member: Expr) -> None:
+        word = words[first + binary(">>", member, 6)]
+        self._frame.code.set(word, word | binary("<<", 1, member & 63))
 
     def met(self, held: Bitset, outer: int) -> Bitset:
         """Those of a set that have an edge from the entry at which an outer loop stands."""
@@ -82,11 +90,11 @@ class Bitsets:
         return self._known[key]
 
     @contextmanager
-    def loop(self, depth: int, members: Bitset) -> Iterator[Var]:
-        """Yields the coordinate."""
+    def loop(self, depth: int, members: Bitset, needs_edges: bool) -> Iterator[Var]:
+        """Yields the coordinate. If an inner loop follows its edges, a member without any has no terms."""
         code = self._frame.code
         with code.loop("w", 0, self._width) as w:
-            left = code.let("left", members.words[w])
+            left = code.let("left", members.words[w] & self._sources[w] if needs_edges else members.words[w])
             with code.repeat(left.differs(Const(0))):
                 self._numbers[depth] = number = code.let("number", w * 64 + Bits("cttz", left))
                 code.set(left, left & (left - 1))

@@ -221,7 +221,8 @@ class Traversal:
                 yield
             return
         if candidates.bits and self._bitsets:
-            with self._bitsets.loop(depth, candidates.bits) as coordinate:
+            needs_edges = any([loop in self._loops_of_bits for loop, _, _ in self._arrivals.get(depth, ())])
+            with self._bitsets.loop(depth, candidates.bits, needs_edges) as coordinate:
                 self._enter(depth, coordinate)
                 yield
             return
