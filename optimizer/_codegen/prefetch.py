@@ -12,7 +12,8 @@ _LINES_AHEAD = 64
 _NEAREST, _FARTHEST = 8, 24
 # Short rows in main memory are asked for this many times as early, and only into the second cache, which can wait for
 # more lines at once than the first. On an Ice Lake Xeon that saved 5 to 14%, and nothing on rows of eight lines.
-_FROM_MEMORY, _OFFSETS_OF_SHORT_ROW = 4, 5
+_FROM_MEMORY = 4
+_OFFSETS_OF_SHORT_ROW = 5  # four lines, and one more for a row that does not start on a line
 MOST_AHEAD = _FROM_MEMORY * _FARTHEST  # the farthest entry whose coordinate is read
 # Once a longer row has been started, the hardware fetches the rest of it.
 _LINES_OF_LONG_ROW = 4

@@ -10,7 +10,7 @@ import numpy as np
 
 from optimizer._files.entries import Axis
 from optimizer._files.options import MAX_SIZE, is_shape
-from optimizer._files.table import EXACT_FLOATS, Column, Columns, Words
+from optimizer._files.table import EXACT_FLOATS, Column, Columns, Strings
 from optimizer._files.text import Line, Table, Text
 from optimizer._files.threads import spread
 from optimizer._formats.fibres import index_type
@@ -32,8 +32,8 @@ def looks_numeric(field: str) -> bool:
 
 
 def mostly_numeric(table: Columns, column: Column) -> bool:
-    if not isinstance(column, Words) or table.is_typed:
-        return not isinstance(column, Words)
+    if not isinstance(column, Strings) or table.is_typed:
+        return not isinstance(column, Strings)
     sample = [field for field in column[:: len(column) // _SAMPLE_ROWS + 1] if field]
     return 2 * sum(map(looks_numeric, sample)) >= len(sample)
 
@@ -61,7 +61,7 @@ def require_count(table: Table, stated: int, header: Line) -> None:
 
 
 def read_values(table: Columns, column: Column, advice: str = "") -> np.ndarray:
-    if not isinstance(column, Words):
+    if not isinstance(column, Strings):
         return column
     ids, fields = column.ids, [field.strip() for field in column.spellings]
     if {field.lower() for field in fields} <= {"true", "false"}:
@@ -144,11 +144,12 @@ def read_all_ids(table: Table, columns: Sequence[Column], base: int) -> tuple[Ax
 def read_names(table: Columns, column: Column) -> Axis:
     import pandas as pd
 
-    ids, spellings = (column.ids, column.spellings) if isinstance(column, Words) else pd.factorize(column)
+    ids, spellings = (column.ids, column.spellings) if isinstance(column, Strings) else pd.factorize(column)
     names: Sequence[str] = [unicodedata.normalize("NFC", str(name).strip()) for name in spellings]
     for number, name in enumerate(names):
         if not name or "\ufffd" in name or "\n" in name:
             cause = "a quoted name runs past the end of the line" if "\n" in name else "the file is not UTF-8 text"
             cause = "a name has a line break, or a damaged character" if table.is_typed else cause
-            raise table.misfit(int((ids == number).argmax()), cause if name else "a field is missing or empty")
+            row = int((ids == number).argmax())
+            raise table.error(row, cause) if name else table.misfit(row, "a field is missing or empty")
     return Axis(ids, names)

@@ -12,7 +12,7 @@ from optimizer._files.grid import as_grid
 from optimizer._files.layout import find_layout, plain_title
 from optimizer._files.options import MAX_ORDER
 from optimizer._files.roles import picked_columns, read_entries
-from optimizer._files.table import Column, Words
+from optimizer._files.table import Column, Strings
 from optimizer._files.text import Table, Text
 
 _PADDED = re.compile(r"[0+][0-9]+")
@@ -88,7 +88,7 @@ def _drop_unused_columns(table: Table, header: list[str] | None) -> tuple[list[i
 
 
 def _is_empty(column: Column) -> bool:
-    return isinstance(column, Words) and not any(column.spellings)
+    return isinstance(column, Strings) and not any(column.spellings)
 
 
 def _counts_rows(table: Table, column: Column) -> bool:

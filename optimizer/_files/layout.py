@@ -41,7 +41,7 @@ def find_layout(text: Text, blanks_first: bool) -> Layout:
         lines = list(islice(text.lines(), bool(declared), _SAMPLE_LINES))
     if not lines:
         return Layout(delimiter, None, None)
-    rows = [line.fields(delimiter) for line in lines]
+    lines, rows = _without_repeated_titles(lines, delimiter)
     heading, first = _heading(rows)
     header = text.source.options.header
     wanted = {plain_title(str(title)) for title in text.source.options.columns or () if not str(title).isdecimal()}
@@ -56,7 +56,18 @@ def find_layout(text: Text, blanks_first: bool) -> Layout:
     elif header is False and heading is not None:
         first = heading
     titles = None if heading is None or header is False else rows[heading]
+    if heading is not None and titles and not all(map(looks_numeric, filter(None, titles))):
+        text.skip_repeats_of(lines[heading])
     return Layout(delimiter, titles, lines[first] if first < len(lines) else None)
+
+
+def _without_repeated_titles(lines: list[Line], delimiter: str) -> tuple[list[Line], list[list[str]]]:
+    """With their fields. A repeat would make the titles look like names that recur."""
+    rows = [line.fields(delimiter) for line in lines]
+    if (first := next((line for line, row in zip(lines, rows, strict=True) if _are_titles(row)), None)) is None:
+        return lines, rows
+    kept = [n for n, line in enumerate(lines) if line is first or line.text.removeprefix("\ufeff") != first.text]
+    return [lines[n] for n in kept], [rows[n] for n in kept]
 
 
 def _heading(rows: list[list[str]]) -> tuple[int | None, int]:

@@ -14,7 +14,7 @@ TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|all", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Words:
+class Strings:
     """A column of strings. Its spellings are in the order in which they first appear, and one may be listed twice."""
 
     ids: np.ndarray  # of each row's spelling
@@ -28,25 +28,25 @@ class Words:
         return self.spellings[self.ids[rows]]
 
 
-Column = np.ndarray | Words
+Column = np.ndarray | Strings
 
 
-def words_of(strings: Any) -> Words:
+def strings_of(strings: Any) -> Strings:
     """From an array of objects, or a pandas column of Arrow's strings."""
     import pandas as pd
 
     if not isinstance(strings, np.ndarray):
         ids, spellings = strings.factorize(use_na_sentinel=False)
-        return Words(ids, spellings.to_numpy())
+        return Strings(ids, spellings.to_numpy())
     # The parser makes one object for each spelling, and addresses are much quicker to hash than strings.
     ids, distinct = pd.factorize(np.frombuffer(strings.tobytes(), np.intp))
     rows = np.empty(len(distinct), np.intp)
     rows[ids] = np.arange(len(ids))
-    return Words(ids, strings[rows])
+    return Strings(ids, strings[rows])
 
 
 def first_rows(column: Column, count: int) -> Column:
-    return words_of(column[:count]) if isinstance(column, Words) else column[:count]
+    return strings_of(column[:count]) if isinstance(column, Strings) else column[:count]
 
 
 class Columns:

@@ -18,7 +18,7 @@ import numpy as np
 from optimizer._errors import FileFormatError
 from optimizer._files import plain_numbers
 from optimizer._files.source import Source
-from optimizer._files.table import EXACT_FLOATS, TOTAL, Column, Columns, words_of
+from optimizer._files.table import EXACT_FLOATS, TOTAL, Column, Columns, strings_of
 from optimizer._files.threads import spread
 
 BLANKS = " "  # as a delimiter: any run of spaces and tabs
@@ -27,7 +27,7 @@ _EMPTY_ROW = rb"[ \t,;\"\x1a]*"
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _REMARK = rb"(%s\d)[ \t]+# [^\r\n]*"  # a comment after a line's last number
 _MARKED = re.compile(rb"[\r\n]([ \t]*[#%][^\r\n]*)")
-_MAY_BE_SKIPPED = np.isin(np.arange(256), list(b' \t,;"\x1a#%'))  # by the first byte of a line
+_MAY_BE_SKIPPED = np.isin(np.arange(256), list(b' \t,;"\x1a#%\xef'))  # by the first byte of a line
 _LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16,20}(?![\d.eEdD])")
 _MOST_HEADINGS = 3
 _WORTH_INFERRING = 1 << 20  # bytes
@@ -64,6 +64,7 @@ class Text:
         self.origin = len(codecs.BOM_UTF8) if self.data[:3] == codecs.BOM_UTF8 else 0
         self._skipped = rb"(?:[ \t]*(?:%s)|%s)(?![^\r\n])" % (comment, _EMPTY_ROW)
         self._remark = re.compile(_REMARK % b"")
+        self._header = b""  # as it is written
         self.require_text(_HEAD_BYTES)
         if self.opens_with(re.compile(rb"\s*\Z")):
             raise source.error("the file is empty")
@@ -76,6 +77,22 @@ class Text:
         """From now on only a field that is all number can have a comment after it, so `Opus 5 # 2` is a name."""
         number = rb"[-+.\deE]*" if delimiter == "," else rb"[-+.,\deE]*"
         self._remark = re.compile(_REMARK % (re.escape(delimiter.encode()) + b" *" + number))
+
+    def skip_repeats_of(self, header: Line) -> None:
+        """Files that were joined end to end have their header again, perhaps after a byte order mark."""
+        self._header = next(_LINE.finditer(self.data, header.offset))[0].rstrip(b"\r\n")
+        self._skipped = rb"(?:%s|%s)" % (self._skipped, self._header_line())
+
+    def _header_line(self) -> bytes:
+        return rb"(?:%s)?%s(?![^\r\n])" % (codecs.BOM_UTF8, re.escape(self._header))
+
+    def _repeats_header(self, start: Line) -> bool:
+        if not self._header or self.data.find(self._header, start.offset) < 0:
+            return False
+        if found := re.compile(rb"[\r\n]" + self._header_line()).search(self.data, start.offset):
+            number = start.number + len(self.data[start.offset : found.start() + 1].splitlines())
+            warnings.warn(f"{self.source.path}, line {number}: skipped, as is any repeat of the header", stacklevel=2)
+        return bool(found)
 
     def require_text(self, length: int) -> None:
         if self.data.find(b"\0", 0, length) >= 0:
@@ -107,16 +124,17 @@ class Text:
 
     def without_comments(self, start: Line) -> bytes | None:
         """The lines from `start` on, each ending in LF. None if that is just how the file has them."""
-        if self.data.find(b"\r", start.offset) >= 0:
-            body = self.data[start.offset :].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            may_skip = _may_skip_lines(body, 0)
-        elif (may_skip := _may_skip_lines(self.data, start.offset)) or self.data.find(b"#", start.offset) >= 0:
-            body = self.data[start.offset :]
-        else:
+        has_cr = self.data.find(b"\r", start.offset) >= 0
+        lines = self.data[start.offset :].replace(b"\r\n", b"\n").replace(b"\r", b"\n") if has_cr else self.data
+        first = 0 if has_cr else start.offset
+        may_skip = self._repeats_header(start) or _may_skip_lines(lines, first)
+        has_remarks = lines.find(b"#", first) >= 0
+        if not (has_cr or may_skip or has_remarks):
             return None
-        if may_skip:
-            body = re.sub(b"\n" + self._skipped, b"", body)
-        return self._remark.sub(rb"\1", body) if b"#" in body else body
+        body = lines[first:]
+        if may_skip:  # files that were joined end to end keep their byte order marks
+            body = _deleted(re.compile(b"\n()" + self._skipped), body.replace(b"\n" + codecs.BOM_UTF8, b"\n"))
+        return _deleted(self._remark, body) if has_remarks else body
 
     def frame(self, start: Line, body: bytes | None, **options: Any) -> Any:
         """Parses `body`, or else the file from `start` on. Given a path, pandas does so on all cores."""
@@ -127,12 +145,30 @@ class Text:
         read = partial(pd.read_csv, header=None, na_filter=False, compression=None, **options)
         # It counts the lines to skip as we do if they end in LF, and if it sees no quotation mark in them.
         preamble = self.data[: start.offset]
-        counts_alike = preamble.count(b"\r") == preamble.count(b"\r\n")
-        counts_alike &= options.get("quoting") == csv.QUOTE_NONE or b'"' not in preamble
+        reads_alike = preamble.count(b"\r") == preamble.count(b"\r\n")
+        reads_alike &= options.get("quoting") == csv.QUOTE_NONE or b'"' not in preamble
+        # It drops a byte order mark only at the start of what it is given.
+        reads_alike &= self.data[start.offset : start.offset + 3] != codecs.BOM_UTF8
         # Its pool takes no work once the main thread has ended.
-        if body is None and isinstance(self.data, mmap.mmap) and counts_alike and threading.main_thread().is_alive():
+        if body is None and isinstance(self.data, mmap.mmap) and reads_alike and threading.main_thread().is_alive():
             return read(self.source.path.absolute(), skiprows=start.number - 1)
         return read(io.BytesIO(self.data[start.offset :] if body is None else body))
+
+
+def _deleted(pattern: re.Pattern[bytes], body: bytes) -> bytes:
+    """Only the first group of each match stays, unless the match ends a field in quotation marks."""
+    if b'"' not in body:
+        return pattern.sub(rb"\1", body)
+    scanned = marks = 0
+
+    def kept(match: re.Match[bytes]) -> bytes:
+        nonlocal scanned, marks
+        marks, scanned = marks + body.count(b'"', scanned, match.start()), match.end()
+        closes = marks % 2 and match[0].count(b'"') % 2
+        marks += closes
+        return match[0] if closes else match[1]
+
+    return pattern.sub(kept, body)
 
 
 def _may_skip_lines(data: bytes | mmap.mmap, offset: int) -> bool:
@@ -244,7 +280,8 @@ class Table(Columns):
         if len(self.text.data) > _WORTH_INFERRING and not _is_old_pandas():
             # Strings that pandas finds by itself are parsed many times as fast as those that it is told of.
             # It goes part by part, and leaves objects where the parts of a column differ in kind.
-            with suppress(UnicodeDecodeError), warnings.catch_warnings(action="ignore", category=DtypeWarning):
+            warnings.filterwarnings("ignore", category=DtypeWarning, module=re.escape(__name__))
+            with suppress(UnicodeDecodeError):
                 kinds = dict((frame := read()).dtypes)
                 if all([kinds.get(number) == "str" for number in strings]) and object not in kinds.values():
                     return _columns_of(frame)
@@ -266,9 +303,9 @@ def _is_old_pandas() -> bool:
 def _columns_of(frame: Any) -> list[Column]:
     def column_of(series: Any) -> Column:
         if getattr(series.dtype, "storage", None) == "pyarrow":
-            return words_of(series)
+            return strings_of(series)
         if (array := series.to_numpy()).dtype == object:
-            return words_of(array)
+            return strings_of(array)
         array.flags.writeable = True  # pandas guards a frame that nothing will read again
         return array
 

@@ -189,6 +189,42 @@ def test_a_git_lfs_pointer_is_not_taken_for_the_data(file, name):
         load(file(name, f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 12345\n"))
 
 
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ("source,target", "ann,bob", "bob,cy"),
+        ('"from","to"', "0,1", "1,2"),
+        ("source,target,weight", "ann,bob,1", "bob,cy,1"),
+        ("u;v;weight", "0;1;1", "1;2;1"),
+    ],
+)
+def test_files_that_were_joined_end_to_end_have_one_header(file, lines, end, mark):
+    header, *rows = lines
+    joined = file("both.csv", "".join(f"{mark}{header}{end}{row}{end}" for row in rows))
+    with pytest.warns(UserWarning, match="line 3: skipped, as is any repeat of the header"):
+        assert load(joined).toarray().tolist() == PATH
+
+
+@pytest.mark.parametrize("rows", ["\ufeffa,b\nb,c\n", "a,b\n\ufeffb,c\n", "\ufeff0,1\n\ufeff1,2\n"])
+def test_a_byte_order_mark_may_begin_any_line(file, rows):
+    assert load(file("g.csv", "source,target\n" + rows + rows.replace("\ufeff", ""))).toarray().tolist() == [
+        [2 * cell for cell in row] for row in PATH
+    ]
+
+
+@pytest.mark.parametrize("label", ["a\nb,c,2,d\n", "a\n# heading", "size, 5 # 2"])
+def test_the_end_of_a_quoted_field_is_never_taken_for_a_comment(file, label):
+    rows = 'a,b,1,"plain"\n' * 200 + '# 5" long\n' + f'b,c,1,"{label}"\n' * 200
+    assert (load(file("g.csv", "source,target,weight,label\n" + rows)).toarray() / 200).tolist() == PATH
+
+
+def test_only_a_whole_line_repeats_the_header(file):
+    assert load(file("g.csv", "from,to\nann,bob\n" + "cy,dan\n" * 200 + "afrom,to\nfrom,tom\n")).sum() == 203
+    assert load(file("g.csv", "u,v\nv,w\nu,v\n")).toarray().tolist() == [[0, 2, 0], [0, 0, 1], [0, 0, 0]]
+
+
 def test_surprises_far_down_a_large_file(file):
     rows = '# a "comment\n\n' + "0 1 1\n" * 1_000_000
     assert load(file("g.txt", rows))[0, 1] == 1_000_000
@@ -202,6 +238,7 @@ def test_a_surplus_field_is_refused_where_the_parser_starts_a_new_part(file, row
 
 
 @pytest.mark.parametrize("names", [("ann", "007"), ("007", "ann")])
+@pytest.mark.filterwarnings("error")
 def test_a_long_run_of_names_that_look_like_numbers_keeps_its_spelling(file, names):
     rows = "user,item,count\nbob,x,1\n" + "".join(f"{name},x,1\n" * 2**19 for name in names)
     table = load(file("runs.csv", rows), names=True, labels=True)

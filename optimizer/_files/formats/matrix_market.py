@@ -10,7 +10,7 @@ from optimizer._files.columns import read_all_ids, read_integers, read_sizes, re
 from optimizer._files.entries import Contents, Entries, widened
 from optimizer._files.source import Source
 from optimizer._files.symmetry import MIRRORS, mirrored
-from optimizer._files.table import Column, Words
+from optimizer._files.table import Column, Strings
 from optimizer._files.text import Line, Table, Text
 
 _BANNER = re.compile(
@@ -78,7 +78,7 @@ def _values(table: Table, field: str) -> np.ndarray:
     last = table.columns[-1]
     if field == "pattern":
         return np.ones(len(table), np.int64)
-    if field == "unsigned-integer" and not isinstance(last, Words) and last.dtype.kind in "iu" and (last >= 0).all():
+    if field == "unsigned-integer" and not isinstance(last, Strings) and last.dtype.kind in "iu" and (last >= 0).all():
         return last.astype(np.uint64)
     if field.endswith("integer"):
         return read_integers(table, last, "value")

@@ -18,7 +18,7 @@ from optimizer._files.named_table import named_columns
 from optimizer._files.parquet_folder import Keys, parts_in
 from optimizer._files.roles import SIZED_TITLE, picked_columns, read_entries
 from optimizer._files.source import Source
-from optimizer._files.table import Column, Columns, Words
+from optimizer._files.table import Column, Columns, Strings
 
 _UNNAMED_INDEX = re.compile(r"^__(index_level_\d+|null_dask_index)__$")
 _DELTA_CODES = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
@@ -173,7 +173,7 @@ def _column(arrow: Any, column: Any) -> Column:
     else:
         names = column.dictionary.cast(arrow.large_string()).to_pylist()
     ids, used = pd.factorize(column.indices.to_numpy())
-    return Words(ids, np.array(names, object)[used])
+    return Strings(ids, np.array(names, object)[used])
 
 
 def write_blocks(stream: BinaryIO, tensor: Written, blocks: Iterable[Block]) -> None:
