@@ -258,8 +258,8 @@ class Call:
             return self._run_fitted(fitted, limit, resident, operands, settings, recorder, finish)
         except MemoryLimitError as error:
             # A plan that was predicted to fit gives way, once, to a leaner one. A lone step that cannot be planned
-            # anew could only be cut, and the driver has tried that.
-            is_spent = self.schedule.program is None and len(self.schedule.steps) == 1
+            # anew could only be cut, which the driver has tried, and which makes no sparse result smaller.
+            is_spent = self.schedule.program is None and [bool(x.sparse_part) for x in self.schedule.steps] == [True]
             if (predicted := fitted.call.schedule.peak_bytes) > fitted.room or is_spent:
                 raise
             forget(error)
