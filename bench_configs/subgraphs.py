@@ -18,7 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import combinations
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,7 @@ CLIQUES = [(3, ENRON), (3, FACEBOOK), (4, ENRON), (4, FACEBOOK), (5, ENRON), (5,
 PATTERNS = {"4-cycles": ("ij,jk,kl,li->", 8), "diamonds": ("ij,ik,jk,il,jl->", 4)}
 SECONDS = 0.7
 MOST_LISTED = 10**7
+FIRST_CALLS, FIRST_SECONDS = 5, 5  # a first call is the median of so many processes, or of those that fit in this time
 
 
 def measure(data: Path | None) -> list[Row]:
@@ -89,10 +90,13 @@ def cliques(size: int, name: str, matrix: Any, counter: Any) -> Row:
         if library == "igraph" and count > MOST_LISTED:
             row["note"] = "igraph lists the cliques, and these do not fit in memory"
         elif importlib.util.find_spec(library):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                seconds, found = pool.submit(first_call, library, size, matrix).result()
-            assert found == count
-            row[f"first call ms, {library}"] = 1e3 * seconds
+            times: list[float] = []
+            while len(times) < FIRST_CALLS and sum(times) < FIRST_SECONDS:
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    seconds, found = pool.submit(first_call, library, size, matrix).result()
+                assert found == count
+                times.append(seconds)
+            row[f"first call ms, {library}"] = 1e3 * median(times)
     return row
 
 
