@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import optimizer
 from optimizer import _cgroups, _machine
+from optimizer._runtime import matmul
 from optimizer._runtime.blas import serial_blas
 
 TRIANGLES = """
@@ -119,6 +120,26 @@ def test_blas_is_left_as_it_was_found_by_calls_that_overlap():
     (user := threading.Thread(target=users_own_limit)).start()
     user.join()
     assert blas_threads() == before and seen == [[1] * len(before)]
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes", "dtype"),
+    [
+        ("i,i->", [(30_000,), (30_000,)], float),
+        ("i,i->", [(30_000,), (30_000,)], complex),
+        ("ij,j->i", [(128, 64), (64,)], complex),
+        ("ij,jk->ik", [(50, 50), (50, 50)], complex),
+    ],
+)
+def test_small_products_that_would_start_the_threads_of_blas_are_kept_from_them(monkeypatch, subscripts, shapes, dtype):
+    seen, multiply, dot = [], matmul._multiply, matmul._dot_without_blas
+    monkeypatch.setattr(matmul, "_multiply", lambda *arrays: seen.append(min(blas_threads())) or multiply(*arrays))
+    monkeypatch.setattr(matmul, "_dot_without_blas", lambda *arrays: seen.append(1) or dot(*arrays))
+    monkeypatch.setattr(matmul, "visible_cores", lambda: 2)
+    arrays = [np.random.default_rng(0).random(shape).astype(dtype) for shape in shapes]
+    for _ in range(6):
+        np.testing.assert_allclose(optimizer.einsum(subscripts, *arrays, threads=1), np.einsum(subscripts, *arrays))
+    assert set(seen) == {1} and len(seen) >= 6
 
 
 @pytest.mark.skipif(not find_spec("sparse_dot_mkl"), reason="it needs MKL, from the extra bench")

@@ -24,9 +24,12 @@ from optimizer._runtime.short_axes import WORTH_GATHERING, gather, has_short_run
 from optimizer._runtime.task import Tally
 from optimizer._runtime.threads import run_each
 
-# Below these, one direct call is quicker than the pool, and too small for BLAS to start its threads.
+# Below these, one direct call is quicker than the pool.
 _SMALL_PRODUCT = 1 << 18
 _SMALL_COPY = 1 << 16
+# The multiply-adds from which OpenBLAS starts its threads, where that is sooner. It is by the type, and by how many of
+# the two sides are vectors. Found from the processor time that passes after a call, with NumPy 2.1 and 2.4.
+_THREADED_SOONER = {("d", 2): 10_001, ("D", 2): 10_001} | {(x, n): 1 << (16 - 4 * n) for x in "FD" for n in (0, 1)}
 _FEW_AXES = 4
 # Starting a thread costs about this many multiply-adds.
 _WORTH_A_THREAD = 1 << 20
@@ -92,9 +95,12 @@ def direct_product(
         or left.dtype != right.dtype
     ):
         return None
-    is_small = left.size * right.size < _SMALL_PRODUCT * terms
-    if not (is_small or (len(output) == 1 and is_alone and threads >= visible_cores())):
+    rows, columns = left.size // terms, right.size // terms
+    is_small, may_spin = rows * terms * columns < _SMALL_PRODUCT, is_alone and threads >= visible_cores()
+    if not (is_small or (len(output) == 1 and may_spin)):
         return None
+    if _starts_threads(left.dtype, rows, terms, columns) and not may_spin:
+        return None if output else _dot_without_blas
     swaps = len(output) == 2 and output[0] in second
     first, second = orders[:: -1 if swaps else 1]
     turns_first, turns_second = first[-1] != inner[0], second[0] != inner[0]
@@ -105,6 +111,15 @@ def direct_product(
         return out if output else np.asarray(out)
 
     return product
+
+
+def _starts_threads(dtype: np.dtype, rows: int, terms: int, columns: int) -> bool:
+    least = _THREADED_SOONER.get((dtype.char, (rows == 1) + (columns == 1)), _SMALL_PRODUCT)
+    return terms > 1 and rows * terms * columns >= least
+
+
+def _dot_without_blas(left: Array, right: Array) -> Array:
+    return np.asarray(_QUIET.copy().run(np.einsum, "i,i", left, right))
 
 
 def contract(
@@ -129,8 +144,8 @@ def contract(
         if ALLOWANCE.get() and min(*recipe.folded_shape[-2:], left.shape[-1]) > 1:
             left, right = _with_unit_stride(left, threads), _with_unit_stride(right, threads)
         out = filled(recipe.folded_shape, left.dtype, None, "a dense product")
-        tally = recipe.tally
-        if products < _SMALL_PRODUCT:
+        tally, is_threaded = recipe.tally, _starts_threads(out.dtype, left.shape[-2], *right.shape[-2:])
+        if products < _SMALL_PRODUCT and not is_threaded:
             _multiply(left, right, out)
         else:
             work = products + 8 * (left.size + right.size)
@@ -259,11 +274,7 @@ def _multiply_in_slices(left: Array, right: Array, out: Array, threads: int) -> 
         return part
 
     # BLAS starts no threads for small matrices, and finding its libraries takes milliseconds.
-    with (
-        serial_blas()
-        if math.prod(out.shape[-2:]) * left.shape[-1] >= _SMALL_PRODUCT and left.shape[-1] > 1
-        else nullcontext()
-    ):
+    with serial_blas() if _starts_threads(out.dtype, left.shape[-2], *right.shape[-2:]) else nullcontext():
         if parts > 1 and left.shape[-1] > 4 * parts * out.shape[axis]:
             np.sum(run_each(partial_sum, even_ranges(left.shape[-1], parts), threads), 0, out.dtype, out)
         elif _is_gram(left, right):
