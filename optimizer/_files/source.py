@@ -53,7 +53,7 @@ class Source:
         """The unpacked bytes, as a stream that can seek even where the file is a pipe."""
         try:
             with open(0 if self.piped else self.path, "rb", closefd=not self.piped) as file:
-                if (head := file.peek()).startswith(_LFS_POINTER):  # which would read as a list of three edges
+                if (head := file.peek()).startswith(_LFS_POINTER):  # which would read as an edge list
                     raise self.error("this is a Git LFS pointer; fetch the file that it stands for with `git lfs pull`")
                 if head.startswith(_GZIP_MAGIC):
                     yield self._drain(gzip.GzipFile(fileobj=file))

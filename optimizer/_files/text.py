@@ -275,7 +275,7 @@ class Table(Columns):
         from pandas.errors import DtypeWarning
 
         # Skipping spaces turns off pandas's fastest tokenizer.
-        has_spaces = self.text.data.find(b" ", start.offset) >= 0
+        has_spaces = self.text.data.find(b" ", start.offset) >= 0 if body is None else b" " in body
         read = partial(self.text.frame, start, body, sep=self._separator, skipinitialspace=has_spaces)
         if len(self.text.data) > _WORTH_INFERRING and not _is_old_pandas():
             # Strings that pandas finds by itself are parsed many times as fast as those that it is told of.

@@ -259,7 +259,8 @@ class Call:
         except MemoryLimitError as error:
             # A plan that was predicted to fit gives way, once, to a leaner one. A lone step that cannot be planned
             # anew could only be cut, which the driver has tried, and which makes no sparse result smaller.
-            is_spent = self.schedule.program is None and [bool(x.sparse_part) for x in self.schedule.steps] == [True]
+            steps = self.schedule.steps
+            is_spent = self.schedule.program is None and len(steps) == 1 and steps[0].sparse_part
             if (predicted := fitted.call.schedule.peak_bytes) > fitted.room or is_spent:
                 raise
             forget(error)

@@ -29,7 +29,14 @@ _SMALL_PRODUCT = 1 << 18
 _SMALL_COPY = 1 << 16
 # The multiply-adds from which OpenBLAS starts its threads, where that is sooner. It is by the type, and by how many of
 # the two sides are vectors. Found from the processor time that passes after a call, with NumPy 2.1 and 2.4.
-_THREADED_SOONER = {("d", 2): 10_001, ("D", 2): 10_001} | {(x, n): 1 << (16 - 4 * n) for x in "FD" for n in (0, 1)}
+_THREADED_SOONER = {
+    ("d", 2): 10_001,
+    ("D", 2): 10_001,
+    ("F", 1): 4096,
+    ("D", 1): 4096,
+    ("F", 0): 65_536,
+    ("D", 0): 65_536,
+}
 _FEW_AXES = 4
 # Starting a thread costs about this many multiply-adds.
 _WORTH_A_THREAD = 1 << 20
@@ -144,8 +151,8 @@ def contract(
         if ALLOWANCE.get() and min(*recipe.folded_shape[-2:], left.shape[-1]) > 1:
             left, right = _with_unit_stride(left, threads), _with_unit_stride(right, threads)
         out = filled(recipe.folded_shape, left.dtype, None, "a dense product")
-        tally, is_threaded = recipe.tally, _starts_threads(out.dtype, left.shape[-2], *right.shape[-2:])
-        if products < _SMALL_PRODUCT and not is_threaded:
+        tally = recipe.tally
+        if products < _SMALL_PRODUCT and not _starts_threads(out.dtype, left.shape[-2], *right.shape[-2:]):
             _multiply(left, right, out)
         else:
             work = products + 8 * (left.size + right.size)
